@@ -1,0 +1,52 @@
+"""Tell from EEG or MEG which image a person saw.
+
+The public names are imported on first use, so that `brainalign --help` needs no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from brainalign.alignment import Alignment, Loss, load_model
+    from brainalign.augmentations import View
+    from brainalign.encoders import Encoder
+    from brainalign.errors import UserError
+    from brainalign.geometries import Geometry
+    from brainalign.projectors import Projector
+    from brainalign.registry import register
+    from brainalign.spec import DataSpec
+    from brainalign.vision import Backbone
+
+__all__ = [
+    "Alignment",
+    "Backbone",
+    "DataSpec",
+    "Encoder",
+    "Geometry",
+    "Loss",
+    "Projector",
+    "UserError",
+    "View",
+    "load_model",
+    "register",
+]
+
+_HOMES = {
+    "Alignment": "alignment",
+    "Backbone": "vision",
+    "DataSpec": "spec",
+    "Encoder": "encoders",
+    "Geometry": "geometries",
+    "Loss": "alignment",
+    "Projector": "projectors",
+    "UserError": "errors",
+    "View": "augmentations",
+    "load_model": "alignment",
+    "register": "registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'brainalign' has no attribute {name!r}")
+    return getattr(import_module(f"brainalign.{_HOMES[name]}"), name)

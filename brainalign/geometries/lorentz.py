@@ -1,0 +1,91 @@
+"""Hyperbolic space in the Lorentz model.
+
+The space has curvature -k. A point is given by its space coordinates x, and its time coordinate
+is sqrt(1/k + |x|^2).
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from brainalign.errors import UserError
+from brainalign.geometries.base import Geometry
+from brainalign.geometries.numerics import bounded, norm
+from brainalign.precision import scalar_parameter
+from brainalign.registry import register
+
+_MAX_RADIUS = math.asinh(2**15)
+
+
+@register
+class Lorentz(Geometry):
+    """Hyperbolic space, whose geodesics bend towards the origin.
+
+    Args:
+        curvature: The starting value of k.
+        learn_curvature: Learn k, as a logarithm.
+        loss_curvature: If set, the loss measures distances at this k, whatever is learned.
+    """
+
+    def __init__(
+        self,
+        curvature: float = 1.0,
+        learn_curvature: bool = True,
+        loss_curvature: float | None = None,
+    ) -> None:
+        super().__init__()
+        if curvature <= 0 or (loss_curvature is not None and loss_curvature <= 0):
+            raise UserError("Lorentz: curvature and loss_curvature must be above 0.")
+        self.log_curvature = scalar_parameter(math.log(curvature), learn_curvature)
+        self.loss_curvature = loss_curvature
+
+    @property
+    def curvature(self) -> Tensor:
+        return self.log_curvature.exp()
+
+    def lift(self, vectors: Tensor) -> Tensor:
+        vectors = bounded(vectors)
+        radius = self.curvature.sqrt() * norm(vectors)
+        return vectors * (radius.clamp_max(_MAX_RADIUS).sinh() / radius)
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        return _distance(x, y, self.curvature)
+
+    def affinity(self, x: Tensor, y: Tensor) -> Tensor:
+        return -_distance(x, y, self.loss_curvature or self.curvature)
+
+    def interpolate(self, start: Tensor, end: Tensor, t: Tensor) -> Tensor:
+        excess = _cosh_excess(start, end, self.curvature)
+        return torch.addcmul(_sinh_ratio(1 - t, excess) * start, _sinh_ratio(t, excess), end)
+
+    def logged_values(self) -> dict[str, Tensor]:
+        return {"curvature": self.curvature}
+
+
+def _distance(x: Tensor, y: Tensor, k: Tensor | float) -> Tensor:
+    """(n, width) and (m, width) to (n, m)."""
+    x_time, y_time = ((1 / k + norm(points).square()).sqrt() for points in (x, y))
+    cosh = k * torch.addmm(x_time @ y_time.T, x, y.T, alpha=-1)
+    return cosh.clamp_min(1 + torch.finfo(cosh.dtype).eps).acosh() / k**0.5
+
+
+def _cosh_excess(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
+    """cosh(sqrt(k) distance) - 1 of paired points (..., width), as (..., 1).
+
+    The inner product would cancel badly far from the origin. A radial and an angular part, both
+    positive, do not.
+    """
+    x_norm, y_norm = norm(x), norm(y)
+    a, b = k.sqrt() * x_norm, k.sqrt() * y_norm
+    radial = (a - b).square() / ((1 + a.square()).sqrt() * (1 + b.square()).sqrt() + a * b + 1)
+    chord = norm(torch.addcmul(x * (1 / x_norm), y, -1 / y_norm))
+    return radial + a * b * chord.square() / 2
+
+
+def _sinh_ratio(t: Tensor, excess: Tensor) -> Tensor:
+    """sinh(t beta) / sinh(beta), where cosh(beta) = 1 + excess. Near zero, its series."""
+    small = torch.finfo(excess.dtype).eps ** 0.5
+    beta = 2 * (excess.clamp_min(small) / 2).sqrt().asinh()
+    series = t * (1 + (t.square() - 1) * excess / 3)
+    return torch.where(excess < small, series, (t * beta).sinh() / beta.sinh())

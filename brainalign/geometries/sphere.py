@@ -1,0 +1,36 @@
+"""The unit sphere, on which CLIP compares embeddings."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from brainalign.geometries.base import Geometry
+from brainalign.geometries.numerics import norm, unit
+from brainalign.registry import register
+
+
+@register
+class Sphere(Geometry):
+    """The unit sphere, with great circles. Ranks by cosine and trains on the dot product."""
+
+    def lift(self, vectors: Tensor) -> Tensor:
+        return unit(vectors)
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        limit = 1 - torch.finfo(x.dtype).eps
+        return self.score(x, y).clamp(-limit, limit).acos()
+
+    def interpolate(self, start: Tensor, end: Tensor, t: Tensor) -> Tensor:
+        # Unlike acos, this is accurate for neighbours. No one great circle joins opposite
+        # points, so the angle stops short of pi, where the weights would be infinite.
+        angle = 2 * torch.atan2(norm(start - end), norm(start + end))
+        turns = (angle / math.pi).clamp_max(1 - torch.finfo(start.dtype).eps ** 0.5)
+        start_weight, end_weight = (s * torch.sinc(s * turns) / turns.sinc() for s in (1 - t, t))
+        return start_weight * start + end_weight * end
+
+    def score(self, x: Tensor, y: Tensor) -> Tensor:
+        return unit(x) @ unit(y).T
+
+    def affinity(self, x: Tensor, y: Tensor) -> Tensor:
+        return x @ y.T
