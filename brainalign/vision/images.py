@@ -1,0 +1,53 @@
+"""Image files to pixels."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from brainalign.augmentations.view import IMAGE_SIZE
+from brainalign.errors import UserError, reading
+
+# Raise this when `read_image` changes its output: it is part of the feature cache's key.
+DECODING_VERSION = 1
+MAX_PIXELS = 80_000_000
+# Naming them keeps out Pillow's EPS reader, which hands the file to an interpreter.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Read the header only, and refuse what is no image or too large."""
+    too_large = UserError(f"{path} has over {MAX_PIXELS:,} pixels. Scale it down.")
+    with reading(path, "an image"):
+        try:
+            image = Image.open(path, formats=_FORMATS)
+        except Image.DecompressionBombError:
+            raise too_large from None
+        with image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+
+
+def check_header(path: Path) -> None:
+    with warnings.catch_warnings(action="ignore"), open_image(path):
+        pass
+
+
+def read_image(path: Path) -> np.ndarray:
+    """The upright picture as uint8 RGB (3, 224, 224), resized without cropping."""
+    with open_image(path) as stored:
+        image = ImageOps.exif_transpose(stored)
+        if image.mode.startswith("I"):
+            # Pillow would clip 16-bit grey levels, not scale them.
+            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image.convert("RGB").resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC)
+    return np.asarray(image).transpose(2, 0, 1)
