@@ -1,0 +1,45 @@
+"""How subjects, images and concepts are named."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from brainalign.spec import Subject
+
+
+def subject_id(label: Subject) -> Subject:
+    """`1`, `01` and `sub-01` are all subject 1. A label such as `A3` stays text."""
+    text = str(label).strip().removeprefix("sub-")
+    return int(text) if text.isdecimal() else text
+
+
+def subject_in(path: Path) -> Subject | None:
+    """The subject that a file or folder name gives as `sub-01`."""
+    match = re.search(r"(?<![a-z0-9])sub-([a-z0-9]+)", path.name, re.IGNORECASE)
+    return subject_id(match[1]) if match else None
+
+
+def subject_order(subject: Subject) -> tuple[bool, Subject]:
+    return isinstance(subject, str), subject
+
+
+def subject_label(subject: Subject) -> str:
+    return f"sub-{subject:02d}" if isinstance(subject, int) else f"sub-{subject}"
+
+
+def portable_path(text: str) -> PurePosixPath:
+    """A path from a table, which may have been typed on Windows."""
+    return PurePosixPath(text.strip().replace("\\", "/"))
+
+
+def image_id(path: str) -> str:
+    """`concept_folder/file_name`."""
+    return "/".join(portable_path(path).parts[-2:])
+
+
+def concept_name(label: str) -> str:
+    """A concept without its folder number, which THINGS counts separately in each split."""
+    return re.sub(r"^\d{5}_", "", label.strip()).casefold()
+
+
+def concept_of(image: str) -> str:
+    return concept_name(image.split("/")[0])

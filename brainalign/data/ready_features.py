@@ -1,0 +1,123 @@
+"""Image features that were computed elsewhere: an `.npz`, or HyFI's or NeuroBridge's folder."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from brainalign.data.names import image_id
+from brainalign.data.pickles import read_tensors
+from brainalign.data.search import entries
+from brainalign.data.source import Split
+from brainalign.errors import UserError, listing, reading, suggestion
+
+_NEUROBRIDGE_VIEWS = {
+    "GaussianBlur": "gaussian_blur_15",
+    "GaussianNoise": "gaussian_noise_25",
+    "LowResolution": "low_resolution_bilinear_22",
+    "Mosaic": "mosaic_5",
+}
+
+
+def features_by_id(path: Path, view: str, images: Sequence[str]) -> np.ndarray:
+    """One view's features (n, width) from an `.npz` that names its rows in `images`."""
+    with reading(path, "an .npz archive of plain arrays"), np.load(path) as archive:
+        for name in ("images", view):
+            if name not in archive:
+                raise UserError(
+                    f"--data.features: {path} has no array {name}. It has "
+                    f"{listing(archive.files, limit=12)}."
+                )
+        ids = [image_id(name) for name in archive["images"].astype(str).tolist()]
+        features = archive[view].astype(np.float32)
+    if features.ndim != 2 or len(features) != len(ids):
+        raise UserError(
+            f"{path} names {len(ids):,} images, but {view} has the shape {features.shape}. "
+            "It needs one row for each image."
+        )
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        raise UserError(f"{path} names these images more than once: {listing(repeated)}.")
+    return _rows(features, ids, images, path)
+
+
+def features_by_position(
+    path: Path, images: Sequence[str], orders: Mapping[str, Sequence[str]]
+) -> tuple[np.ndarray, str]:
+    """Features (n, width) from a file without ids, and a note on the order that was assumed.
+
+    `orders` holds the lists of ids that the rows might follow, likeliest first, by description.
+    """
+    with reading(path, "an array of features"):
+        if path.suffix == ".pt":
+            stored = read_tensors(path, "a tensor").detach().float().numpy()
+        else:
+            stored = np.load(path)
+        features = stored.astype(np.float32).reshape(-1, stored.shape[-1])
+    for description, ids in orders.items():
+        if len(ids) == len(features):
+            note = f"Feature files have no image ids: assumed {description}."
+            return _rows(features, ids, images, path), note
+    counts = "; ".join(f"{len(ids):,} in {description}" for description, ids in orders.items())
+    raise UserError(
+        f"{path} has features of {len(features):,} images, which does not match the trials "
+        f"({counts}).\nUse the features of this data set, or drop --data.features."
+    )
+
+
+def find_feature_file(folder: Path, backbone: str, view: str, split: Split) -> Path:
+    """The file in an authors' folder that holds this view."""
+    found: dict[str, list[Path]] = {}
+    for path in entries(folder, depth=5):
+        if name := _view_in(path, backbone, split):
+            found.setdefault(name, []).append(path)
+    if not found:
+        raise UserError(
+            f"--data.features: {folder} has no {split} features of {backbone}, such as "
+            f"{backbone}_k51_g3_{split}.pt or {backbone}/image_{split}.npy."
+        )
+    if view not in found:
+        raise UserError(
+            f"--data.features: {folder} has no {split} features of the view {view}. "
+            f"{suggestion(view, found)}\nChange --data.views, or drop --data.features."
+        )
+    if len(found[view]) > 1:
+        raise UserError(
+            f"--data.features: {view} is in several files: {listing(found[view])}.\n"
+            "Name the folder of the one to use."
+        )
+    return found[view][0]
+
+
+def _view_in(path: Path, backbone: str, split: Split) -> str | None:
+    model = re.escape(backbone)
+    if match := re.fullmatch(rf"{model}_k(\d+)_g([\d.]+)_{split}\.pt", path.name):
+        decay = float(match[2])
+        return f"fovea_blur_{match[1]}" + (f"_decay_{decay:g}" if decay != 3 else "")
+    if match := re.fullmatch(rf"{model}_gaussian_k_size(\d+)_{split}\.pt", path.name):
+        return f"gaussian_blur_{match[1]}"
+    if path.name == f"image_{split}.npy" and path.parent.name == backbone:
+        return "original"
+    if path.name == f"{split}.npy" and path.parent.parent.name == backbone:
+        return _NEUROBRIDGE_VIEWS.get(path.parent.name, path.parent.name)
+    return None
+
+
+def _rows(
+    features: np.ndarray, ids: Sequence[str], images: Sequence[str], path: Path
+) -> np.ndarray:
+    row_of = {image: row for row, image in enumerate(ids)}
+    if missing := [image for image in images if image not in row_of]:
+        raise UserError(
+            f"{path} has no features for {len(missing):,} of the trials' images: "
+            f"{listing(missing, limit=3)}.\nIts ids look like {listing(ids[:1])}. "
+            "Use the features of this data set."
+        )
+    rows = features[[row_of[image] for image in images]]
+    if not (finite := np.isfinite(rows).all(axis=1)).all():
+        raise UserError(
+            f"{path} has NaN or infinite features for {listing(np.array(images)[~finite])}. "
+            "Compute them again."
+        )
+    return rows

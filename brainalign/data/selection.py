@@ -1,0 +1,69 @@
+"""Which channels and samples of a recording are used."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from brainalign.errors import UserError, listing, suggestion
+
+# The 10-10 positions as THINGS-EEG2 orders them: front to back, left to right.
+STANDARD_ORDER = tuple(
+    re.findall(
+        r"\w+",
+        """Fp1 Fp2 AF7 AF3 AFz AF4 AF8 F7 F5 F3 F1 F2 F4 F6 F8 FT9 FT7 FC5 FC3 FC1 FCz FC2 FC4 FC6
+        FT8 FT10 T7 C5 C3 C1 Cz C2 C4 C6 T8 TP9 TP7 CP5 CP3 CP1 CPz CP2 CP4 CP6 TP8 TP10
+        P7 P5 P3 P1 Pz P2 P4 P6 P8 PO7 PO3 POz PO4 PO8 O1 Oz O2""",
+    )
+)
+# Each group's 10-10 prefixes.
+CHANNEL_GROUPS = {"posterior": "P|PO|O"}
+
+Channels = Sequence[str] | str | None
+
+
+def pick_channels(wanted: Channels, available: Sequence[str], path: Path) -> list[int]:
+    """Positions in `available` of the channels and groups in `wanted`. None takes them all."""
+    if wanted is None:
+        return [index for index, name in enumerate(available) if name.casefold() != "stim"]
+    positions = {name.casefold(): index for index, name in enumerate(available)}
+    picks: list[int] = []
+    for name in [wanted] if isinstance(wanted, str) else wanted:
+        if name.casefold() in CHANNEL_GROUPS:
+            picks += _group(name.casefold(), available, path)
+        elif name.casefold() in positions:
+            picks.append(available.index(name) if name in available else positions[name.casefold()])
+        else:
+            raise UserError(
+                f"--data.channels: {path} has no channel {name}. "
+                + suggestion(name, [*available, *CHANNEL_GROUPS])
+            )
+    if not picks:
+        raise UserError("--data.channels names no channel. Set it to null to use them all.")
+    return list(dict.fromkeys(picks))
+
+
+def _group(group: str, available: Sequence[str], path: Path) -> list[int]:
+    pattern = re.compile(rf"({CHANNEL_GROUPS[group]})(z|\d+)", re.IGNORECASE)
+    picks = [index for index, name in enumerate(available) if pattern.fullmatch(name)]
+    if not picks:
+        raise UserError(
+            f"--data.channels: {path} has no {group} channels, only {listing(available)}.\n"
+            "Name the channels to use, or set the option to null to use them all."
+        )
+    rank = {name.casefold(): index for index, name in enumerate(STANDARD_ORDER)}
+    return sorted(picks, key=lambda index: rank.get(available[index].casefold(), len(rank)))
+
+
+def pick_window(window: tuple[float, float] | None, times: np.ndarray, path: Path) -> slice:
+    """The samples from the window's start to its end, both included. None takes them all."""
+    start, end = window or (-np.inf, np.inf)
+    # Stored times carry rounding errors.
+    inside = np.flatnonzero((times >= start - 1e-6) & (times <= end + 1e-6))
+    if len(inside) < 2:
+        raise UserError(
+            f"--data.window: {path} runs from {times[0]:g} to {times[-1]:g} s, and has fewer than "
+            f"two samples from {start:g} to {end:g} s. Give [start, end] in seconds."
+        )
+    return slice(inside[0], inside[-1] + 1)

@@ -1,0 +1,107 @@
+"""Write the simulation as a lab's files, and read it like any others."""
+
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brainalign.data.recordings.module import SIMULATION_MARKER, Recordings
+from brainalign.data.simulation import eeg
+from brainalign.data.simulation.pictures import CONCEPTS, draw
+from brainalign.data.source import Source
+from brainalign.data.stimuli import Stimuli
+from brainalign.errors import UserError
+from brainalign.files import atomic_folder, digest, lock_for, write_json
+from brainalign.registry import register
+from brainalign.spec import Subject
+
+log = logging.getLogger(__name__)
+
+# Raise this when the pictures or the signals change.
+_VERSION = 1
+_REPETITIONS = {"train": 4, "test": 12}
+
+
+@dataclass(frozen=True)
+class Design:
+    n_subjects: int
+    train_concepts: int
+    test_concepts: int
+    seed: int
+
+
+@register
+class Simulation(Recordings):
+    """Drawn pictures and simulated EEG, written to the cache. No real data.
+
+    Args:
+        n_subjects: Simulated subjects.
+        train_concepts: Concepts to train on, with one picture each.
+        test_concepts: Other concepts to test on.
+        simulation_seed: Chooses the pictures, the subjects and the noise.
+    """
+
+    def __init__(
+        self,
+        n_subjects: int = 3,
+        train_concepts: int = 400,
+        test_concepts: int = 200,
+        simulation_seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs.get("root"):
+            raise UserError("--data.root is not read by the simulation. Drop it, or demo.yaml.")
+        super().__init__(**kwargs)
+        counts = train_concepts, test_concepts
+        if n_subjects < 1 or simulation_seed < 0 or min(counts) < 2 or sum(counts) > len(CONCEPTS):
+            raise UserError(
+                "The simulation needs a subject, a seed of 0 or more, and two or more concepts in "
+                f"each split, of {len(CONCEPTS)} in all."
+            )
+        self.design = Design(n_subjects, train_concepts, test_concepts, simulation_seed)
+        self.root = self.cache_dir / "simulations" / digest([_VERSION, asdict(self.design)])[:16]
+
+    @property
+    def simulated(self) -> bool:
+        return True
+
+    def find_subjects(self) -> list[Subject]:
+        return list(range(1, self.design.n_subjects + 1))
+
+    def resolved_options(self) -> dict[str, Any]:
+        return super().resolved_options() | {"root": None}
+
+    def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
+        with lock_for(self.root):
+            if not self.root.exists():
+                log.info("Simulating %d subjects in %s", self.design.n_subjects, self.root)
+                with atomic_folder(self.root) as folder:
+                    _write(self.design, folder)
+        return super().open(subjects)
+
+
+def _write(design: Design, folder: Path) -> None:
+    import mne
+
+    rng = np.random.default_rng(design.seed)
+    splits = ["train"] * design.train_concepts + ["test"] * design.test_concepts
+    trials, strengths = [], []
+    for split, number in zip(splits, rng.permutation(len(CONCEPTS)), strict=False):
+        concept = CONCEPTS[number]
+        picture, image = draw(concept, rng), f"images/{concept.name}/{concept.name}.png"
+        (folder / image).parent.mkdir(parents=True)
+        picture.save(folder / image)
+        trials += [{"image": image, "split": split}] * _REPETITIONS[split]
+        strengths += [eeg.source_strengths(picture, concept)] * _REPETITIONS[split]
+
+    info = mne.create_info(eeg.CHANNELS, eeg.SFREQ, "eeg").set_montage("easycap-M1")
+    for subject in range(1, design.n_subjects + 1):
+        signals = eeg.simulate(np.array(strengths), design.seed, subject)
+        epochs = mne.EpochsArray(
+            signals, info, tmin=eeg.TIMES[0], metadata=pd.DataFrame(trials), verbose="error"
+        )
+        epochs.save(folder / f"sub-{subject:02d}-epo.fif", verbose="error")
+    write_json(folder / SIMULATION_MARKER, asdict(design))

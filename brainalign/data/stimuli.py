@@ -1,0 +1,85 @@
+"""The features of a data set's images, extracted or ready-made."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from brainalign.augmentations import View
+from brainalign.data.ready_features import features_by_id, features_by_position, find_feature_file
+from brainalign.data.source import Split
+from brainalign.errors import UserError, listing
+from brainalign.files import file_digest
+from brainalign.vision import Backbone
+from brainalign.vision.extraction import FeatureExtractor
+
+# Features (images, width) by view role.
+Features = dict[str, np.ndarray]
+
+
+class Stimuli(ABC):
+    """Where a data set's images are."""
+
+    @abstractmethod
+    def file(self, image: str, split: Split) -> Path:
+        """Where this image should be."""
+
+    def orders(self, split: Split) -> dict[str, list[str]]:
+        """The orders of ids that a file without ids may follow, likeliest first, by description."""
+        return {}
+
+
+def extracted_features(
+    stimuli: Stimuli,
+    images: Mapping[Split, Sequence[str]],
+    backbone: Backbone,
+    views: Mapping[str, View],
+    cache_dir: Path,
+    device: torch.device,
+) -> dict[Split, Features]:
+    paths = {split: [stimuli.file(image, split) for image in ids] for split, ids in images.items()}
+    if missing := [path for files in paths.values() for path in files if not path.is_file()]:
+        raise UserError(
+            f"Missing images ({len(missing):,}): {listing(missing, limit=3)}.\n"
+            "Restore them, name their folder with --data.images, or pass --data.features."
+        )
+    digests = {split: [file_digest(path) for path in files] for split, files in paths.items()}
+    trained_on = dict(zip(digests["train"], paths["train"], strict=True))
+    tested_on = dict(zip(digests["test"], paths["test"], strict=True))
+    if copies := [content for content in tested_on if content in trained_on]:
+        raise UserError(
+            f"The test image {tested_on[copies[0]]} is a copy of the training image "
+            f"{trained_on[copies[0]]}.\nThe result would not be zero-shot. Keep it on one side."
+        )
+    files = trained_on | tested_on
+    extractor = FeatureExtractor(backbone, views, cache_dir, device)
+    extractor.check(files)
+    # Split by split: a feature's last bits can depend on the batch it was computed in.
+    return {split: extractor.extract(contents, files) for split, contents in digests.items()}
+
+
+def ready_features(
+    path: Path,
+    stimuli: Stimuli,
+    images: Mapping[Split, Sequence[str]],
+    backbone: Backbone,
+    views: Mapping[str, View],
+) -> tuple[dict[Split, Features], list[str]]:
+    """The features in `path`, and notes on what was assumed about them."""
+    features: dict[Split, Features] = {split: {} for split in images}
+    notes = []
+    for split, ids in images.items():
+        orders = stimuli.orders(split) | {"the responses' images in sorted order": sorted(ids)}
+        for role, view in views.items():
+            if path.is_dir():
+                file = find_feature_file(path, backbone.name, view.name, split)
+                features[split][role], note = features_by_position(file, ids, orders)
+                notes.append(note)
+            else:
+                features[split][role] = features_by_id(path, view.name, ids)
+    for role, view in views.items():
+        if len({rows[role].shape[1] for rows in features.values()}) > 1:
+            raise UserError(f"{path}: training and test features of {view.name} differ in width.")
+    return features, notes

@@ -1,0 +1,31 @@
+"""Tell the user what was read."""
+
+from brainalign.data.module import BrainData
+from brainalign.data.names import subject_label
+from brainalign.errors import listing
+
+_TITLES = {"train": "Training", "val": "Validation", "test": "Test"}
+
+
+def summarise(data: BrainData) -> str:
+    prepared = data.prepare()
+    spec = prepared.spec
+    lines = {
+        "Data": f"{data.root} ({prepared.layout}{', simulated' if data.simulated else ''})",
+        "Channels": f"{spec.n_chans}: {listing(spec.channels, limit=17)}",
+        "Window": f"{spec.times[0]:g} to {spec.times[-1]:g} s, "
+        f"{spec.n_times} samples at {spec.sfreq:g} Hz",
+        "Features": ", ".join(
+            f"{role} = {view.name} ({spec.views[role]} wide)" for role, view in data.views.items()
+        )
+        + f" from {data.features or data.backbone.name}",
+    }
+    for name, stage in prepared.stages.items():
+        if len(stage):
+            subjects = listing(map(subject_label, dict.fromkeys(stage.subjects)), limit=10)
+            lines[_TITLES[name]] = (
+                f"{len(stage):,} rows, {len(stage.images):,} images, "
+                f"{len(stage.concepts):,} concepts from {subjects}"
+            )
+    rows = [*lines.items(), *(("Note", note) for note in prepared.notes)]
+    return "\n".join(f"{title:<11}{text}" for title, text in rows)
