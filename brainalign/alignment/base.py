@@ -1,0 +1,250 @@
+"""The training and evaluation loop that every method shares."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from torch import Tensor
+
+from brainalign.alignment import checkpoint as checkpoints
+from brainalign.alignment.losses import Loss
+from brainalign.alignment.scale import Scale
+from brainalign.data import BrainData
+from brainalign.data.batches import Batch
+from brainalign.encoders import Encoder
+from brainalign.errors import UserError
+from brainalign.evaluation import Retrieval
+from brainalign.geometries import Geometry
+from brainalign.projectors import Identity, Projector
+from brainalign.registry import Plugin, to_recipe
+from brainalign.seeds import derived_seed
+from brainalign.spec import DataSpec
+
+EncoderFactory = Callable[[DataSpec], Encoder]
+ProjectorFactory = Callable[[int], Projector]
+
+
+class DivergedError(UserError):
+    """Training produced NaN or infinity."""
+
+
+class Alignment(Plugin, LightningModule, ABC):
+    """Embeds responses and images in one geometry, and trains true pairs to be near.
+
+    Sizes come from the data, so parts are given as factories and made in `build`. Each part is
+    kept under the name of its option, which is how a checkpoint learns what was built.
+
+    Args:
+        encoder: The brain encoder.
+        loss: The contrastive loss.
+        brain_projector: Applied to the encoder's output.
+        learning_rate: AdamW's constant learning rate.
+        weight_decay: AdamW's weight decay.
+    """
+
+    kind = "model"
+
+    geometry: Geometry
+    # The roles in data.views that `embed_images` reads.
+    view_roles: tuple[str, ...]
+    learn_brain_scale = False
+    learn_image_scale = False
+    lift_brain = True
+
+    def __init__(
+        self,
+        encoder: EncoderFactory,
+        loss: Loss,
+        brain_projector: ProjectorFactory = Identity,
+        learning_rate: float = 3e-4,
+        weight_decay: float = 1e-4,
+    ) -> None:
+        super().__init__()
+        if learning_rate < 0 or weight_decay < 0:
+            raise UserError("--model.learning_rate and --model.weight_decay cannot be negative.")
+        self._make_encoder = encoder
+        self._make_brain_projector = brain_projector
+        self.loss = loss
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.seed = torch.initial_seed()
+        self.spec: DataSpec | None = None
+        self.retrieval = Retrieval()
+        # The latest validation's or test's scores (queries, gallery), on the host.
+        self.scores = torch.empty(0, 0)
+
+    @abstractmethod
+    def build_image_side(self, spec: DataSpec) -> int:
+        """Make the image side's layers, and return the width of its points."""
+
+    @abstractmethod
+    def embed_images(self, features: dict[str, Tensor]) -> Tensor:
+        """Features (images, feature width) by view role, to points (images, width)."""
+
+    def build(self, spec: DataSpec) -> None:
+        """Make the layers for data of this shape."""
+        self.check_views(list(spec.views))
+        self.encoder = self._make_encoder(spec)
+        self.brain_projector = self._make_brain_projector(spec.embed_dim)
+        width, image_width = self.brain_projector.out_features, self.build_image_side(spec)
+        if width != image_width:
+            raise UserError(
+                f"--model: the brain side is {width} wide and the image side {image_width}. "
+                "Give their projectors the same width."
+            )
+        self.brain_scale = Scale(width, self.learn_brain_scale)
+        self.image_scale = Scale(width, self.learn_image_scale)
+        self.spec = spec
+
+    def check_views(self, roles: list[str]) -> None:
+        if missing := [role for role in self.view_roles if role not in roles]:
+            raise UserError(
+                f"--data.views: {type(self).__name__} needs a view named {missing[0]}, and there "
+                f"are only {', '.join(roles)}."
+            )
+
+    def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
+        """(batch, n_chans, n_times) and subject indices (batch,) to points (batch, width)."""
+        vectors = self.brain_scale(self.brain_projector(self.encoder(signals, subjects)))
+        return self.geometry.lift(vectors) if self.lift_brain else vectors
+
+    def forward(self, signals: Tensor, subjects: Tensor, gallery: dict[str, Tensor]) -> Tensor:
+        """Scores (responses, images), higher for a better match."""
+        return self.geometry.score(self.embed_brain(signals, subjects), self.embed_images(gallery))
+
+    def pair_loss(self, brain_points: Tensor, image_points: Tensor) -> Tensor:
+        """The loss of points (batch, width) that belong together row by row."""
+        return self.loss(self.geometry.affinity(brain_points, image_points))
+
+    def recipe_options(self) -> dict[str, Any]:
+        options = super().recipe_options()
+        return {name: self._modules.get(name, value) for name, value in options.items()}
+
+    @property
+    def data(self) -> BrainData:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    def configure_model(self) -> None:
+        check_one_device(self.trainer)
+        self.set_up_for(self.data)
+
+    def set_up_for(self, data: BrainData) -> None:
+        """Build with seeded weights, unless already built."""
+        if self.spec is None:
+            spec = data.prepare().spec
+            # Whatever filling the caches drew from the generator must not reach the weights.
+            torch.manual_seed(self.seed)
+            self.build(spec)
+            to_recipe(self)  # What a checkpoint could not describe is refused now.
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        learned = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        # Lightning will not clip scaled float16 gradients for a fused optimiser.
+        fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
+        return torch.optim.AdamW(
+            learned, self.learning_rate, weight_decay=self.weight_decay, fused=fused
+        )
+
+    def on_fit_start(self) -> None:
+        self._record = checkpoints.record_of(self, self.data)
+
+    def on_train_epoch_start(self) -> None:
+        # A resumed run then draws the same order and dropout as an unbroken one.
+        torch.manual_seed(derived_seed(self.seed, self.current_epoch))
+        self._train_losses: list[tuple[Tensor, int]] = []
+
+    def training_step(self, batch: Batch) -> Tensor:
+        brain_points = self.embed_brain(batch.signals, batch.subjects)
+        loss = self.pair_loss(brain_points, self.embed_images(batch.paired_features()))
+        self._train_losses.append((loss.detach(), len(brain_points)))
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        """Look at the device once an epoch, and before a checkpoint is written."""
+        loss = _weighted_mean(self._train_losses)
+        extremes = [parameter.detach().abs().max().float() for parameter in self.parameters()]
+        if not torch.stack([loss.float(), *extremes]).isfinite().all():
+            raise DivergedError(
+                f"The loss or the weights turned non-finite in epoch {self.current_epoch + 1}. "
+                "Lower --model.learning_rate, or check the scale of the data."
+            )
+        scales = {
+            name: module.log_value.exp()
+            for name, module in self.named_children()
+            if isinstance(module, Scale) and module.learned
+        }
+        learned = self.geometry.logged_values() | self.loss.logged_values() | scales
+        self.log_dict({"train_loss": loss, **learned})
+
+    def on_validation_epoch_start(self) -> None:
+        self._start_scoring()
+
+    def on_test_epoch_start(self) -> None:
+        self._start_scoring()
+
+    def on_predict_epoch_start(self) -> None:
+        self._start_scoring()
+
+    def validation_step(self, batch: Batch) -> None:
+        brain_points, gallery = self._score(batch)
+        loss = self.pair_loss(brain_points, gallery[batch.targets])
+        self._val_losses.append((loss, len(brain_points)))
+
+    def test_step(self, batch: Batch) -> None:
+        self._score(batch)
+
+    def predict_step(self, batch: Batch) -> Tensor:
+        return self.geometry.score(*self._embed(batch))
+
+    def on_validation_epoch_end(self) -> None:
+        self.log("val_loss", _weighted_mean(self._val_losses))
+        self._finish_scoring("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._finish_scoring("test")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[checkpoints.KEY] = self._record
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._record = checkpoint[checkpoints.KEY]
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any) -> "Alignment":  # type: ignore[override]
+        """Lightning's own version imports whatever class a checkpoint names."""
+        return checkpoints.load_model(checkpoint_path)
+
+    def _start_scoring(self) -> None:
+        self.retrieval.reset()
+        self._gallery: Tensor | None = None
+        self._score_rows: list[Tensor] = []
+        self._val_losses: list[tuple[Tensor, int]] = []
+
+    def _embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Points for the batch's responses, and for the whole gallery."""
+        if self._gallery is None:
+            self._gallery = self.embed_images(batch.gallery)
+        return self.embed_brain(batch.signals, batch.subjects), self._gallery
+
+    def _score(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        points = self._embed(batch)
+        self._score_rows.append(self.geometry.score(*points))
+        self.retrieval.update(self._score_rows[-1], batch.targets)
+        return points
+
+    def _finish_scoring(self, prefix: str) -> None:
+        self.scores = torch.cat(self._score_rows).cpu()
+        metrics = self.retrieval.compute()
+        self.log_dict({f"{prefix}_{name}": value.float() for name, value in metrics.items()})
+
+
+def check_one_device(trainer: Trainer) -> None:
+    if trainer.world_size > 1:
+        raise UserError("A run uses one device. Set --trainer.devices 1, or '[N]' for GPU N.")
+
+
+def _weighted_mean(losses: list[tuple[Tensor, int]]) -> Tensor:
+    total = torch.stack([loss * size for loss, size in losses]).sum()
+    return total / sum(size for _, size in losses)

@@ -1,0 +1,119 @@
+"""Checkpoints that describe themselves in plain values, and load without running code."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from brainalign.data import BrainData
+from brainalign.data.pickles import read_tensors
+from brainalign.data.splits import check_disjoint
+from brainalign.differences import differences
+from brainalign.errors import UserError, reading
+from brainalign.files import atomic_file
+from brainalign.registry import from_recipe, to_recipe
+from brainalign.spec import DataSpec
+
+if TYPE_CHECKING:
+    from brainalign.alignment.base import Alignment
+
+FORMAT_VERSION = 1
+# Our entry in Lightning's checkpoint.
+KEY = "brainalign"
+
+
+def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
+    """What a checkpoint says about its model and the data it was trained on."""
+    prepared = data.prepare()
+    whitening = {
+        subject: {name: torch.tensor(values) for name, values in asdict(own.whitening).items()}
+        for subject, own in prepared.responses.items()
+        if own.whitening
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": to_recipe(model),
+        "spec": asdict(prepared.spec),
+        "precision": model.trainer.precision,
+        "data": to_recipe(data),
+        "simulated": data.simulated,
+        "whitening": whitening,
+        "trained_on": data.identity("train"),
+        "trained_concepts": prepared.stages["train"].concepts,
+    }
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    checkpoint = read_tensors(Path(path), "a checkpoint")
+    record = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
+    if not isinstance(record, dict):
+        raise UserError(f"{path} is not a brainalign checkpoint.")
+    if record.get("format_version") != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has checkpoint format {record.get('format_version')}, and this release reads "
+            f"format {FORMAT_VERSION}. Upgrade brainalign."
+        )
+    return checkpoint
+
+
+def load_model(path: str | Path) -> "Alignment":
+    """The trained model in a checkpoint, on the CPU and ready to evaluate. It needs no data."""
+    checkpoint = read_checkpoint(path)
+    with reading(Path(path), "a checkpoint"), torch.random.fork_rng(devices=[]):
+        model = from_recipe(checkpoint[KEY]["model"])
+        model.build(DataSpec(**checkpoint[KEY]["spec"]))
+        if checkpoint[KEY]["precision"] == "64-true":
+            model.double()
+        model.load_state_dict(checkpoint["state_dict"])
+    return model.eval()
+
+
+def check_fits(
+    record: dict[str, Any], model: "Alignment", data: BrainData, path: Path, training: bool
+) -> None:
+    """Refuse weights that were trained for another model or input, or on the concepts to score."""
+    prepared = data.prepare()
+    stored, current = (
+        {
+            "model": own["model"],
+            "data": own["spec"]
+            | {key: own["data"]["options"][key] for key in ("views", "backbone")},
+        }
+        for own in (
+            record,
+            {"model": to_recipe(model), "spec": asdict(prepared.spec), "data": to_recipe(data)},
+        )
+    )
+    # A restored optimiser would silently keep its own settings.
+    ignored = () if training else ("learning_rate", "weight_decay")
+    if changed := differences(stored, current, ignored):
+        raise UserError(
+            f"{path} was trained with other settings (checkpoint -> now):\n{changed}\n"
+            "Use its run's config.yaml. To score other subjects, set --data.test_subjects."
+        )
+    if training and record["trained_on"] != data.identity("train"):
+        raise UserError(
+            f"The training data have changed since {path} was written.\n"
+            "Restore them, or start a new run."
+        )
+    scored = prepared.stages["val"].concepts + prepared.stages["test"].concepts
+    check_disjoint(record["trained_concepts"], scored, "concepts", path)
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    """Writes atomically on any file system, and reads only tensors and plain values."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        with atomic_file(Path(path)) as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:
+                # torch hides a full disk behind its own error.
+                raise error.__context__ or error from None
+
+    def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(path)

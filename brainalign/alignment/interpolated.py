@@ -1,0 +1,77 @@
+"""HyFI (Jo et al. 2026): each image is a point between two of its views."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from brainalign.alignment.base import Alignment, ProjectorFactory
+from brainalign.errors import UserError
+from brainalign.geometries import Geometry
+from brainalign.projectors import Linear
+from brainalign.registry import register
+from brainalign.spec import DataSpec
+
+
+@register
+class InterpolatedAlignment(Alignment):
+    """Places each image on the geodesic from its semantic view to its perceptual view.
+
+    Args:
+        geometry: The space.
+        semantic_projector: Applied to the semantic features.
+        perceptual_projector: Applied to the perceptual features.
+        normalize_semantic: Scale the semantic features to unit length before their projector.
+        gate_bias: Give a bias to the layer that chooses the position t.
+        learn_brain_scale: Learn a factor before the brain side's lift. Otherwise it is 1.
+        learn_image_scale: The same for the image side.
+        lift_brain: Lift the brain side. On the sphere, false leaves it un-normalised.
+    """
+
+    view_roles = ("semantic", "perceptual")
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        semantic_projector: ProjectorFactory = Linear,
+        perceptual_projector: ProjectorFactory = Linear,
+        normalize_semantic: bool = True,
+        gate_bias: bool = True,
+        learn_brain_scale: bool = True,
+        learn_image_scale: bool = False,
+        lift_brain: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.geometry = geometry
+        self._make_projectors = semantic_projector, perceptual_projector
+        self.normalize_semantic = normalize_semantic
+        self.gate_bias = gate_bias
+        self.learn_brain_scale = learn_brain_scale
+        self.learn_image_scale = learn_image_scale
+        self.lift_brain = lift_brain
+
+    def build_image_side(self, spec: DataSpec) -> int:
+        make_semantic, make_perceptual = self._make_projectors
+        self.semantic_projector = make_semantic(spec.views["semantic"])
+        self.perceptual_projector = make_perceptual(spec.views["perceptual"])
+        self.gate = nn.Linear(spec.views["semantic"], 1, self.gate_bias)
+        if self.semantic_projector.out_features != self.perceptual_projector.out_features:
+            raise UserError("--model: the semantic and perceptual projectors differ in width.")
+        return self.semantic_projector.out_features
+
+    def position(self, features: dict[str, Tensor]) -> Tensor:
+        """Each image's t (images, 1): 0 at the semantic end and 1 at the perceptual."""
+        return self.gate(features["semantic"]).sigmoid()
+
+    def ends(self, features: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The semantic and the perceptual points, each (images, width)."""
+        semantic = features["semantic"]
+        if self.normalize_semantic:
+            semantic = functional.normalize(semantic, dim=-1)
+        start = self.image_scale(self.semantic_projector(semantic))
+        end = self.image_scale(self.perceptual_projector(features["perceptual"]))
+        return self.geometry.lift(start), self.geometry.lift(end)
+
+    def embed_images(self, features: dict[str, Tensor]) -> Tensor:
+        return self.geometry.interpolate(*self.ends(features), self.position(features))

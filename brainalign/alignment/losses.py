@@ -1,0 +1,62 @@
+"""Contrastive losses. They own the temperature."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from brainalign.errors import UserError
+from brainalign.precision import FullPrecisionModule, in_full_precision, scalar_parameter
+from brainalign.registry import Plugin, register
+
+
+class Loss(Plugin, FullPrecisionModule, ABC):
+    """A contrastive loss."""
+
+    kind = "loss"
+
+    @abstractmethod
+    def forward(self, affinities: Tensor) -> Tensor:
+        """Affinities (responses, images), with the true pairs on the diagonal, to a scalar."""
+
+    def logged_values(self) -> dict[str, Tensor]:
+        """Scalars to log once an epoch."""
+        return {}
+
+
+@register
+class InfoNCE(Loss):
+    """The mean of the row-wise and column-wise cross-entropies.
+
+    Args:
+        scale: What affinities are multiplied by: the inverse of the temperature.
+        learn_scale: Learn the scale from that start, as the softplus of a parameter.
+        positive_in_denominator: HyFI's code includes the true pair, its equation 7 does not.
+    """
+
+    def __init__(
+        self, scale: float = 100.0, learn_scale: bool = False, positive_in_denominator: bool = True
+    ) -> None:
+        super().__init__()
+        if scale <= 0:
+            raise UserError(f"InfoNCE: scale must be above 0, not {scale}.")
+        self.raw_scale = scalar_parameter(scale + math.log(-math.expm1(-scale)), learn_scale)
+        self.positive_in_denominator = positive_in_denominator
+
+    @property
+    def scale(self) -> Tensor:
+        return softplus(self.raw_scale)
+
+    @in_full_precision
+    def forward(self, affinities: Tensor) -> Tensor:
+        logits = self.scale * affinities
+        # A lone pair has no negatives. It gets the ordinary loss, which is zero.
+        if self.positive_in_denominator or len(logits) == 1:
+            return -(logits.log_softmax(0).diagonal() + logits.log_softmax(1).diagonal()).mean() / 2
+        negatives = logits.diagonal_scatter(torch.full_like(logits[0], -torch.inf))
+        return ((negatives.logsumexp(0) + negatives.logsumexp(1)) / 2 - logits.diagonal()).mean()
+
+    def logged_values(self) -> dict[str, Tensor]:
+        return {"logit_scale": self.scale}

@@ -1,0 +1,127 @@
+"""What must happen to a command line before jsonargparse sees it, and to its complaints after."""
+
+import argparse
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentParser, Namespace
+
+from brainalign.errors import UserError, suggestion
+from brainalign.presets import find_config
+from brainalign.registry import option_parameters, plugins
+
+
+class Arguments:
+    """A command line with its presets found, and the plug-ins that it and its files name."""
+
+    def __init__(self, words: list[str]) -> None:
+        self.words: list[str] = []
+        self.plugins: list[str] = []
+        self.files: list[Path] = []
+        for option, value in _pairs(words):
+            if option in ("-c", "--config"):
+                self.files.append(find_config(_required(option, value)))
+                self._add_plugins(_read(self.files[-1]).get("plugins"))
+                self.words.append(f"--config={self.files[-1]}")
+            elif option in ("--plugins", "--plugins+"):
+                name = _required(option, value)
+                self._add_plugins(name.strip("[]").split(",") if name.startswith("[") else name)
+            elif value == "null" and option.replace(".init_args", "").count(".") > 1:
+                # Below the second level, jsonargparse would pass null on as the text "None".
+                owner, _, name = option.rpartition(".")
+                owner = owner.removesuffix(".init_args")
+                self.words.append(f"{owner}={json.dumps({'init_args': {name: None}})}")
+            else:
+                self.words += [option] if value is None else [option, value]
+
+    def parse(self, parser: ArgumentParser) -> Namespace:
+        try:
+            return parser.parse_args(self.words)
+        except argparse.ArgumentError as error:
+            raise UserError(self._explain(str(error), parser)) from error
+
+    def _add_plugins(self, names: Any) -> None:
+        for name in names if isinstance(names, list) else [names] if names else []:
+            if (name := str(name).strip(" '\"")) not in self.plugins:
+                self.plugins.append(name)
+
+    def _explain(self, message: str, parser: ArgumentParser) -> str:
+        """The innermost cause in jsonargparse's report, with the option as users type it."""
+        keys = re.findall(r'Parser key "([^"]+)"', message)
+        owners = [path.rpartition(".")[2] for path in re.findall(r"class_path '(.+?)'", message)]
+        owner = plugins().get(owners[-1]) if owners else None
+        option = "--" + ".".join(keys)
+        if not self.files and "required" in message:
+            return "No method is chosen. Start with --config hyfi.yaml; `brainalign list` has more."
+        if match := re.search(r"Expected a dot import path string: (.+)", message):
+            return (
+                f"{option}: there is no such plug-in as {match[1]}. "
+                f"{suggestion(match[1], plugins(_kind_of(keys[-1])))}\n"
+                "`brainalign list` shows them all, and --plugins FILE adds your own."
+            )
+        if match := re.search(
+            r"'([^']+)' is not accepted|unrecognized arguments: -*([^\s=]+)", message
+        ):
+            name = (match[1] or match[2]).replace("init_args.", "")
+            known = option_parameters(owner) if owner else _options_of(parser)
+            return f"There is no option --{'.'.join([*keys, name])}. {suggestion(name, known)}"
+        causes = [
+            line.strip(" -")
+            for line in message.splitlines()
+            if line.strip() and not re.search(_SCAFFOLDING, line)
+        ]
+        cause = re.sub(r"<class '(\w+)'>", r"\1", "; ".join(dict.fromkeys(causes)))
+        hint = " Write a list as '[1, 2]'." if re.search("Expected a (list|tuple)", cause) else ""
+        return f"{option + ': ' if keys else ''}{cause.rstrip('.')[:400]}.{hint}"
+
+
+_SCAFFOLDING = (
+    r"Parser key .*:$|Union subtypes|Subtypes:|Errors:|Problem with given|'NoneType'>$"
+    r"|Given value type|NestedArg|Namespace|Given value: \{|Expected a path but"
+)
+
+
+def _pairs(words: list[str]) -> Iterator[tuple[str, str | None]]:
+    """Each option with its value, whether they came as `--a b` or `--a=b`."""
+    rest = list(words)
+    while rest:
+        word = rest.pop(0)
+        if re.match(r"--print_config|--[^=]*\.help", word) or not word.startswith("-"):
+            yield word, None
+        elif "=" in word:
+            option, _, value = word.partition("=")
+            yield option, value
+        else:
+            yield word, rest.pop(0) if rest and not rest[0].startswith("--") else None
+
+
+def _required(option: str, value: str | None) -> str:
+    if not value:
+        raise UserError(f"{option} needs a value.")
+    return value
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(path.read_text(encoding="utf-8"))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no options. Write them as `name: value`.")
+    return content
+
+
+def _kind_of(key: str) -> str | None:
+    """The kind of plug-in that an option such as `views` or `image_projector` takes."""
+    kinds = {cls.kind for cls in plugins().values()}
+    return next((kind for kind in kinds if key.endswith((kind, f"{kind}s"))), None)
+
+
+def _options_of(parser: ArgumentParser) -> list[str]:
+    return [*parser.get_defaults().keys(), "config", "model", "data"]

@@ -1,0 +1,60 @@
+"""`brainalign evaluate`: score a finished run again, from its checkpoint's recipe."""
+
+from argparse import ArgumentParser
+
+from lightning import Trainer
+
+from brainalign.alignment.checkpoint import KEY, load_model, read_checkpoint
+from brainalign.cli.plugins import import_plugins, is_remembered
+from brainalign.errors import UserError, listing
+from brainalign.evaluation.results import Result, describe
+from brainalign.registry import from_recipe
+from brainalign.runs.callbacks import CheckpointCheck, LastCheckpoint
+from brainalign.runs.folder import RunFolder
+
+_PLACES = ("root", "images", "features", "cache_dir")
+
+
+def run(command: str, arguments: list[str]) -> None:
+    parser = ArgumentParser(f"brainalign {command}", description="Score a finished run again.")
+    parser.add_argument("run_dir", metavar="RUN_DIR")
+    parser.add_argument("--plugins", action="append", default=[], metavar="FILE_OR_MODULE")
+    parser.add_argument("--trainer.accelerator", dest="accelerator", default="auto")
+    for place in _PLACES:
+        parser.add_argument(f"--data.{place}", dest=place, help="If it has moved.")
+    options = vars(parser.parse_args(arguments))
+
+    folder = RunFolder(options["run_dir"])
+    if not folder.started:
+        raise UserError(f"{folder.path} is not a run's folder. `brainalign fit` makes one.")
+    path = folder.tested_checkpoint
+    if not (folder.finished or _training_over(folder)):
+        raise UserError(f"{folder.path} has not finished. Repeat its `brainalign fit` command.")
+    import_plugins(options["plugins"] or filter(is_remembered, folder.config().get("plugins", [])))
+
+    model, record = load_model(path), read_checkpoint(path)[KEY]
+    record["data"]["options"] |= {place: options[place] for place in _PLACES if options[place]}
+    data = from_recipe(record["data"])
+    trainer = Trainer(
+        accelerator=options["accelerator"],
+        devices=1,
+        precision=record["precision"],
+        logger=False,
+        enable_progress_bar=False,
+        callbacks=[CheckpointCheck(path, training=False)],
+    )
+    trainer.test(model, datamodule=data, verbose=False)
+
+    result = Result(model.scores, data)
+    print(describe(result.metrics()))
+    if not folder.finished:
+        with folder.claimed():
+            folder.finish(result)
+    stored, current = folder.metrics()["data"]["test"], data.identity("test")
+    if changed := [part for part in current if current[part] != stored[part]]:
+        print(f"The test {listing(changed)} differ from those behind {folder.metrics_file}.")
+
+
+def _training_over(folder: RunFolder) -> bool:
+    last = folder.last_checkpoint
+    return last.is_file() and LastCheckpoint.is_final(read_checkpoint(last))

@@ -1,0 +1,128 @@
+"""LightningCLI, with presets, plug-ins and short error messages."""
+
+import argparse
+from pkgutil import resolve_name
+from typing import Any
+
+import yaml
+from jsonargparse import set_parsing_settings
+from lightning import Callback, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from brainalign.alignment import Alignment
+from brainalign.alignment.base import check_one_device
+from brainalign.alignment.checkpoint import SafeCheckpointIO
+from brainalign.cli.arguments import Arguments
+from brainalign.cli.plugins import import_plugins, resolved
+from brainalign.data import BrainData
+from brainalign.errors import UserError
+from brainalign.registry import plugins
+from brainalign.runs.callbacks import EpochProgress
+from brainalign.runs.options import add_run_options
+
+
+class BrainalignCLI(LightningCLI):
+    """Parses one command's options and makes the model and the data. The command does the rest.
+
+    Every command takes the same options, so that a run's config.yaml serves them all.
+    """
+
+    model: Alignment
+    datamodule: BrainData
+
+    def __init__(self, command: str, arguments: list[str]) -> None:
+        self._arguments = Arguments(arguments)
+        import_plugins(self._arguments.plugins)
+        # Short class names resolve only among classes that have been imported.
+        plugins()
+        set_parsing_settings(instantiate_subclass_spec_in_any=False)
+        super().__init__(
+            Alignment,
+            BrainData,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            seed_everything_default=0,
+            trainer_defaults={
+                "devices": 1,
+                "num_sanity_val_steps": 0,
+                "enable_model_summary": False,
+            },
+            parser_kwargs={
+                "prog": f"brainalign {command}",
+                "description": None,
+                "exit_on_error": False,
+                "allow_abbrev": False,
+            },
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add_run_options(parser)
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = self._arguments.parse(parser)
+        self.config.plugins = [resolved(name) for name in self._arguments.plugins]
+
+    def instantiate_classes(self) -> None:
+        """Make all but the Trainer, whose callbacks depend on the command."""
+        self.config_init = self.parser.instantiate(self.config)
+        self.model, self.datamodule = self.config_init.model, self.config_init.data
+        self.model.check_views(list(self.datamodule.views))
+
+    def make_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
+        options = dict(vars(self.config_init.trainer)) | overrides
+        callbacks = _as_list(options["callbacks"]) + callbacks
+        has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+        if options["enable_progress_bar"] is not False and not has_bar:
+            callbacks.append(EpochProgress(self.datamodule.simulated))
+        options |= {
+            "callbacks": callbacks,
+            "plugins": [*_as_list(options["plugins"]), SafeCheckpointIO()],
+        }
+        try:
+            trainer = Trainer(**options)
+        except (MisconfigurationException, ValueError) as error:
+            raise UserError(f"--trainer: {error}") from error
+        check_one_device(trainer)
+        return trainer
+
+    def resolved_config(self) -> dict[str, Any]:
+        """The options in a form that repeats the run from any folder, in any later release."""
+        config = self._plain(self.config)
+        config["data"]["init_args"] |= self.datamodule.resolved_options()
+        return config
+
+    def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """A stored configuration, with the defaults of any options that it does not know."""
+        try:
+            return self._plain(self.parser.parse_object(stored))
+        except argparse.ArgumentError:
+            return stored
+
+    def _plain(self, config: Any) -> dict[str, Any]:
+        plain = yaml.safe_load(self.parser.dump(config, skip_unset=False))
+        del plain["run_dir"], plain["ckpt_path"]
+        return _with_short_names(plain)
+
+
+def _with_short_names(value: Any) -> Any:
+    """Registered classes go by their names, which outlast the package's layout."""
+    if isinstance(value, list):
+        return [_with_short_names(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    value = {key: _with_short_names(item) for key, item in value.items()}
+    if path := value.get("class_path"):
+        name = path.rpartition(".")[2]
+        if name in plugins() and plugins()[name] is resolve_name(path):
+            value["class_path"] = name
+    return value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []

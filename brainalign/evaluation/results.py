@@ -1,0 +1,77 @@
+"""A stage's scores and metrics, for files and for people."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brainalign.data import BrainData
+from brainalign.data.module import StageName
+from brainalign.data.names import subject_label
+from brainalign.errors import listing
+from brainalign.evaluation.metrics import Retrieval
+from brainalign.files import atomic_file
+
+
+@dataclass(frozen=True)
+class Result:
+    """Scores (queries, gallery) for the first rows of a stage: all, unless batches were limited."""
+
+    scores: Tensor
+    data: BrainData
+    stage: StageName = "test"
+
+    def metrics(self) -> dict[str, Any]:
+        prepared = self.data.prepare()
+        stage, (n_queries, gallery_size) = prepared.stages[self.stage], self.scores.shape
+        retrieval = Retrieval()
+        retrieval.update(self.scores, torch.from_numpy(stage.targets[:n_queries]))
+        return {name: value.item() for name, value in retrieval.compute().items()} | {
+            "n_train": len(prepared.stages["train"]),
+            "n_queries": n_queries,
+            "gallery_size": gallery_size,
+            "transductive": False,
+            "simulated": self.data.simulated,
+            "data": {
+                "name": type(self.data).__name__,
+                "layout": prepared.layout,
+                "subjects": list(prepared.spec.subjects),
+                "test_subjects": list(dict.fromkeys(stage.subjects)),
+                "train": self.data.identity("train"),
+                self.stage: self.data.identity(self.stage),
+                "notes": prepared.notes,
+            },
+            "software": {"python": python_version()}
+            | {name: version(name) for name in ("brainalign", "torch", "lightning", "numpy")},
+        }
+
+    def save_scores(self, path: Path) -> None:
+        stage, n_queries = self.data.prepare().stages[self.stage], len(self.scores)
+        gallery = np.array(stage.images)
+        with atomic_file(path) as file:
+            np.savez(
+                file,
+                scores=self.scores.numpy(),
+                queries=gallery[stage.targets[:n_queries]],
+                gallery=gallery,
+                subjects=np.array(stage.subjects[:n_queries]),
+                simulated=self.data.simulated,
+            )
+
+
+def describe(metrics: dict[str, Any], title: str = "Test") -> str:
+    """The result in two lines."""
+    size = metrics["gallery_size"]
+    subjects = listing(map(subject_label, metrics["data"]["test_subjects"]))
+    label = " (simulated)" if metrics["simulated"] else ""
+    return (
+        f"{title} result{label}: {subjects}, {metrics['n_queries']:,} queries, {size:,}-way, "
+        f"top-1 chance {1 / size:.1%}\n"
+        f"  top-1 {metrics['top1']:.1%}   top-5 {metrics['top5']:.1%}   MRR {metrics['mrr']:.3f}   "
+        f"median rank {metrics['median_rank']:g}   pairwise {metrics['pairwise']:.1%}{label}"
+    )
