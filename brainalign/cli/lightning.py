@@ -14,6 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from brainalign.alignment import Alignment
 from brainalign.alignment.base import check_one_device
 from brainalign.alignment.checkpoint import SafeCheckpointIO
+from brainalign.allocator import reuse_freed_memory
 from brainalign.cli.arguments import Arguments
 from brainalign.cli.plugins import import_plugins, resolved
 from brainalign.data import BrainData
@@ -33,6 +34,7 @@ class BrainalignCLI(LightningCLI):
     datamodule: BrainData
 
     def __init__(self, command: str, arguments: list[str]) -> None:
+        reuse_freed_memory()
         self._arguments = Arguments(arguments)
         import_plugins(self._arguments.plugins)
         # Short class names resolve only among classes that have been imported.

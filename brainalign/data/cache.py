@@ -5,6 +5,7 @@ import json
 import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def _stamps(source: Source) -> list[tuple[str, int, int, int]]:
 
 def _write(responses: Responses, folder: Path) -> None:
     with atomic_folder(folder) as partial:
-        splits = {}
+        splits: dict[str, Any] = {}
         for split in SPLITS:
             rows: Rows = getattr(responses, split)
             with atomic_file(partial / f"{split}.npy") as file:

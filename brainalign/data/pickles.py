@@ -69,7 +69,8 @@ def _read_npy(file: IO[bytes], path: Path) -> Any:
 
 class _DType:
     def __init__(self, code: str, *_: object) -> None:
-        self._code, self._order = code, "="
+        self._code = code
+        self._order: Any = "="
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._order = state[1]
@@ -82,12 +83,12 @@ class _DType:
 
 
 class _Array(np.ndarray):
-    def __setstate__(self, state: tuple[Any, ...]) -> None:  # type: ignore[override]
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         version, shape, stand_in, fortran, content = state
         dtype = _DType.resolve(stand_in)
         if dtype.hasobject and len(content) != math.prod(shape):
             raise ValueError("an array's content does not fit its shape")
-        super().__setstate__((version, shape, dtype, fortran, content))  # type: ignore[arg-type]
+        super().__setstate__((version, shape, dtype, fortran, content))
 
 
 def _from_buffer(buffer: bytes, dtype: _DType, shape: Any, order: Any, axes: Any = None) -> Any:

@@ -67,7 +67,9 @@ def _distance(x: Tensor, y: Tensor, k: Tensor | float) -> Tensor:
     """(n, width) and (m, width) to (n, m)."""
     x_time, y_time = ((1 / k + norm(points).square()).sqrt() for points in (x, y))
     cosh = k * torch.addmm(x_time @ y_time.T, x, y.T, alpha=-1)
-    return cosh.clamp_min(1 + torch.finfo(cosh.dtype).eps).acosh() / k**0.5
+    cosh = cosh.clamp_min(1 + torch.finfo(cosh.dtype).eps)
+    # acosh, written out because torch's own is not vectorised on the CPU.
+    return torch.addcmul(cosh, (cosh - 1).sqrt(), (cosh + 1).sqrt()).log() / k**0.5
 
 
 def _cosh_excess(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
