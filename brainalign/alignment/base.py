@@ -136,7 +136,10 @@ class Alignment(Plugin, LightningModule, ABC):
             spec = data.prepare().spec
             # Whatever filling the caches drew from the generator must not reach the weights.
             torch.manual_seed(self.seed)
-            self.build(spec)
+            try:
+                self.build(spec)
+            except ValueError as error:
+                raise UserError(f"--model: {error}") from error
             to_recipe(self)  # What a checkpoint could not describe is refused now.
 
     def configure_optimizers(self) -> torch.optim.Optimizer:

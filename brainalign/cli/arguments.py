@@ -53,7 +53,6 @@ class Arguments:
         """The innermost cause in jsonargparse's report, with the option as users type it."""
         keys = re.findall(r'Parser key "([^"]+)"', message)
         owners = [path.rpartition(".")[2] for path in re.findall(r"class_path '(.+?)'", message)]
-        owner = plugins().get(owners[-1]) if owners else None
         option = "--" + ".".join(keys)
         if not self.files and "required" in message:
             return "No method is chosen. Start with --config hyfi.yaml; `brainalign list` has more."
@@ -67,7 +66,7 @@ class Arguments:
             r"'([^']+)' is not accepted|unrecognized arguments: -*([^\s=]+)", message
         ):
             name = (match[1] or match[2]).replace("init_args.", "")
-            known = option_parameters(owner) if owner else _options_of(parser)
+            known = _plugin_options(keys[-1], owners) if keys else _options_of(parser)
             return f"There is no option --{'.'.join([*keys, name])}. {suggestion(name, known)}"
         causes = [
             line.strip(" -")
@@ -121,6 +120,13 @@ def _kind_of(key: str) -> str | None:
     """The kind of plug-in that an option such as `views` or `image_projector` takes."""
     kinds = {cls.kind for cls in plugins().values()}
     return next((kind for kind in kinds if key.endswith((kind, f"{kind}s"))), None)
+
+
+def _plugin_options(key: str, class_names: list[str]) -> list[str]:
+    """The options of the class that was named for `key`, or else of its whole kind."""
+    candidates = plugins(_kind_of(key))
+    named = [candidates[name] for name in class_names[-1:] if name in candidates]
+    return [option for cls in named or candidates.values() for option in option_parameters(cls)]
 
 
 def _options_of(parser: ArgumentParser) -> list[str]:

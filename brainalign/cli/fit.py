@@ -42,6 +42,7 @@ def _fit(cli: BrainalignCLI, folder: RunFolder) -> None:
     given = start and CheckpointCheck(start, training=True)
     cli.datamodule.prepare(device)
     print(summarise(cli.datamodule), flush=True)
+    cli.datamodule.check_trainable()
     cli.model.set_up_for(cli.datamodule)
     if given:
         given.check(cli.model, cli.datamodule)

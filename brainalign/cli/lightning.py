@@ -72,7 +72,14 @@ class BrainalignCLI(LightningCLI):
 
     def instantiate_classes(self) -> None:
         """Make all but the Trainer, whose callbacks depend on the command."""
-        self.config_init = self.parser.instantiate(self.config)
+        try:
+            self.config_init = self.parser.instantiate(self.config)
+        except ValueError as error:
+            # jsonargparse wraps what a constructor raises in a report on types.
+            cause: BaseException = error
+            while cause.__cause__ and not isinstance(cause, UserError):
+                cause = cause.__cause__
+            raise UserError(str(cause)) from error
         self.model, self.datamodule = self.config_init.model, self.config_init.data
         self.model.check_views(list(self.datamodule.views))
 

@@ -159,15 +159,18 @@ class BrainData(Plugin, LightningDataModule, ABC):
             "features": rows.features_digest()[:16],
         }
 
-    def prepare_data(self) -> None:
-        self.prepare()
-
-    def train_dataloader(self) -> Batches:
+    def check_trainable(self) -> None:
         if min(self.batch_size, len(self.prepare().stages["train"].images)) < 2:
             raise UserError(
                 "Contrastive training needs at least two images in a batch. "
                 "Check --data.batch_size and the training trials."
             )
+
+    def prepare_data(self) -> None:
+        self.prepare()
+
+    def train_dataloader(self) -> Batches:
+        self.check_trainable()
         return replace(self._batches("train"), drop_last=self.drop_last, shuffle_seed=self._seed)
 
     def val_dataloader(self) -> Batches | list[Batches]:
