@@ -1,0 +1,89 @@
+import errno
+import os
+
+import numpy as np
+import pytest
+import torch
+from fakes import everything, options
+
+from brainalign.data import ThingsEEG2, batches, cache
+
+
+def signals(**overrides):
+    return everything(ThingsEEG2(**options(**overrides)).test_dataloader())[0]
+
+
+def test_sources_are_converted_once_and_never_changed(things, monkeypatch):
+    def snapshot():
+        return {path: path.stat().st_mtime_ns for path in things.rglob("*")}
+
+    before, cold = snapshot(), signals()
+    monkeypatch.setattr(cache, "convert", None)
+    assert np.array_equal(signals(), cold)
+    assert isinstance(ThingsEEG2(**options()).prepare().responses[1].train.signals, np.memmap)
+    assert snapshot() == before
+
+
+def test_a_changed_source_is_noticed_even_with_its_old_date(things, study):
+    before = signals()
+    stats = {path: path.stat() for path in things.rglob("*.pt")}
+    study.write_ubp(things, lambda stored, _: stored.update(eeg=-stored["eeg"]))
+    for path, stat in stats.items():
+        os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert np.array_equal(signals(), -before)
+
+
+def test_changed_options_are_noticed(things):
+    whole = signals()
+    assert np.array_equal(
+        signals(channels=["O2", "fz"], window=(0.004, 0.012)), whole[:, [6, 0], 1:4]
+    )
+
+
+@pytest.mark.parametrize("name", ["index.json", "test.npy"])
+def test_a_damaged_cache_is_rebuilt(things, tmp_path, name):
+    before = signals()
+    (path,) = (tmp_path / "cache" / "responses").rglob(name)
+    path.write_bytes(path.read_bytes()[:-40])
+    assert np.array_equal(signals(), before)
+
+
+def test_a_full_disk_leaves_nothing_to_trust(cli, things, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        message = cli.fit_error()
+    assert str(tmp_path / "cache") in message and "No space left" in message
+    assert not [path for path in (tmp_path / "cache").rglob("*.*") if path.suffix != ".lock"]
+    assert cli.fit().metrics["n_train"] == 36
+
+
+def test_streaming_trains_the_same_weights(cli, things):
+    several = "--data.subjects=[1,2]", "--data.val_fraction=0.25"
+    resident = cli.fit(*several, "--data.placement=device", name="resident")
+    assert cli.fit(*several, "--data.placement=stream").same_weights(resident)
+
+
+def test_data_too_large_for_the_device_stream(things, monkeypatch):
+    data = ThingsEEG2(**options())
+    assert isinstance(data.train_dataloader().signals, batches.ResidentSignals)
+    little = batches.psutil.virtual_memory()._replace(available=10_000)
+    monkeypatch.setattr(batches.psutil, "virtual_memory", lambda: little)
+    assert isinstance(data.train_dataloader().signals, batches.StreamedSignals)
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "drop_last", "sizes"),
+    [(16, False, [16, 16, 4]), (16, True, [16, 16]), (64, True, [36]), (18, False, [18, 18])],
+)
+def test_an_epoch_has_each_row_once_with_its_own_image(things, study, batch_size, drop_last, sizes):
+    epoch = list(
+        ThingsEEG2(**options(batch_size=batch_size, drop_last=drop_last)).train_dataloader()
+    )
+    assert [len(batch.signals) for batch in epoch] == sizes
+    targets = torch.cat([batch.targets for batch in epoch]).tolist()
+    assert len(set(targets)) == len(targets) and targets != sorted(targets)
+    expected = study.eeg(1, "train").astype(np.float32).mean(1)[targets]
+    assert np.array_equal(everything(epoch)[0], expected)

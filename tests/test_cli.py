@@ -1,0 +1,221 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import brainalign
+from brainalign.cli.lightning import BrainalignCLI
+from brainalign.presets import presets
+from brainalign.registry import from_recipe, plugins, to_recipe
+
+PLUGIN = """
+import torch
+import brainalign
+
+@brainalign.register
+class {name}(brainalign.Encoder):
+    "Two layers."
+
+    def __init__(self, spec: brainalign.DataSpec, width: int = 256):
+        super().__init__()
+        self.first = torch.nn.Linear(spec.n_chans * spec.n_times, width)
+        self.second = torch.nn.Linear(width, spec.embed_dim)
+
+    def forward(self, signals, subjects):
+        return self.second(self.first(signals.flatten(1)).relu())
+"""
+
+
+def parsed(*arguments):
+    return BrainalignCLI("fit", ["--config", "hyfi.yaml", *arguments])
+
+
+def test_help_needs_no_torch():
+    code = "import sys, brainalign.cli.main as m; m.main(['-h']); assert 'torch' not in sys.modules"
+    shown = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True)
+    assert all(name in shown.stdout for name in ("fit", "validate", "predict", "evaluate", "list"))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["--help"], ["--config=hyfi.yaml", "--print_config"], ["--data.help", "Recordings"]],
+)
+def test_a_commands_own_help(cli, capsys, arguments):
+    with pytest.raises(SystemExit) as stop:
+        cli("fit", *arguments)
+    assert stop.value.code == 0 and ("batch" in capsys.readouterr().out)
+
+
+def test_list_and_the_manual_have_every_preset_and_plug_in(cli):
+    shown = cli("list")
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
+    ours = [name for name, cls in plugins().items() if cls.__module__.startswith("brainalign.")]
+    assert [
+        name for name in (*presets(), *ours) if name not in shown or f"`{name}`" not in manual
+    ] == []
+
+
+def test_the_hyfi_preset_has_the_authors_settings():
+    cli = parsed()
+    assert (cli.model.learning_rate, cli.model.weight_decay) == (3e-4, 1e-4)
+    assert (cli.datamodule.batch_size, cli.datamodule.drop_last, cli.config.trainer.max_epochs) == (
+        1024,
+        False,
+        50,
+    )
+    assert [view.name for view in cli.datamodule.views.values()] == [
+        "fovea_blur_51",
+        "gaussian_blur_31",
+    ]
+    assert to_recipe(cli.datamodule.backbone)["options"] == {
+        "model": "RN50",
+        "pretrained": "openai",
+    }
+    assert vars(cli.config_init.early_stopping) == {
+        "monitor": "train_loss",
+        "min_delta": 0.001,
+        "patience": 5,
+    }
+
+
+@pytest.mark.parametrize(
+    "overlay", sorted(set(presets()) - {"hyfi.yaml", "demo.yaml", "recordings.yaml"})
+)
+def test_every_method_overlay_learns_and_reloads(cli, things, overlay):
+    run = cli.fit(f"--config={overlay}", "--trainer.max_epochs=30", "--model.learning_rate=0.02")
+    assert run.metrics["pairwise"] > 0.8
+    assert f"MRR {run.metrics['mrr']:.3f}" in cli("evaluate", run.path)
+    assert "already finished" in cli("fit", f"--config={run.path}/config.yaml", "--run_dir=run")
+
+
+def test_the_papers_variants():
+    cli = parsed("--config=as_in_paper.yaml")
+    cli.model.build(
+        brainalign.DataSpec(("a",), (0.0, 1.0), 1.0, (1,), {"semantic": 4, "perceptual": 4})
+    )
+    assert not [name for name in cli.model.state_dict() if "bias" in name and "encoder" not in name]
+    assert cli.model.geometry.loss_curvature is None and not cli.model.normalize_semantic
+    assert not cli.model.loss.positive_in_denominator and cli.datamodule.views["semantic"].peak == 1
+
+
+def test_layers_and_the_command_line(tmp_path):
+    (tmp_path / "mine.yaml").write_text("data:\n  batch_size: 7\nmodel:\n  learning_rate: 1e-3\n")
+    cli = parsed(
+        "-c", "mine.yaml", "--model.geometry.loss_curvature", "null", "--model.geometry.curvature=2"
+    )
+    assert (cli.datamodule.batch_size, cli.model.learning_rate) == (7, 1e-3)
+    assert to_recipe(cli.model.geometry)["options"] == {
+        "curvature": 2,
+        "learn_curvature": True,
+        "loss_curvature": None,
+    }
+    assert parsed("--config=mine.yaml", "--data.batch_size", "9").datamodule.batch_size == 9
+
+
+def test_a_local_file_wins_over_the_preset(tmp_path):
+    (tmp_path / "hyfi.yaml").write_text(presets()["hyfi.yaml"].read_text().replace("1024", "8"))
+    assert parsed().datamodule.batch_size == 8
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--config=hify.yaml", "neither a file nor a preset. Did you mean hyfi.yaml?"),
+        (
+            "--model.encoder=EEGProjct",
+            "--model.encoder: there is no such plug-in as EEGProjct. Did you mean EEGProject?",
+        ),
+        ("--model.geometry=lorenz", "Did you mean Lorentz?"),
+        ("--data.views.perceptual=Orignal", "Did you mean Original?"),
+        ("--model=Interpolated", "Did you mean InterpolatedAlignment?"),
+        ("--data.bach_size=3", "There is no option --data.bach_size. Did you mean batch_size?"),
+        (
+            "--model.encoder.dropot=0",
+            "There is no option --model.encoder.dropot. Did you mean dropout?",
+        ),
+        ("--trainer.max_epoch=3", "Did you mean trainer.max_epochs?"),
+        ("--data.batch_size=many", "--data.batch_size: Expected a int. Got value: many"),
+        ("--data.subjects=1", "Write a list as '[1, 2]'"),
+        ("--data.views.perceptual.kernel_size=30", "kernel_size must be odd"),
+        ("--data.views={one: Original}", "needs a view named semantic"),
+        (
+            "--model.brain_projector={class_path: Linear, init_args: {width: 5}}",
+            "5 wide and the image side 12",
+        ),
+        ("--model.encoder.dropout=3", "dropout"),
+        ("--trainer.devices=2", "one device"),
+        ("--trainer.accelerator=abacus", "--trainer: "),
+        ("--plugins=absent.py", "absent.py does not exist"),
+        ("--plugins=absent", "No module named 'absent'"),
+    ],
+)
+def test_mistakes_are_explained_before_a_folder_is_made(cli, things, option, message):
+    assert message in cli.fit_error(option)
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("data: [", "is not valid YAML"),
+        ("- 1", "holds no options"),
+        ("trainer:\n  max_epoch: 1", "max_epoch"),
+        ("model:\n  encoder: EEGProjct", "Did you mean EEGProject?"),
+    ],
+)
+def test_mistakes_in_a_file(cli, text, message):
+    Path("mine.yaml").write_text(text)
+    assert message in cli.fit_error("--config=mine.yaml")
+
+
+def test_no_method_or_command(cli):
+    assert "--config hyfi.yaml" in cli.error("fit")
+    assert "Did you mean fit?" in cli.error("fitt")
+
+
+def test_prepare_only_fills_the_caches(cli, things, tmp_path):
+    assert "36 rows, 36 images, 12 concepts from sub-01" in cli("prepare", *cli.SMALL)
+    assert {path.name for path in tmp_path.iterdir()} == {"cache", "data"}
+
+
+def test_an_encoder_from_a_file_trains_and_is_found_again(things, study, tmp_path):
+    (tmp_path / "my_encoder.py").write_text(PLUGIN.format(name="MyEncoder"))
+
+    def run(*arguments):
+        command = [sys.executable, "-I", "-m", "brainalign", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    fit = run(
+        *("fit", "--config=hyfi.yaml", "--plugins", "my_encoder.py", "--run_dir=run"),
+        *("--model.encoder", "MyEncoder", "--model.encoder.width=9", "--trainer.max_epochs=1"),
+        f"--data.features={study.write_npz(tmp_path / 'f.npz')}",
+    )
+    assert fit.returncode == 0, fit.stderr
+    assert "Warning" not in fit.stderr
+    again = run("evaluate", "run")
+    assert again.returncode == 0 and again.stdout in fit.stdout
+    with pytest.raises(brainalign.UserError, match="no plug-in named MyEncoder"):
+        brainalign.load_model("run/checkpoints/last.ckpt")
+
+
+def test_plug_in_mistakes(cli, things, tmp_path, monkeypatch):
+    monkeypatch.setattr("brainalign.registry._plugins", plugins())
+    (tmp_path / "twin.py").write_text(PLUGIN.format(name="EEGProject"))
+    assert "EEGProject is already taken" in cli.error("list", "--plugins=twin.py")
+    (tmp_path / "faulty.py").write_text("\n1 / 0")
+    assert "faulty.py, line 2: ZeroDivisionError" in cli.error("list", "--plugins=faulty.py")
+    (tmp_path / "bare.py").write_text(
+        PLUGIN.format(name="Bare").replace("@brainalign.register", "")
+    )
+    assert "@brainalign.register" in cli.fit_error("--plugins=bare.py", "--model.encoder=Bare")
+
+
+def test_a_recipe_has_defaults_and_survives_the_round_trip():
+    from brainalign.augmentations import FoveaBlur
+
+    recipe = to_recipe({"a": FoveaBlur(11, peak=1.0)})
+    assert recipe == {
+        "a": {"plugin": "FoveaBlur", "options": {"kernel_size": 11, "decay": 3.0, "peak": 1.0}}
+    }
+    assert to_recipe(from_recipe(recipe)) == recipe
