@@ -113,6 +113,11 @@ def test_layers_and_the_command_line(tmp_path):
     assert parsed("--config=mine.yaml", "--data.batch_size", "9").datamodule.batch_size == 9
 
 
+def test_a_file_saved_on_windows(tmp_path):
+    (tmp_path / "mine.yaml").write_bytes("data:\r\n  root: données\r\n".encode("utf-8-sig"))
+    assert parsed("--config=mine.yaml").datamodule.root.name == "données"
+
+
 def test_a_local_file_wins_over_the_preset(tmp_path):
     (tmp_path / "hyfi.yaml").write_text(presets()["hyfi.yaml"].read_text().replace("1024", "8"))
     assert parsed().datamodule.batch_size == 8
@@ -160,6 +165,8 @@ def test_mistakes_are_explained_before_a_folder_is_made(cli, things, option, mes
     [
         ("data: [", "is not valid YAML"),
         ("- 1", "holds no options"),
+        ("data:\n  batch_size: 4\ndata:\n  drop_last: true", "data is given again in line 3"),
+        ("modle:\n  learning_rate: 1", "There is no option --modle"),
         ("trainer:\n  max_epoch: 1", "max_epoch"),
         ("model:\n  encoder: EEGProjct", "Did you mean EEGProject?"),
     ],

@@ -25,8 +25,10 @@ class Arguments:
         for option, value in _pairs(words):
             if option in ("-c", "--config"):
                 self.files.append(find_config(_required(option, value)))
-                self._add_plugins(_read(self.files[-1]).get("plugins"))
-                self.words.append(f"--config={self.files[-1]}")
+                text, content = _read(self.files[-1])
+                self._add_plugins(content.get("plugins"))
+                # As text, because jsonargparse would decode the file by the machine's locale.
+                self.words.append(f"--config={text}")
             elif option in ("--plugins", "--plugins+"):
                 name = _required(option, value)
                 self._add_plugins(name.strip("[]").split(",") if name.startswith("[") else name)
@@ -104,16 +106,32 @@ def _required(option: str, value: str | None) -> str:
     return value
 
 
-def _read(path: Path) -> dict[str, Any]:
+class _StrictLoader(yaml.SafeLoader):
+    """YAML's own rule, that the last of two equal keys wins, would drop options unseen."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        names = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in names[:position]:
+                raise yaml.YAMLError(
+                    f"{key.value} is given again in line {key.start_mark.line + 1}"
+                )
+        return super().construct_mapping(node, deep)
+
+
+def _read(path: Path) -> tuple[str, dict[str, Any]]:
+    """A configuration file's text and content."""
     try:
-        content = yaml.safe_load(path.read_text(encoding="utf-8"))
+        text = path.read_text(encoding="utf-8-sig")
+        content = yaml.load(text, _StrictLoader)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        cause = " ".join(str(error).replace('"<unicode string>", ', "").split())
+        raise UserError(f"{path} is not valid YAML: {cause}") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no options. Write them as `name: value`.")
-    return content
+    return text, content
 
 
 def _kind_of(key: str) -> str | None:
