@@ -1,0 +1,1 @@
+"""Fetch the public data sets, verified, into the place where `fit` looks."""

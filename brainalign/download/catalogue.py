@@ -1,0 +1,100 @@
+"""Where the public data sets' files are, and what they should be."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+from brainalign.errors import UserError, listing
+
+GB = 10**9
+N_SUBJECTS = {"things-eeg2": 10, "things-meg": 4}
+IMAGE_TERMS = (
+    "The THINGS images (Hebart et al. 2019) are for research only and may not be redistributed.\n"
+    "Their full terms are at https://osf.io/jum2f/."
+)
+
+HUB_REPOSITORY = "Haitao999/things-eeg"
+HUB_REVISION = "944f0d50e37e125eb6b7b98d14a41571c9ed0ef7"
+_OSF = "https://osf.io/download/{}/"
+_NEMAR = "https://data.nemar.org/nm000232/v1.1.1/{}"
+_OPENNEURO = "https://s3.amazonaws.com/openneuro.org/ds004212/{}"
+_FIGSHARE = "https://plus.figshare.com/ndownloader/files/{}"
+_RAW_MIRROR = "https://files.osf.io/v1/resources/crxs4/providers/googledrive/sub-{:02d}.zip"
+_RAW_IDS = (
+    *(33244238, 33247340, 33247355, 33247361, 33247376),
+    *(34404491, 33247622, 33247652, 38916017, 33247694),
+)
+
+
+@dataclass(frozen=True)
+class Item:
+    """One file to fetch.
+
+    Attributes:
+        target: Its path under the root. For an archive, the folder that it becomes.
+        urls: Its address, then its mirrors. With none, it is in the Hugging Face repository.
+        size: Bytes. An estimate where no checksum is published.
+        sha256: The published checksum.
+        archive: Whether it is a zip file to unpack.
+        images: Whether the images' terms apply to it.
+        locked: Whether unpacking it needs the user's password.
+    """
+
+    target: str
+    urls: tuple[str, ...] = ()
+    size: int = 0
+    sha256: str | None = None
+    archive: bool = False
+    images: bool = False
+    locked: bool = False
+
+
+def items_of(dataset: str, subjects: list[int], raw: bool) -> list[Item]:
+    if unknown := [subject for subject in subjects if not 1 <= subject <= N_SUBJECTS[dataset]]:
+        raise UserError(
+            f"--subjects: there are subjects 1 to {N_SUBJECTS[dataset]}, not {listing(unknown)}."
+        )
+    if dataset == "things-eeg2":
+        return _eeg_stimuli() + [item for subject in subjects for item in _eeg(subject, raw)]
+    if raw:
+        raise UserError("--raw is for things-eeg2. THINGS-MEG is fetched as epochs.")
+    images = Item("object_images", (_OSF.format("rdxy2"),), 5 * GB, None, True, True, locked=True)
+    return [images, *(item for subject in subjects for item in _meg(subject))]
+
+
+def _eeg(subject: int, raw: bool) -> list[Item]:
+    if raw:
+        urls = _FIGSHARE.format(_RAW_IDS[subject - 1]), _RAW_MIRROR.format(subject)
+        return [Item(f"raw/sub-{subject:02d}", urls, 15 * GB, archive=True)]
+    folder = f"Preprocessed_data_250Hz_whiten/sub-{subject:02d}"
+    return [Item(f"{folder}/{split}.pt") for split in ("train", "test")]
+
+
+def _eeg_stimuli() -> list[Item]:
+    items = []
+    for name, osf_id in {
+        "image_metadata.npy": "qkgtf",
+        "test_images.zip": "znu7b",
+        "training_images.zip": "3v527",
+    }.items():
+        urls = _OSF.format(osf_id), _NEMAR.format(f"stimuli/{name}")
+        zipped = name.endswith(".zip")
+        size, sha256 = _published(f"stimuli/{name}")
+        items.append(Item(name.removesuffix(".zip"), urls, size, sha256, zipped, images=zipped))
+    return items
+
+
+def _meg(subject: int) -> list[Item]:
+    stem = f"derivatives/preprocessed/preprocessed_P{subject}-epo"
+    # The first part comes last, so that a participant is not found before they are whole.
+    parts = [f"{stem}{part}.fif" for part in ("-1", "-2", "-3", "")]
+    return [
+        Item(path, (_OPENNEURO.format(path),), *_published(path))
+        for path in (f"sourcedata/sample_attributes_P{subject}.csv", *parts)
+    ]
+
+
+def _published(path: str) -> tuple[int, str]:
+    with Path(__file__).with_name("checksums.tsv").open(encoding="utf-8") as file:
+        row = next(row for row in csv.DictReader(file, delimiter="\t") if row["file"] == path)
+    return int(row["bytes"]), row["sha256"]
