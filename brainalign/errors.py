@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_FETCH_AGAIN = "It may be truncated or damaged: copy or download it again."
+
 
 class UserError(Exception):
     """Names a file or option, the cause and the remedy. The CLI prints it without a traceback."""
@@ -27,17 +29,14 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 
 
 @contextmanager
-def reading(path: Path, what: str) -> Iterator[None]:
+def reading(path: Path, what: str, remedy: str = _FETCH_AGAIN) -> Iterator[None]:
     """Blame `path` for whatever a library raises while decoding it."""
     try:
         yield
     except (UserError, MemoryError):
         raise
-    except FileNotFoundError as error:
-        raise UserError(f"{path} does not exist.") from error
     except Exception as error:
+        if not path.exists():
+            raise UserError(f"{path} does not exist.") from error
         cause = next(iter(str(error).splitlines()), type(error).__name__)[:160]
-        raise UserError(
-            f"{path} cannot be read as {what} ({cause}).\n"
-            "It may be truncated or damaged: copy or download it again."
-        ) from error
+        raise UserError(f"{path} cannot be read as {what} ({cause}).\n{remedy}") from error

@@ -17,6 +17,11 @@ def default_cache_dir() -> Path:
     return absolute(os.environ.get("BRAINALIGN_CACHE") or platformdirs.user_cache_dir("brainalign"))
 
 
+def data_home() -> Path:
+    """Where data sets are downloaded to, and looked for."""
+    return absolute(os.environ.get("BRAINALIGN_DATA") or "data")
+
+
 def absolute(path: str | Path) -> Path:
     return Path(path).expanduser().resolve()
 

@@ -1,5 +1,7 @@
 import errno
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -20,7 +22,9 @@ def test_sources_are_converted_once_and_never_changed(things, monkeypatch):
     before, cold = snapshot(), signals()
     monkeypatch.setattr(cache, "convert", None)
     assert np.array_equal(signals(), cold)
-    assert isinstance(ThingsEEG2(**options()).prepare().responses[1].train.signals, np.memmap)
+    assert isinstance(
+        ThingsEEG2(**options()).prepare().responses[1].rows["train"].signals, np.memmap
+    )
     assert snapshot() == before
 
 
@@ -87,3 +91,52 @@ def test_an_epoch_has_each_row_once_with_its_own_image(things, study, batch_size
     assert len(set(targets)) == len(targets) and targets != sorted(targets)
     expected = study.eeg(1, "train").astype(np.float32).mean(1)[targets]
     assert np.array_equal(everything(epoch)[0], expected)
+
+
+WRITER = """
+import os, resource, signal, sys
+import numpy as np
+from fakes import options
+from brainalign.data import ThingsEEG2
+
+save = np.save
+
+def prepare():
+    ThingsEEG2(**options()).prepare()
+
+def killed():
+    np.save = lambda file, rows: (save(file, rows[:1]), file.flush(), os.kill(os.getpid(), 9))
+    prepare()
+
+def out_of_room():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+    try:
+        prepare()
+    except OSError as error:
+        os._exit(7 if "responses" in error.filename else 1)
+
+def counted():
+    np.save = lambda file, rows: (save(file, rows), os.write(1, b"saved "))
+    prepare()
+
+def together(*jobs):
+    children = [os.fork() or (job(), os._exit(0)) for job in jobs]
+    codes = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
+    print(codes, flush=True)
+
+together(out_of_room)
+together(killed)
+together(counted, counted, counted)
+"""
+
+
+def test_no_room_then_a_kill_then_three_processes_at_once(things, tmp_path):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
+    shown = subprocess.check_output([sys.executable, "-c", WRITER], env=environment, text=True)
+    assert shown == "[7]\n[-9]\nsaved saved [0, 0, 0]\n"
+    assert not list((tmp_path / "cache").rglob("*.partial"))
+    identities = [
+        ThingsEEG2(**options(cache_dir=name)).identity("train") for name in ("cache", "new")
+    ]
+    assert identities[0] == identities[1]

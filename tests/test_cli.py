@@ -80,7 +80,7 @@ def test_the_hyfi_preset_has_the_authors_settings():
 
 
 @pytest.mark.parametrize(
-    "overlay", sorted(set(presets()) - {"hyfi.yaml", "demo.yaml", "recordings.yaml"})
+    "overlay", ["as_in_paper.yaml", "euclidean.yaml", "hyperbolic.yaml", "spherical.yaml"]
 )
 def test_every_method_overlay_learns_and_reloads(cli, things, overlay):
     run = cli.fit(f"--config={overlay}", "--trainer.max_epochs=30", "--model.learning_rate=0.02")

@@ -3,6 +3,7 @@ import pytest
 from fakes import CHANNELS, Study, everything, options
 
 from brainalign.data import Recordings
+from brainalign.data.summary import summarise
 from brainalign.errors import UserError
 
 
@@ -19,8 +20,8 @@ def with_metadata(change):
 
 def test_trials_are_averaged_and_scaled_by_training_statistics(study, tmp_path):
     study.write_epochs(tmp_path / "lab")
-    train, test = (study.eeg(1, split).astype(float).mean(1) for split in ("train", "test"))
-    expected = (test - train.mean((0, 2), keepdims=True)) / train.std((0, 2), keepdims=True)
+    train, test = (study.eeg(1, split).astype(float) for split in ("train", "test"))
+    expected = (test.mean(1) - train.mean((0, 1, 3))[:, None]) / train.std((0, 1, 3))[:, None]
     data = lab()
     signals, features = everything(data.test_dataloader())
     assert signals == pytest.approx(expected, abs=1e-5)
@@ -70,7 +71,7 @@ def test_bad_channels_are_silenced_and_reported(study, tmp_path):
     data = lab()
     signals, _ = everything(data.test_dataloader())
     assert not signals[:, 1].any() and signals[:, 0].all()
-    assert "Cz" in data.prepare().notes[0]
+    assert "bad channels, set to zero: Cz" in summarise(data)
 
 
 def test_without_a_split_whole_concepts_are_held_out_by_seed(study, tmp_path):
@@ -134,3 +135,23 @@ def test_a_truncated_file(study, tmp_path, kept):
 
 def test_an_empty_folder(cli):
     assert "sub-01-epo.fif" in cli.fit_error("--config=recordings.yaml", "--data.root=.")
+
+
+def test_epochs_dropped_in_mne_stay_dropped_and_are_reported(study, tmp_path):
+    def spoil(epochs, subject):
+        epochs._data[[3, 8], 0, 2] = 1
+        epochs.drop_bad({"eeg": 0.1}).drop([0])
+
+    study.write_epochs(tmp_path / "lab", spoil)
+    data = lab(whitening="none")
+    assert data.prepare().responses[1].dropped == {"dropped by hand": 1, "rejected by amplitude": 2}
+    assert np.abs(everything(data.train_dataloader())[0]).max() < 1e-3
+
+
+def test_a_subject_in_several_files(study, tmp_path):
+    study.write_epochs(tmp_path / "lab")
+    whole, _ = everything(lab().test_dataloader())
+    (tmp_path / "lab" / "sub-01-epo.fif").unlink()
+    for run, part in enumerate((slice(30), slice(30, None))):
+        study.epochs(1)[part].save(tmp_path / "lab" / f"sub-01_run-{run}-epo.fif")
+    assert everything(lab().test_dataloader())[0] == pytest.approx(whole, abs=1e-5)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from fakes import CHANNELS, N_TIMES, POSTERIOR, Study, everything, options
 
-from brainalign.data import ThingsEEG2
-from brainalign.data.selection import STANDARD_ORDER, pick_channels
-from brainalign.data.things_eeg2.images import ThingsImages
+from brainalign.data import Recordings, ThingsEEG2
+from brainalign.data.channels import STANDARD_ORDER, pick_channels
+from brainalign.data.things.eeg2_images import Eeg2Images
 
 LAYOUTS = ["ubp", "atm", "nice", "neurobridge"]
 
@@ -56,7 +56,7 @@ def test_the_metadata_file_gives_the_order(study, tmp_path):
 
 def test_the_real_metadata_file(samples):
     folder = samples / "things_eeg2"
-    images = ThingsImages(folder, None, folder / "responses")
+    images = Eeg2Images(folder, None, folder / "responses")
     ((train,), (test,)) = (images.orders(split).values() for split in ("train", "test"))
     assert (len(train), train[0]) == (16_540, "00001_aardvark/aardvark_01b.jpg")
     assert test == np.load(folder / "sub-01_channel_mean.npz")["images"].tolist()
@@ -107,7 +107,10 @@ def test_posterior_is_the_papers_17_channels_in_any_recorded_order():
 
 def test_missing_data_names_the_next_command(cli, tmp_path):
     message = cli.fit_error()
-    assert str(tmp_path / "data" / "things-eeg2") in message and "download" in message
+    assert (
+        str(tmp_path / "data" / "things-eeg2") in message
+        and "brainalign download things-eeg2" in message
+    )
     assert not (tmp_path / "run").exists()
 
 
@@ -130,6 +133,7 @@ def test_wrong_options(cli, things, tmp_path, option, message):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_truncated_file_leaves_no_cache(cli, study, tmp_path, layout):
+    study.write_images(tmp_path / "set")
     getattr(study, f"write_{layout}")(tmp_path / "set")
     path = subject_file(tmp_path / "set", "*test*")
     path.write_bytes(path.read_bytes()[:-900])
@@ -171,6 +175,7 @@ def test_two_copies_are_not_guessed_between(cli, study, tmp_path):
 def test_overlapping_concepts_are_found_under_other_folder_numbers(cli, tmp_path):
     study = Study()
     study.ids["test"][0] = "00001_thing7/thing7_99s.png"
+    study.write_images(tmp_path / "set")
     study.write_ubp(tmp_path / "set")
     assert "training and test concepts overlap: thing7" in cli.fit_error("--data.root=set")
 
@@ -181,3 +186,17 @@ def test_a_test_image_that_copies_a_training_image(cli, things, study):
         things / "test_images" / study.ids["test"][0],
     )
     assert "is a copy of the training image" in cli.fit_error()
+
+
+def test_a_labs_epochs_of_the_same_responses_give_the_same_rows(things, study, tmp_path):
+    study.write_epochs(tmp_path / "lab", unit=1)
+    as_lab = Recordings(**options(root="lab", whitening="none"))
+    for stage in ("train", "test"):
+        assert as_lab.identity(stage) == ThingsEEG2(**options()).identity(stage)
+
+
+def test_leaving_one_subject_out(cli, things):
+    metrics = cli.fit("--config=hyfi_loso.yaml", *cli.SMALL[1:], "--data.test_subjects=[2]").metrics
+    assert (metrics["data"]["subjects"], metrics["data"]["test_subjects"]) == ([1], [2])
+    overlap = "--config=hyfi_loso.yaml", "--data.subjects=[1,2]"
+    assert "another to test on" in cli.fit_error(*overlap, name="other")

@@ -10,6 +10,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from brainalign.data import BrainData
 from brainalign.data.pickles import read_tensors
 from brainalign.data.splits import check_disjoint
+from brainalign.data.whitening import Whitening
 from brainalign.differences import differences
 from brainalign.errors import UserError, reading
 from brainalign.files import atomic_file
@@ -27,10 +28,10 @@ KEY = "brainalign"
 def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
     """What a checkpoint says about its model and the data it was trained on."""
     prepared = data.prepare()
-    whitening = {
-        subject: {name: torch.tensor(values) for name, values in asdict(own.whitening).items()}
+    preprocessing = {
+        subject: asdict(own.treatment)
+        | {"sessions": {name: _with_tensors(each) for name, each in own.whitening.items()}}
         for subject, own in prepared.responses.items()
-        if own.whitening
     }
     return {
         "format_version": FORMAT_VERSION,
@@ -39,9 +40,17 @@ def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
         "precision": model.trainer.precision,
         "data": to_recipe(data),
         "simulated": data.simulated,
-        "whitening": whitening,
+        "preprocessing": preprocessing,
         "trained_on": data.identity("train"),
         "trained_concepts": prepared.stages["train"].concepts,
+    }
+
+
+def _with_tensors(whitening: Whitening) -> dict[str, Any]:
+    return {
+        "channels": whitening.channels,
+        "matrix": torch.tensor(whitening.matrix, dtype=torch.float64),
+        "offset": torch.tensor(whitening.offset, dtype=torch.float64),
     }
 
 

@@ -3,6 +3,6 @@
 from brainalign.data.module import BrainData
 from brainalign.data.recordings import Recordings
 from brainalign.data.simulation import Simulation
-from brainalign.data.things_eeg2 import ThingsEEG2
+from brainalign.data.things import ThingsEEG2, ThingsMEG
 
-__all__ = ["BrainData", "Recordings", "Simulation", "ThingsEEG2"]
+__all__ = ["BrainData", "Recordings", "Simulation", "ThingsEEG2", "ThingsMEG"]

@@ -69,8 +69,12 @@ class ResidentSignals:
     def __init__(self, source: StreamedSignals) -> None:
         self.device = self.index_device = source.device
         self._signals = torch.empty(source.shape, dtype=torch.float32, device=self.device)
-        for piece in piece_slices(source.shape[0], math.prod(source.shape[1:])):
-            self._signals[piece] = source.gather(torch.arange(piece.start, piece.stop))
+        targets = self._signals.split([len(block.rows) for block in source.blocks])
+        for block, target in zip(source.blocks, targets, strict=True):
+            for piece in piece_slices(len(target), math.prod(source.shape[1:])):
+                # Mapped afresh, or the pages read would count as this process's a second time.
+                mapped = np.load(block.signals.filename, mmap_mode="r")  # type: ignore[attr-defined]
+                target[piece] = torch.from_numpy(mapped[block.rows[piece]])
 
     def gather(self, index: Tensor) -> Tensor:
         return self._signals.index_select(0, index)

@@ -1,24 +1,42 @@
 """Single trials to the rows that a model trains and is tested on."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import chain
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from brainalign.data.selection import Channels, pick_channels, pick_window
-from brainalign.data.source import Method, Source, Trials
-from brainalign.data.whitening import Whitening, z_score
+from brainalign.data.averaging import Averager
+from brainalign.data.channels import Channels, pick_channels
+from brainalign.data.source import SPLITS, Method, Source, Span, Split, Trials, piece_slices
+from brainalign.data.timing import TimeAxis, check_same_times
+from brainalign.data.whitening import Whitening, mvnn, z_score
 from brainalign.errors import UserError, listing
+
+_ESTIMATORS = {"mvnn": mvnn, "zscore": z_score}
+# Whitening passes over the training trials twice. Up to this size, they are read only once.
+_MOST_VALUES_HELD = 2**28
 
 
 @dataclass(frozen=True)
 class Treatment:
-    """Everything that is done to trials on their way into the cache."""
+    """What is done to trials: baseline, rate, window, whitening, channels, then averaging."""
 
-    channels: Channels
-    window: tuple[float, float] | None
+    baseline: Span | None
+    rate: float | None
+    window: Span | None
     whitening: Method
+    channels: Channels
+    repetitions: dict[Split, int | None]
+
+    @property
+    def span(self) -> Span:
+        """The epoch to cut from a continuous recording."""
+        spans = [self.window or (-0.2, 1.0), *([self.baseline] if self.baseline else [])]
+        return min(start for start, _ in spans), max(end for _, end in spans)
 
 
 @dataclass(frozen=True)
@@ -28,100 +46,163 @@ class Rows:
     Attributes:
         signals: float32 (rows, channels, samples).
         images: The image id of each row.
-        concepts: The concept of each row.
-        n_trials: The single trials that went into them.
+        shown: The concept of each image, also of those left with no row.
+        n_trials: The single trials that went into the rows.
     """
 
     signals: np.ndarray
     images: list[str]
-    concepts: list[str]
+    shown: dict[str, str]
     n_trials: int
 
 
 @dataclass(frozen=True)
 class Responses:
-    """One subject's converted data."""
+    """One subject's converted data, with each session's whitening and dropped trials by reason."""
 
-    train: Rows
-    test: Rows
+    rows: dict[Split, Rows]
     channels: list[str]
     times: list[float]
-    whitening: Whitening | None
+    whitening: dict[str, Whitening]
+    bad_channels: list[str]
+    dropped: dict[str, int]
     notes: list[str]
 
 
 def convert(source: Source, treatment: Treatment) -> Responses:
-    trials = source.read("train")
-    path, notes = trials.path, trials.notes
-    train, channels, times = _average(trials, treatment.channels, treatment.window)
-    # It may hold a whole file in memory.
-    del trials
+    conversion = None
+    for session in source.sessions:
+        for split in SPLITS:
+            files = source.read(session, split, treatment.span)
+            conversion = conversion or _Conversion(treatment, files[0])
+            conversion.add(session, split, files)
+            del files  # Gigabytes, perhaps, that must go before the next ones come.
+    assert conversion is not None
+    return conversion.finish()
 
-    trials = source.read("test")
-    test, _, test_times = _average(trials, channels, treatment.window)
-    check_same_times(test_times, times, trials.path, path)
 
-    whitening = None
-    if treatment.whitening == "zscore":
-        if not train.images:
-            raise UserError(
-                f"{path} has no training trials to estimate its scaling from, and test trials are "
-                "never used for that.\nMark some trials as train, or set --data.whitening none."
+class _Conversion:
+    """Takes each session's training trials and then its test trials."""
+
+    def __init__(self, treatment: Treatment, first: Trials) -> None:
+        self.treatment = treatment
+        self.first_path = first.path
+        self.times = self._time_axis(first).times
+        self.channels = _names(treatment.channels, first)
+        # MVNN mixes all the channels, and the choice is made afterwards.
+        others = _names(None, first) if treatment.whitening == "mvnn" else []
+        self.inputs = list(dict.fromkeys(self.channels + others))
+        self.averagers = {
+            split: Averager(treatment.repetitions[split], len(self.channels), len(self.times))
+            for split in SPLITS
+        }
+        self.shown: dict[Split, dict[str, str]] = {split: {} for split in SPLITS}
+        self.whitening: dict[str, Whitening] = {}
+        self.bad_in_training: set[str] = set()
+        self.bad_channels: set[str] = set()
+        self.dropped: Counter[str] = Counter()
+        self.notes: list[str] = []
+        self.n_files: Counter[Split] = Counter()
+        self.n_read = 0
+
+    def add(self, session: str, split: Split, files: list[Trials]) -> None:
+        self.n_files[split] += len(files)
+        for trials in files:
+            self.shown[split] |= trials.shown
+            self.dropped += Counter(trials.dropped)
+            self.notes += trials.notes
+        files = [trials for trials in files if trials.images]
+        bad = {name for trials in files for name in trials.bad_channels}
+        self.bad_channels |= bad
+        if split == "train":
+            self.bad_in_training = bad
+
+        pieces: list[Iterable[Tensor]] = [self._pieces(trials) for trials in files]
+        if split == "train" and self.treatment.whitening != "none":
+            n_values = (
+                sum(len(trials.images) for trials in files) * len(self.inputs) * len(self.times)
             )
-        whitening = z_score(train.signals)
-        for rows in (train, test):
-            if rows.images:
-                whitening.apply_in_place(rows.signals)
-    notes = list(dict.fromkeys(notes + trials.notes))
-    return Responses(train, test, channels, times, whitening, notes)
+            if n_values <= _MOST_VALUES_HELD:
+                first_pass = pieces = [list(own) for own in pieces]
+            else:
+                first_pass = [self._pieces(trials) for trials in files]
+            self.whitening[session] = self._estimate(first_pass)
+        for trials, own in zip(files, pieces, strict=True):
+            self._average(trials, own, self.whitening.get(session), self.averagers[split])
+
+    def finish(self) -> Responses:
+        rows = {}
+        for split, averager in self.averagers.items():
+            signals, images, n_trials = averager.finish()
+            shown = self.shown[split]
+            if self.n_files[split] > 1:
+                shown = dict(sorted(shown.items()))
+            rows[split] = Rows(signals, images, shown, n_trials)
+        unused = self.n_read - sum(own.n_trials for own in rows.values())
+        dropped = dict(self.dropped + Counter({"left over from averaging": unused}))
+        bad = [name for name in self.inputs if name in self.bad_channels]
+        notes = list(dict.fromkeys(self.notes))
+        return Responses(rows, self.channels, self.times, self.whitening, bad, dropped, notes)
+
+    def _time_axis(self, trials: Trials) -> TimeAxis:
+        wanted = self.treatment
+        return TimeAxis(trials.times, wanted.baseline, wanted.rate, wanted.window, trials.path)
+
+    def _is_bad(self, trials: Trials) -> Tensor:
+        """(inputs,). A channel that training could not use is not used in testing either."""
+        bad = self.bad_in_training | set(trials.bad_channels)
+        return torch.tensor([name in bad for name in self.inputs])
+
+    def _pieces(self, trials: Trials) -> Iterator[Tensor]:
+        """The trials in order, as pieces (n, inputs, times) with bad channels at zero."""
+        time_axis, bad = self._time_axis(trials), self._is_bad(trials)
+        check_same_times(time_axis.times, self.times, trials.path, self.first_path)
+        picks = pick_channels(self.inputs, trials.channels, trials.path)
+        for piece in piece_slices(len(trials.images), len(trials.channels) * len(trials.times)):
+            epochs = trials.read(piece)
+            # Picking copies, so with every channel needed it waits for the shorter epochs.
+            whole = len(picks) == len(trials.channels)
+            signals = time_axis(epochs)[:, picks] if whole else time_axis(epochs[:, picks])
+            signals[:, bad] = 0
+            if not (finite := signals.sum(2).isfinite()).all():
+                first = int((~finite).nonzero()[0, 0])
+                raise UserError(
+                    f"{trials.path} has NaN or infinite samples, first in a response to "
+                    f"{trials.images[piece][first]} (channel "
+                    f"{listing(np.array(self.inputs)[~finite[first].numpy()])}).\n"
+                    "Drop or repair those trials, or leave the channel out."
+                )
+            yield signals
+
+    def _estimate(self, pieces: list[Iterable[Tensor]]) -> Whitening:
+        if not pieces:
+            raise UserError(
+                f"{self.first_path} has no training trials to estimate its whitening from, and "
+                "test trials are never used for that.\n"
+                "Mark some trials as train, or set --data.whitening none."
+            )
+        matrix, offset = _ESTIMATORS[self.treatment.whitening](chain.from_iterable(pieces))
+        return Whitening(self.inputs, matrix[: len(self.channels)].tolist(), offset.tolist())
+
+    def _average(
+        self,
+        trials: Trials,
+        pieces: Iterable[Tensor],
+        whitening: Whitening | None,
+        averager: Averager,
+    ) -> None:
+        if whitening:
+            good = ~self._is_bad(trials)
+            matrix = torch.tensor(whitening.matrix, dtype=torch.float32) * good
+            matrix *= good[: len(matrix), None]
+            offset = torch.tensor(whitening.offset, dtype=torch.float32)[:, None]
+        rows, start = averager.assign(trials.images), 0
+        for signals in pieces:
+            treated = matrix @ (signals - offset) if whitening else signals
+            averager.add(rows[start : start + len(signals)], treated)
+            start += len(signals)
+        self.n_read += len(rows)
 
 
-def check_same_times(
-    times: list[float], expected: list[float], name: Path | str, other: Path | str
-) -> None:
-    if len(times) != len(expected) or not np.allclose(times, expected, rtol=0, atol=1e-6):
-        first, second = (
-            f"{len(axis)} samples from {axis[0]:g} to {axis[-1]:g} s" for axis in (times, expected)
-        )
-        raise UserError(
-            f"{name} has {first}, but {other} has {second}.\n"
-            "Give them the same rate, and choose a --data.window that both cover."
-        )
-
-
-def _average(
-    trials: Trials, channels: Channels, window: tuple[float, float] | None
-) -> tuple[Rows, list[str], list[float]]:
-    """One row per image, in the order of the ids, with its channel names and times."""
-    picks = pick_channels(channels, trials.channels, trials.path)
-    samples = pick_window(window, trials.times, trials.path)
-    names = [trials.channels[pick] for pick in picks]
-    times = trials.times[samples].round(9).tolist()
-    bad = np.isin(names, trials.bad_channels)
-
-    ids, row_of_trial, counts = np.unique(trials.images, return_inverse=True, return_counts=True)
-    sums = torch.zeros(len(ids), len(picks), len(times), dtype=torch.float32)
-    for numbers, piece in trials.pieces():
-        with np.errstate(over="ignore"):
-            signals = np.asarray(piece[:, :, samples][:, picks], dtype=np.float32)
-        signals[:, bad] = 0
-        _check_finite(signals, numbers, names, trials)
-        sums.index_add_(0, torch.from_numpy(row_of_trial[numbers]), torch.from_numpy(signals))
-    means = sums.div_(torch.from_numpy(counts)[:, None, None]).numpy()
-    images = ids.tolist()
-    concepts = [trials.concepts[image] for image in images]
-    return Rows(means, images, concepts, len(trials.images)), names, times
-
-
-def _check_finite(
-    signals: np.ndarray, numbers: np.ndarray, channels: list[str], trials: Trials
-) -> None:
-    broken = ~np.isfinite(signals).all(axis=2)
-    if broken.any():
-        first = broken.any(axis=1).argmax()
-        raise UserError(
-            f"{trials.path} has NaN or infinite samples, first in a response to "
-            f"{trials.images[numbers[first]]} (channel "
-            f"{listing(np.array(channels)[broken[first]])}).\n"
-            "Drop or repair those trials, or leave the channel out with --data.channels."
-        )
+def _names(channels: Channels, trials: Trials) -> list[str]:
+    return [trials.channels[pick] for pick in pick_channels(channels, trials.channels, trials.path)]

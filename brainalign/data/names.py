@@ -1,6 +1,7 @@
 """How subjects, images and concepts are named."""
 
 import re
+import unicodedata
 from pathlib import Path, PurePosixPath
 
 from brainalign.spec import Subject
@@ -33,12 +34,12 @@ def portable_path(text: str) -> PurePosixPath:
 
 def image_id(path: str) -> str:
     """`concept_folder/file_name`."""
-    return "/".join(portable_path(path).parts[-2:])
+    return unicodedata.normalize("NFC", "/".join(portable_path(path).parts[-2:]))
 
 
 def concept_name(label: str) -> str:
     """A concept without its folder number, which THINGS counts separately in each split."""
-    return re.sub(r"^\d{5}_", "", label.strip()).casefold()
+    return re.sub(r"^\d{5}_", "", unicodedata.normalize("NFC", label).strip()).casefold()
 
 
 def concept_of(image: str) -> str:

@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from brainalign.data.names import image_id
 from brainalign.data.pickles import read_tensors
 from brainalign.data.search import entries
 from brainalign.data.source import Split
@@ -21,7 +20,9 @@ _NEUROBRIDGE_VIEWS = {
 }
 
 
-def features_by_id(path: Path, view: str, images: Sequence[str]) -> np.ndarray:
+def features_by_id(
+    path: Path, view: str, images: Sequence[str], identify: Callable[[str], str]
+) -> np.ndarray:
     """One view's features (n, width) from an `.npz` that names its rows in `images`."""
     with reading(path, "an .npz archive of plain arrays"), np.load(path) as archive:
         for name in ("images", view):
@@ -30,7 +31,7 @@ def features_by_id(path: Path, view: str, images: Sequence[str]) -> np.ndarray:
                     f"--data.features: {path} has no array {name}. It has "
                     f"{listing(archive.files, limit=12)}."
                 )
-        ids = [image_id(name) for name in archive["images"].astype(str).tolist()]
+        ids = [identify(name) for name in archive["images"].astype(str).tolist()]
         features = archive[view].astype(np.float32)
     if features.ndim != 2 or len(features) != len(ids):
         raise UserError(

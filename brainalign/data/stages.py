@@ -1,8 +1,9 @@
 """Subjects' responses joined with image features, for training, validation or testing."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from brainalign.data.conversion import Rows
 from brainalign.data.stimuli import Features
 from brainalign.files import digest
 from brainalign.spec import Subject
+
+StageName = Literal["train", "val", "test"]
 
 
 @dataclass(frozen=True)
@@ -42,20 +45,26 @@ class Stage:
 
 def join(
     rows: Mapping[Subject, Rows],
-    images: Sequence[str],
+    shown: dict[str, str],
     features: Features,
     keep: Callable[[str], bool] = lambda concept: True,
 ) -> Stage:
-    """Pair, by id, the rows whose concept is kept with `features`, which follow `images`."""
-    blocks, subjects, seen, concepts = [], [], [], set()
+    """Pair, by id, the rows whose concept is kept with `features`, which follow `shown`."""
+    gallery = sorted(image for image, concept in shown.items() if keep(concept))
+    column = {image: position for position, image in enumerate(gallery)}
+    blocks, subjects, targets = [], [], []
     for subject, own in rows.items():
-        kept = [row for row, concept in enumerate(own.concepts) if keep(concept)]
+        kept = [row for row, image in enumerate(own.images) if image in column]
         blocks.append(Block(own.signals, np.array(kept, dtype=np.int64)))
         subjects += [subject] * len(kept)
-        seen += [own.images[row] for row in kept]
-        concepts |= {own.concepts[row] for row in kept}
-    gallery, targets = np.unique(seen, return_inverse=True)
-    position = {image: row for row, image in enumerate(images)}
-    picks = [position[image] for image in gallery]
-    gallery_features = {role: values[picks] for role, values in features.items()}
-    return Stage(blocks, subjects, targets, gallery.tolist(), sorted(concepts), gallery_features)
+        targets += [column[own.images[row]] for row in kept]
+    feature_row = {image: row for row, image in enumerate(shown)}
+    picks = [feature_row[image] for image in gallery]
+    return Stage(
+        blocks,
+        subjects,
+        np.array(targets, dtype=np.int64),
+        gallery,
+        sorted({shown[image] for image in gallery}),
+        {role: values[picks] for role, values in features.items()},
+    )

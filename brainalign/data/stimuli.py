@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from brainalign.augmentations import View
+from brainalign.data.names import image_id
 from brainalign.data.ready_features import features_by_id, features_by_position, find_feature_file
 from brainalign.data.source import Split
 from brainalign.errors import UserError, listing
@@ -26,6 +27,24 @@ class Stimuli(ABC):
     def file(self, image: str, split: Split) -> Path:
         """Where this image should be."""
 
+    def files(self, images: Sequence[str], split: Split) -> list[Path]:
+        """The images' files, which must all be there."""
+        paths = [self.file(image, split) for image in images]
+        if missing := [path for path in paths if not path.is_file()]:
+            raise UserError(
+                f"Missing images ({len(missing):,}): {listing(missing, limit=3)}.\n"
+                "Restore them, name their folder with --data.images, or pass --data.features."
+            )
+        return paths
+
+    def check(self, images: Sequence[str], split: Split) -> None:
+        """Before any signals are read: refuse if images that are known to be needed are missing."""
+        self.files(images, split)
+
+    def identify(self, path: str) -> str:
+        """The id of the image that a data file names."""
+        return image_id(path)
+
     def orders(self, split: Split) -> dict[str, list[str]]:
         """The orders of ids that a file without ids may follow, likeliest first, by description."""
         return {}
@@ -39,12 +58,7 @@ def extracted_features(
     cache_dir: Path,
     device: torch.device,
 ) -> dict[Split, Features]:
-    paths = {split: [stimuli.file(image, split) for image in ids] for split, ids in images.items()}
-    if missing := [path for files in paths.values() for path in files if not path.is_file()]:
-        raise UserError(
-            f"Missing images ({len(missing):,}): {listing(missing, limit=3)}.\n"
-            "Restore them, name their folder with --data.images, or pass --data.features."
-        )
+    paths = {split: stimuli.files(ids, split) for split, ids in images.items()}
     digests = {split: [file_digest(path) for path in files] for split, files in paths.items()}
     trained_on = dict(zip(digests["train"], paths["train"], strict=True))
     tested_on = dict(zip(digests["test"], paths["test"], strict=True))
@@ -71,14 +85,14 @@ def ready_features(
     features: dict[Split, Features] = {split: {} for split in images}
     notes = []
     for split, ids in images.items():
-        orders = stimuli.orders(split) | {"the responses' images in sorted order": sorted(ids)}
+        orders = stimuli.orders(split) | {"the order of the responses' images": list(ids)}
         for role, view in views.items():
             if path.is_dir():
                 file = find_feature_file(path, backbone.name, view.name, split)
                 features[split][role], note = features_by_position(file, ids, orders)
                 notes.append(note)
             else:
-                features[split][role] = features_by_id(path, view.name, ids)
+                features[split][role] = features_by_id(path, view.name, ids, stimuli.identify)
     for role, view in views.items():
         if len({rows[role].shape[1] for rows in features.values()}) > 1:
             raise UserError(f"{path}: training and test features of {view.name} differ in width.")

@@ -1,5 +1,6 @@
 """Tell the user what was read."""
 
+from brainalign.data.cache import CachedResponses
 from brainalign.data.module import BrainData
 from brainalign.data.names import subject_label
 from brainalign.errors import listing
@@ -27,5 +28,22 @@ def summarise(data: BrainData) -> str:
                 f"{len(stage):,} rows, {len(stage.images):,} images, "
                 f"{len(stage.concepts):,} concepts from {subjects}"
             )
-    rows = [*lines.items(), *(("Note", note) for note in prepared.notes)]
-    return "\n".join(f"{title:<11}{text}" for title, text in rows)
+    rows = [
+        *lines.items(),
+        *((subject_label(subject), _trials(own)) for subject, own in prepared.responses.items()),
+        *(("Note", note) for note in prepared.notes),
+    ]
+    return "\n".join(f"{title:<10} {text}" for title, text in rows)
+
+
+def _trials(responses: CachedResponses) -> str:
+    train, test = (rows.n_trials for rows in responses.rows.values())
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in responses.dropped.items())
+    parts = [
+        f"kept {train:,} training and {test:,} test trials",
+        f"dropped {reasons or 'none'}",
+        f"whitening {responses.treatment.whitening}",
+    ]
+    if responses.bad_channels:
+        parts.append(f"bad channels, set to zero: {listing(responses.bad_channels, limit=20)}")
+    return "; ".join(parts)

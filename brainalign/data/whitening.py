@@ -1,33 +1,71 @@
-"""Per-subject scaling of signals, estimated from training responses alone."""
+"""Maps over channels that bring signals to unit scale, estimated from single training trials."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
-
-from brainalign.data.source import piece_slices
+import torch
+from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Whitening:
-    """The map `matrix @ (signals - offset)`, with matrix (channels, channels)."""
+    """The map `matrix @ (signals - offset)` from `channels` to a model's channels.
 
-    matrix: np.ndarray
-    offset: np.ndarray
+    The matrix is (model's channels, channels), and has zeros for flat and bad channels.
+    """
 
-    def apply_in_place(self, signals: np.ndarray) -> None:
-        """Treat signals (n, channels, samples)."""
-        for piece in piece_slices(len(signals), signals[0].size):
-            signals[piece] = self.matrix @ (signals[piece] - self.offset[:, None])
+    channels: list[str]
+    matrix: list[list[float]]
+    offset: list[float]
 
 
-def z_score(signals: np.ndarray) -> Whitening:
-    """Zero mean and unit variance for each channel of signals (n, channels, samples)."""
-    mean = signals.mean(axis=(0, 2), dtype=np.float64)
-    squares = sum(
-        np.square(signals[piece] - mean[:, None]).sum(axis=(0, 2))
-        for piece in piece_slices(len(signals), signals[0].size)
-    )
-    spread = np.sqrt(squares / (len(signals) * signals.shape[2]))
+def z_score(pieces: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """The matrix and offset that give each channel zero mean and unit variance.
+
+    Each piece is (trials, channels, samples).
+    """
+    moments = [torch.var_mean(piece.double(), dim=2, correction=0) for piece in pieces]
+    variances, means = (torch.cat(parts) for parts in zip(*moments, strict=True))
+    spread, mean = (variances.mean(0) + means.var(0, correction=0)).sqrt(), means.mean(0)
     # A flat channel becomes zero, and not magnified rounding error.
-    varies = spread > 1e-6 * np.abs(mean)
-    return Whitening(np.diag(np.divide(1, spread, out=np.zeros_like(mean), where=varies)), mean)
+    return torch.where(spread > 1e-6 * mean.abs(), 1 / spread, 0).diag(), mean
+
+
+def mvnn(pieces: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """Multivariate noise normalisation (Guggenmos et al. 2018), as a matrix and a zero offset.
+
+    The matrix is the inverse square root of the trials' mean covariance.
+    """
+    total, count = torch.zeros((), dtype=torch.float64), 0
+    for piece in pieces:
+        total, count = total + _shrunk_covariances(piece).sum(0), count + len(piece)
+    live = total.diagonal().nonzero()[:, 0]
+    covariance = total[live][:, live] / count
+    spread = covariance.diagonal().sqrt()
+    # Volts beside tesla would leave the small eigenvalues no digits.
+    mixed_units = len(live) and spread.max() > 1e4 * spread.min()
+    scale = 1 / spread if mixed_units else torch.ones_like(spread)
+    values, vectors = torch.linalg.eigh(covariance * scale * scale[:, None])
+    inverse_roots = torch.where(values > 1e-12 * values.sum(), values.rsqrt(), 0)
+    matrix = torch.zeros_like(total)
+    matrix[live[:, None], live] = (vectors * inverse_roots) @ vectors.T * scale
+    return matrix, torch.zeros(len(total), dtype=torch.float64)
+
+
+def _shrunk_covariances(trials: Tensor) -> Tensor:
+    """Each trial's Ledoit-Wolf covariance (trials, channels, channels), shrunk at unit scale."""
+    n_samples = trials.shape[2]
+    # Taking a sample off first makes a flat channel exactly zero.
+    centred = trials - trials[..., :1]
+    centred -= centred.mean(2, keepdim=True)
+    spread = torch.linalg.vector_norm(centred, dim=2, dtype=torch.float64) / n_samples**0.5
+    live = (spread > 0).double()
+    standard = centred * torch.where(spread > 0, 1 / spread, 0).float()[..., None]
+    correlation = (standard @ standard.mT).double() / n_samples
+
+    squares = correlation.square().sum((1, 2))
+    fourth_moment = standard.square().sum(1).double().square().mean(1)
+    sampling_error, off_diagonal = (fourth_moment - squares) / n_samples, squares - live.sum(1)
+    shrinkage = (sampling_error / off_diagonal.clamp_min(1e-12)).clamp(0, 1)[:, None, None]
+    shrunk = (1 - shrinkage) * correlation + shrinkage * live.diag_embed()
+    return shrunk * spread[:, :, None] * spread[:, None, :]

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from brainalign.data import BrainData
-from brainalign.data.module import StageName
 from brainalign.data.names import subject_label
+from brainalign.data.stages import StageName
 from brainalign.errors import listing
 from brainalign.evaluation.metrics import Retrieval
 from brainalign.files import atomic_file

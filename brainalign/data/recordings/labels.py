@@ -1,5 +1,6 @@
 """What a lab's table says about its trials: image, concept and split."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,43 +10,38 @@ from brainalign.data.names import concept_name, concept_of, image_id, portable_p
 from brainalign.data.source import Split
 from brainalign.data.splits import hold_out
 from brainalign.data.stimuli import Stimuli
+from brainalign.data.tables import cells, number_column, read_table, text_column, tidy_columns
 from brainalign.errors import UserError, listing
 
 _SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 
 
-def read_labels(table: pd.DataFrame | None, path: Path) -> pd.DataFrame:
+def read_labels(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     """The columns `path`, `image` (its id) and `file`, with `concept` and `split` if given."""
-    table = pd.DataFrame() if table is None else table
-    table = table.rename(columns=lambda name: str(name).strip().casefold())
-    if "image" not in table:
-        raise UserError(
-            f"{path} has no column named image (it has {listing(table.columns, 12) or 'none'}).\n"
-            "Give each trial the path of the image that was shown."
-        )
-    labels = pd.DataFrame({"path": _text(table, "image", path).map(portable_path).map(str)})
+    table = tidy_columns(table, path, ("image",))
+    labels = pd.DataFrame({"path": text_column(table, "image", path).map(portable_path).map(str)})
     labels["image"] = labels["path"].map(image_id)
     labels["file"] = str(path)
     if "concept" in table:
-        labels["concept"] = _text(table, "concept", path).map(concept_name)
+        labels["concept"] = text_column(table, "concept", path).map(concept_name)
     if "split" in table:
-        given = _text(table, "split", path)
+        given = text_column(table, "split", path)
         labels["split"] = given.str.casefold().map(_SPLIT_NAMES)
         if unknown := given[labels["split"].isna()].unique().tolist():
             raise UserError(f"{path}: split must be train or test, not {listing(unknown)}.")
     return labels.reset_index(drop=True)
 
 
-def _text(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
-    if list(table.columns).count(column) > 1:
-        raise UserError(f"{path} has more than one column named {column}.")
-    values = table[column].astype("string").str.strip().fillna("")
-    if (blank := (values == "").to_numpy()).any():
-        raise UserError(
-            f"{path}: the column {column} is empty in row {listing(blank.nonzero()[0] + 1)}.\n"
-            "Fill it in, or drop those trials."
-        )
-    return values
+def read_events(path: Path) -> tuple[pd.DataFrame, int]:
+    """The labels and `onset` of a table's images in time order, and a count of its other events."""
+    table = tidy_columns(read_table(path), path, ("onset",))
+    if "image" not in table:
+        table = tidy_columns(table.rename(columns={"stim_file": "image"}), path, ("image",))
+    trials = table[cells(table, "image", path) != ""]
+    if trials.empty:
+        raise UserError(f"{path} names no images.")
+    labels = read_labels(trials, path).assign(onset=number_column(trials, "onset", path).to_numpy())
+    return labels.sort_values("onset", ignore_index=True), len(table) - len(trials)
 
 
 def complete_labels(tables: Sequence[pd.DataFrame], test_fraction: float, seed: int) -> None:
@@ -103,5 +99,6 @@ class LabImages(Stimuli):
 
     def _locate(self, path: str, image: str) -> Path:
         # By id too, since a path written on the stimulus computer means nothing here.
-        places = [folder / name for name in (path, image) for folder in self._folders]
+        names = (path, image, unicodedata.normalize("NFD", path))
+        places = [folder / name for name in names for folder in self._folders]
         return next((place for place in places if place.is_file()), places[0])

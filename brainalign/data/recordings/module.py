@@ -1,14 +1,12 @@
-"""Find a lab's files."""
+"""The DataModule for a lab's own files."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from brainalign.data.module import BrainData
-from brainalign.data.names import subject_in, subject_label
-from brainalign.data.recordings.epochs import EpochsFile
+from brainalign.data.recordings.finding import SubjectFiles, find_files
 from brainalign.data.recordings.labels import LabImages, complete_labels
-from brainalign.data.search import entries
+from brainalign.data.recordings.sources import ContinuousFiles, EpochsFiles, LabFiles
 from brainalign.data.source import Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
@@ -21,7 +19,7 @@ SIMULATION_MARKER = "simulation.json"
 
 @register
 class Recordings(BrainData):
-    """A lab's own epochs, in files such as sub-01-epo.fif.
+    """A lab's own epochs, or continuous recordings with tables of trials.
 
     Args:
         test_fraction: The share of concepts held out for testing, where no split is given.
@@ -43,29 +41,35 @@ class Recordings(BrainData):
         return list(self._files)
 
     def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
+        continuous = {
+            subject: self._files[subject].recordings()
+            for subject in subjects
+            if not self._files[subject].epochs
+        }
+        if bare := [path for _, lacking, _ in continuous.values() for path in lacking]:
+            raise UserError(
+                f"These recordings have no table of trials: {listing(bare, limit=12)}.\n"
+                "Beside NAME.edf, say, put NAME.csv or NAME_events.tsv with onset and image."
+            )
+        sources: dict[Subject, LabFiles] = {}
         for subject in subjects:
-            if len(self._files[subject]) > 1:
-                raise UserError(
-                    f"{subject_label(subject)} has several files: {listing(self._files[subject])}."
-                    "\nKeep one under --data.root, or join them with mne.concatenate_epochs."
-                )
-        sources = {subject: EpochsFile(self._files[subject][0]) for subject in subjects}
-        tables = [source.labels for source in sources.values()]
+            if subject in continuous:
+                recordings, _, other_tasks = continuous[subject]
+                notes = [f"{path.name} has no events and was not read." for path in other_tasks]
+                sources[subject] = ContinuousFiles(recordings, notes)
+            else:
+                sources[subject] = EpochsFiles(self._files[subject].epochs)
+        tables = [table for source in sources.values() for table in source.tables]
         complete_labels(tables, self.test_fraction, self.split_seed)
         folders = [self.root, self.root / "images", self.root / "stimuli"]
         return dict(sources), LabImages(tables, [self.images] if self.images else folders)
 
     @cached_property
-    def _files(self) -> dict[Subject, list[Path]]:
-        files: dict[Subject, list[Path]] = {}
-        for path in entries(self.root, depth=4):
-            is_epochs = path.name.endswith(("-epo.fif", "_epo.fif", "-epo.fif.gz", "_epo.fif.gz"))
-            if is_epochs and (subject := subject_in(path)) is not None:
-                files.setdefault(subject, []).append(path)
-        if not files:
-            raise UserError(
-                f"There are no files named like sub-01-epo.fif in {self.root}.\n"
-                "Name their folder: brainalign fit --config hyfi.yaml --config recordings.yaml "
-                "--data.root DIR"
-            )
-        return files
+    def _files(self) -> dict[Subject, SubjectFiles]:
+        if found := find_files(self.root):
+            return found
+        raise UserError(
+            f"{self.root} has neither epochs such as sub-01-epo.fif, nor recordings such as "
+            "sub-01.edf.\nName their folder: brainalign fit --config hyfi.yaml "
+            "--config recordings.yaml --data.root DIR"
+        )

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from brainalign.data.selection import STANDARD_ORDER
+from brainalign.data.channels import STANDARD_ORDER
 from brainalign.data.simulation.pictures import SHAPES, Concept
 
 CHANNELS = list(STANDARD_ORDER[-17:])

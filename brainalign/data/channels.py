@@ -1,10 +1,8 @@
-"""Which channels and samples of a recording are used."""
+"""Which channels of a recording are used."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
 
 from brainalign.errors import UserError, listing, suggestion
 
@@ -18,7 +16,14 @@ STANDARD_ORDER = tuple(
     )
 )
 # Each group's 10-10 prefixes.
-CHANNEL_GROUPS = {"posterior": "P|PO|O"}
+CHANNEL_GROUPS = {
+    "frontal": "Fp|AF|F",
+    "central": "FC|C|CP",
+    "temporal": "FT|T|TP",
+    "parietal": "P",
+    "occipital": "PO|O",
+    "posterior": "P|PO|O",
+}
 
 Channels = Sequence[str] | str | None
 
@@ -52,18 +57,9 @@ def _group(group: str, available: Sequence[str], path: Path) -> list[int]:
             f"--data.channels: {path} has no {group} channels, only {listing(available)}.\n"
             "Name the channels to use, or set the option to null to use them all."
         )
+    return in_standard_order(picks, available)
+
+
+def in_standard_order(picks: list[int], available: Sequence[str]) -> list[int]:
     rank = {name.casefold(): index for index, name in enumerate(STANDARD_ORDER)}
     return sorted(picks, key=lambda index: rank.get(available[index].casefold(), len(rank)))
-
-
-def pick_window(window: tuple[float, float] | None, times: np.ndarray, path: Path) -> slice:
-    """The samples from the window's start to its end, both included. None takes them all."""
-    start, end = window or (-np.inf, np.inf)
-    # Stored times carry rounding errors.
-    inside = np.flatnonzero((times >= start - 1e-6) & (times <= end + 1e-6))
-    if len(inside) < 2:
-        raise UserError(
-            f"--data.window: {path} runs from {times[0]:g} to {times[-1]:g} s, and has fewer than "
-            f"two samples from {start:g} to {end:g} s. Give [start, end] in seconds."
-        )
-    return slice(inside[0], inside[-1] + 1)

@@ -1,22 +1,21 @@
-"""The preprocessed copies of THINGS-EEG2 that this field's code bases write."""
+"""The preprocessed copies of THINGS-EEG2 and THINGS-MEG that this field's code bases write."""
 
 import json
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from brainalign.data.names import concept_of, image_id
+from brainalign.data.names import concept_of, subject_in
 from brainalign.data.pickles import read_pickled_dict
-from brainalign.data.source import SPLITS, Piece, Source, Split, Trials, piece_slices
-from brainalign.data.stimuli import Stimuli
+from brainalign.data.source import SPLITS, Source, Span, Split, Trials
+from brainalign.data.things.images import ThingsImages
 from brainalign.errors import UserError, reading
+from brainalign.spec import Subject
 
-_IMAGES_PER_CONCEPT = {"train": 10, "test": 1}
 _OSF_RELEASE = (
     "These are the OSF release's data (100 Hz, whitened with test data too), not the papers' input."
 )
@@ -30,6 +29,7 @@ class _Content:
     channels: Any
     times: Any
     ids: Any = None
+    notes: tuple[str, ...] = ()
 
 
 class Preprocessed(Source):
@@ -38,9 +38,15 @@ class Preprocessed(Source):
     default_whitening = "none"
     file_names: ClassVar[dict[Split, str]]
 
-    def __init__(self, folder: Path, stimuli: Stimuli) -> None:
+    def __init__(self, folder: Path, images: ThingsImages) -> None:
         self.folder = folder
-        self.stimuli = stimuli
+        self.images = images
+
+    @classmethod
+    def subject_at(cls, path: Path) -> Subject | None:
+        subject = subject_in(path)
+        files = (path / name for name in cls.file_names.values())
+        return subject if subject is not None and any(map(Path.is_file, files)) else None
 
     @abstractmethod
     def _load(self, path: Path) -> _Content: ...
@@ -50,12 +56,12 @@ class Preprocessed(Source):
         return [self.folder / name for name in self.file_names.values()]
 
     def settings(self) -> Any:
-        return [self.stimuli.orders(split) for split in SPLITS]
+        return [self.images.orders(split) for split in SPLITS]
 
-    def read(self, split: Split) -> Trials:
+    def read(self, session: str, split: Split, span: Span) -> list[Trials]:
         path = self.folder / self.file_names[split]
         content = self._load(path)
-        with reading(path, f"THINGS-EEG2 in the {self.layout} layout"):
+        with reading(path, f"the {self.layout} layout"):
             eeg, channels = np.asarray(content.eeg), [str(name) for name in content.channels]
             times = np.asarray(content.times, dtype=np.float64).ravel()
             if eeg.ndim not in (4, 5) or eeg.dtype.kind != "f" or not eeg.size:
@@ -72,8 +78,11 @@ class Preprocessed(Source):
             n_images = math.prod(image_axes)
             if content.ids is None:
                 ids, notes = self._assumed_ids(image_axes, split, path)
+                order = ids
             else:
-                ids, notes = [image_id(str(name)) for name in np.ravel(content.ids)], []
+                paths = [str(name) for name in np.ravel(content.ids)]
+                ids, notes = [self.images.identify(name) for name in paths], []
+                order = [self.images.identify(name) for name in self.images.in_order(paths)]
         if len(ids) not in (n_images, n_images * repetitions):
             raise UserError(f"{path} has responses to {n_images:,} images but {len(ids):,} ids.")
         images = np.repeat(ids, n_images * repetitions // len(ids)).tolist()
@@ -83,18 +92,15 @@ class Preprocessed(Source):
         if times[0] < 0 and np.allclose(np.diff(times), 0.01):
             notes.append(_OSF_RELEASE)
 
-        def pieces() -> Iterator[Piece]:
-            for piece in piece_slices(len(signals), n_chans * n_times):
-                yield np.arange(piece.start, piece.stop), signals[piece]
-
-        concepts = {image: concept_of(image) for image in ids}
-        return Trials(path, images, concepts, channels, times, pieces, notes=notes)
+        shown = {image: concept_of(image) for image in order}
+        notes += content.notes
+        return [Trials(path, images, shown, channels, times, signals.__getitem__, notes=notes)]
 
     def _assumed_ids(
         self, image_axes: list[int], split: Split, path: Path
     ) -> tuple[list[str], list[str]]:
         count = math.prod(image_axes)
-        orders = self.stimuli.orders(split)
+        orders = self.images.orders(split)
         for description, ids in orders.items():
             if len(ids) == count:
                 return ids, [f"Response files have no image ids: assumed {description}."]
@@ -104,11 +110,10 @@ class Preprocessed(Source):
                 f"{path} has responses to {count:,} images and no ids, and that does not match "
                 f"the {split} images ({counts}).\nRestore missing images or remove extra ones."
             )
-        size = image_axes[1] if len(image_axes) == 2 else _IMAGES_PER_CONCEPT[split]
-        ids = [f"{split}_{row // size + 1:05d}/{row % size + 1:03d}" for row in range(count)]
-        return ids, [
-            f"Neither images nor image_metadata.npy were found: {split} images are numbered by "
-            f"position, {size} to a concept."
+        size = image_axes[1] if len(image_axes) == 2 else self.images.per_concept[split]
+        return [self.images.numbered(split, row, size) for row in range(count)], [
+            f"No list of images was found: {split} images are numbered by position, {size} to a "
+            "concept."
         ]
 
 
@@ -116,13 +121,26 @@ class UbpFiles(Preprocessed):
     layout = "UBP and HyFI"
     file_names: ClassVar = {"train": "train.pt", "test": "test.pt"}
 
-    def settings(self) -> None:
+    def settings(self) -> Any:
         """These files name their images themselves."""
+        return self.images.name
 
     def _load(self, path: Path) -> _Content:
         keys = "eeg", "ch_names", "times", "img"
         stored = read_pickled_dict(path, keys)
         return _Content(*(stored[key] for key in keys))
+
+
+class UbpMegFiles(UbpFiles):
+    def _load(self, path: Path) -> _Content:
+        stored = read_pickled_dict(path, ("eeg", "img"))
+        eeg = np.asarray(stored["eeg"])
+        eeg = eeg[:, None] if eeg.ndim == 3 else eeg
+        n_chans, n_times = (0, 0, *eeg.shape)[-2:]
+        channels = stored.get("ch_names", [f"MEG{number + 1:03d}" for number in range(n_chans)])
+        times = stored.get("times", np.arange(n_times) / 200)
+        note = "These files give no times: assumed 200 Hz from stimulus onset."
+        return _Content(eeg, channels, times, stored["img"], () if "times" in stored else (note,))
 
 
 class NeuroBridgeFiles(Preprocessed):

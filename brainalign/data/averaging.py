@@ -1,0 +1,63 @@
+"""Repetitions of an image to rows, in no more memory than the rows take."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Averager:
+    """Averages each `size` successive repetitions of an image, or all of them, into one row."""
+
+    def __init__(self, size: int | None, n_chans: int, n_times: int) -> None:
+        self._size = size
+        self._repetitions: Counter[str] = Counter()
+        # By image and the number of its group of repetitions.
+        self._row_of: dict[tuple[str, int], int] = {}
+        self._counts: Counter[int] = Counter()
+        self._sums = np.zeros((0, n_chans, n_times), np.float32)
+
+    def assign(self, images: Sequence[str]) -> Tensor:
+        """Make room for trials of these images, and give each its row."""
+        rows = []
+        for image in images:
+            group = self._repetitions[image] // self._size if self._size else 0
+            self._repetitions[image] += 1
+            rows.append(self._row_of.setdefault((image, group), len(self._row_of)))
+        self._counts.update(rows)
+        self._resize(len(self._row_of))
+        return torch.tensor(rows, dtype=torch.long)
+
+    def add(self, rows: Tensor, signals: Tensor) -> None:
+        """Add trials (n, n_chans, n_times) to their rows (n,)."""
+        torch.from_numpy(self._sums).index_add_(0, rows, signals)
+
+    def finish(self) -> tuple[np.ndarray, list[str], int]:
+        """The whole groups' means in the order of their ids, those ids, and the trials used."""
+        kept = {
+            group: row
+            for group, row in sorted(self._row_of.items())
+            if self._size in (None, self._counts[row])
+        }
+        rows = list(kept.values())
+        _reorder(self._sums, [*rows, *(self._counts.keys() - rows)])
+        self._resize(len(rows))
+        counts = np.array([self._counts[row] for row in rows], np.int64)
+        self._sums /= counts.astype(np.float32)[:, None, None]
+        return self._sums, [image for image, _ in kept], int(counts.sum())
+
+    def _resize(self, n_rows: int) -> None:
+        self._sums.resize((n_rows, *self._sums.shape[1:]), refcheck=False)
+
+
+def _reorder(rows: np.ndarray, sources: list[int]) -> None:
+    """`rows[:] = rows[sources]` without the copy, by walking the permutation's cycles."""
+    for start in range(len(sources)):
+        if sources[start] == start:
+            continue
+        first, here = rows[start].copy(), start
+        while (source := sources[here]) != start:
+            rows[here], sources[here], here = rows[source], here, source
+        rows[here], sources[here] = first, here

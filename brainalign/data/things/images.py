@@ -1,0 +1,54 @@
+"""What the two data sets' images have in common."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from brainalign.data.search import IMAGE_FOLDERS, entries
+from brainalign.data.source import SPLITS, Split
+from brainalign.data.stimuli import Stimuli
+from brainalign.data.things.layouts import surroundings
+from brainalign.errors import UserError
+from brainalign.files import is_litter
+from brainalign.vision.images import SUFFIXES
+
+
+class ThingsImages(Stimuli):
+    """Looks under `images` if given, else under `root` and beside the responses' folder."""
+
+    name: ClassVar[str]
+    per_concept: ClassVar[dict[Split, int]]
+
+    def __init__(self, root: Path, images: Path | None, responses: Path) -> None:
+        self.home = images or root
+        self.nearby = surroundings(root, responses)
+        self.places = [images, *entries(images, depth=3)] if images else self.nearby
+        self.folders = {split: self.find(IMAGE_FOLDERS[split]) for split in SPLITS}
+
+    def in_order(self, paths: list[str]) -> list[str]:
+        """The distinct paths that a data file names, in the data set's own order."""
+        return sorted(set(paths), key=lambda path: self.identify(path).split("/"))
+
+    def find(self, names: tuple[str, ...]) -> Path | None:
+        return next((path for path in self.places if path.name in names), None)
+
+    def numbered(self, split: Split, row: int, per_concept: int | None = None) -> str:
+        """An id for an image that is known only by its position."""
+        concept, number = divmod(row, per_concept or self.per_concept[split])
+        return f"{split}_{concept + 1:05d}/{number + 1:03d}"
+
+    def no_folder(self, folder: str) -> UserError:
+        return UserError(
+            f"{self.home} has no folder {folder}.\nFetch the images with `brainalign download "
+            f"{self.name}`, name their folder with --data.images, or pass --data.features."
+        )
+
+
+def images_in(folder: Path) -> list[str]:
+    """`concept/file` for each image, by folder and then by file."""
+    files = (path.relative_to(folder) for path in folder.glob("*/*"))
+    found = [
+        file.parts
+        for file in files
+        if file.suffix.lower() in SUFFIXES and not (is_litter(file) or is_litter(file.parent))
+    ]
+    return ["/".join(parts) for parts in sorted(found)]

@@ -1,0 +1,72 @@
+"""The images of THINGS-MEG, and the order in which files without ids list them."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from brainalign.data.names import image_id
+from brainalign.data.source import SPLITS, Split
+from brainalign.data.tables import read_table
+from brainalign.data.things.images import ThingsImages, images_in
+from brainalign.data.things.meg_trials import label_trials, meg_image_id, shown_in
+from brainalign.errors import UserError
+
+_ALL_IMAGES = "object_images"
+
+
+class MegImages(ThingsImages):
+    name = "things-meg"
+    per_concept: ClassVar = {"train": 12, "test": 1}
+
+    def identify(self, path: str) -> str:
+        return meg_image_id(path)
+
+    def in_order(self, paths: list[str]) -> list[str]:
+        """Sorting un-numbered folders would put `camera1` before `camera_lens`, which is wrong."""
+        distinct = list(dict.fromkeys(paths))
+        if _numbered([image_id(path) for path in distinct]):
+            return sorted(distinct, key=lambda path: image_id(path).split("/"))
+        return distinct
+
+    def file(self, image: str, split: Split) -> Path:
+        if not self._files:
+            raise self.no_folder(_ALL_IMAGES)
+        return self._files.get(image, (self.find((_ALL_IMAGES,)) or self.home) / image)
+
+    def orders(self, split: Split) -> dict[str, list[str]]:
+        return self._orders[split]
+
+    def numbered(self, split: Split, row: int, per_concept: int | None = None) -> str:
+        if self._files:
+            raise UserError(
+                f"The responses have no image ids, and the folder names in {self.home} do not give "
+                f"their order.\nPut sample_attributes_P1.csv (OpenNeuro ds004212) there."
+            )
+        return super().numbered(split, row, per_concept)
+
+    @cached_property
+    def _files(self) -> dict[str, Path]:
+        folders = [*self.folders.values(), self.find((_ALL_IMAGES,))]
+        return {
+            meg_image_id(image): folder / image
+            for folder in filter(None, folders if any(folders) else [self.home])
+            for image in images_in(folder)
+        }
+
+    @cached_property
+    def _orders(self) -> dict[Split, dict[str, list[str]]]:
+        orders: dict[Split, dict[str, list[str]]] = {split: {} for split in SPLITS}
+        if table := next((p for p in self.nearby if p.match("sample_attributes_P*.csv")), None):
+            labels = label_trials(read_table(table), table)
+            for split in SPLITS:
+                orders[split][f"event-id order, from {table.name}"] = list(shown_in(labels, split))
+        for split, folder in self.folders.items():
+            if folder and _numbered(present := images_in(folder)):
+                ids = [meg_image_id(image) for image in present]
+                orders[split]["numbered folders, then sorted files"] = ids
+        return orders
+
+
+def _numbered(images: list[str]) -> bool:
+    return bool(images) and all(re.match(r"\d+_", image) for image in images)

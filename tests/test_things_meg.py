@@ -1,0 +1,240 @@
+import json
+import shutil
+
+import mne
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from fakes import content, everything, options
+from PIL import Image
+
+from brainalign.data import ThingsMEG
+from brainalign.data.summary import summarise
+
+# In THINGS order, which is not the alphabet's. The last three are the test concepts.
+CONCEPTS = ["camera_lens", "camera1", "camera2", "cat", "dog", "eel", "fig", "ant", "yak", "zebra"]
+TRAIN = [f"{concept}/{concept}_{n:02d}s.jpg" for concept in CONCEPTS[:7] for n in (1, 2)]
+TEST = [f"{concept}/{concept}_15n.jpg" for concept in CONCEPTS[7:]]
+IMAGES = {"train": TRAIN, "test": TEST}
+CHANNELS = [f"MLC{number}-1609" for number in range(11, 23)]
+TIMES = np.arange(-20, 261) / 200
+
+
+def response(image):
+    """(channels, samples), exact in float16."""
+    return np.outer(content(image), np.cos(9 * TIMES)).astype(np.float16).astype(float)
+
+
+def trial_table():
+    exp = TRAIN + [f"{concept}/{concept}_01b.jpg" for concept in CONCEPTS[7:]]
+    trials = [("exp", f"images_meg/{image}", image) for image in exp]
+    trials += [("test", f"images_test_meg/{image.split('/')[1]}", image) for image in TEST] * 4
+    table = pd.DataFrame(
+        trials + [("catch", None, None)] * 2, columns=["trial_type", "image_path", "id"]
+    )
+    table["things_category_nr"] = table["id"].map(
+        lambda i: CONCEPTS.index(i.split("/")[0]) + 1, na_action="ignore"
+    )
+    return table.sample(frac=1, random_state=0, ignore_index=True)
+
+
+def save_fif(path, signals, channels, tmin, metadata, **keywords):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    info = mne.create_info(channels, 200, "mag")
+    epochs = mne.EpochsArray(signals, info, tmin=tmin, metadata=metadata, verbose="error")
+    epochs.save(path, verbose="error", **keywords)
+
+
+def write_fif(root, subjects=(1,), metadata=True):
+    table = trial_table()
+    signals = np.array([response(str(image)) for image in table.pop("id")])
+    for subject in subjects:
+        path = root / "derivatives" / "preprocessed" / f"preprocessed_P{subject}-epo.fif"
+        # MNE keeps a megabyte of each part in reserve.
+        save_fif(
+            path, signals, CHANNELS, -0.1, table if metadata else None, split_size=2**20 + 150_000
+        )
+    if not metadata:
+        write_table(root)
+
+
+def write_fif_and_table(root):
+    write_fif(root, metadata=False)
+
+
+def write_table(root):
+    (root / "sourcedata").mkdir(exist_ok=True)
+    trial_table().drop(columns="id").to_csv(root / "sourcedata" / "sample_attributes_P1.csv")
+
+
+def numbered(image):
+    return f"{CONCEPTS.index(image.split('/')[0]) + 1:05d}_{image}"
+
+
+def cropped(split):
+    trials = np.array([response(image)[:, 20:221] for image in IMAGES[split]])
+    return trials[:, None].repeat(4 if split == "test" else 1, axis=1)
+
+
+def write_ubp(root):
+    (root / "Preprocessed_data" / "sub-01").mkdir(parents=True)
+    for split, images in IMAGES.items():
+        stored = {"eeg": cropped(split).astype(np.float16)[::-1].copy()}
+        stored["img"] = [f"{split}_images/{numbered(image)}" for image in images][::-1]
+        torch.save(stored, root / "Preprocessed_data" / "sub-01" / f"{split}.pt", pickle_protocol=5)
+
+
+def write_neurobridge(root, table=True):
+    folder = root / "preprocessed_meg"
+    (folder / "sub-01").mkdir(parents=True)
+    for split, per_concept in ("train", 2), ("test", 1):
+        trials = cropped(split).astype(np.float32)
+        np.save(
+            folder / "sub-01" / f"{split}.npy", trials.reshape(-1, per_concept, *trials.shape[1:])
+        )
+    (folder / "info.json").write_text(
+        json.dumps({"ch_names": CHANNELS, "times": TIMES[20:221].tolist()})
+    )
+    if table:
+        write_table(root)
+
+
+def write_images(root, place=lambda image, split: f"object_images/{image}"):
+    for split, images in IMAGES.items():
+        for image in images:
+            (root / place(image, split)).parent.mkdir(parents=True, exist_ok=True)
+            colour = tuple((255 * content(image)[:3]).astype(int).tolist())
+            Image.new("RGB", (8, 8), colour).save(root / place(image, split))
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "data" / "things-meg").mkdir(parents=True)
+    return tmp_path / "data" / "things-meg"
+
+
+def assert_own_images(data):
+    """At time 0 a response shows its image's content, and so do the features."""
+    for loader in data.train_dataloader(), data.test_dataloader():
+        signals, features = everything(loader)
+        planted = signals[:, :3, 0]
+        assert features[:, ::4] == pytest.approx(planted - 0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("write", [write_fif, write_fif_and_table, write_ubp, write_neurobridge])
+def test_every_layout_gives_the_same_rows(root, write):
+    write(root)
+    write_images(root)
+    data = ThingsMEG(**options(window=(0, 1)))
+    assert_own_images(data)
+    for split, images in IMAGES.items():
+        rows = data.prepare().responses[1].rows[split]
+        assert rows.images == sorted(images)
+        assert np.array_equal(rows.signals, [response(image)[:, 20:221] for image in rows.images])
+    assert (data.prepare().spec.n_times, data.prepare().spec.sfreq) == (201, 200)
+
+
+@pytest.mark.parametrize("write", [write_fif, write_ubp, write_neurobridge])
+@pytest.mark.parametrize("features", ["hyfi", "features.npz"])
+def test_ready_features_follow_event_order_or_file_names(root, tmp_path, write, features):
+    write(root)
+    (tmp_path / "hyfi").mkdir()
+    values = {
+        split: np.array([content(i)[:3].repeat(4) - 0.5 for i in IMAGES[split]]) for split in IMAGES
+    }
+    for split in IMAGES:
+        for view in ("k51_g3", "gaussian_k_size31"):
+            torch.save(torch.tensor(values[split]), tmp_path / "hyfi" / f"RN50_{view}_{split}.pt")
+    both = np.concatenate(list(values.values()))
+    np.savez(
+        "features.npz",
+        images=[numbered(i) for i in TRAIN + TEST],
+        fovea_blur_51=both,
+        gaussian_blur_31=both,
+    )
+    assert_own_images(ThingsMEG(**options(window=(0, 1), features=features)))
+
+
+def test_only_numbered_folders_can_order_rows_without_ids(cli, root):
+    write_neurobridge(root, table=False)
+    write_images(root)
+    assert "sample_attributes_P1.csv" in cli.error("prepare", "--config=hyfi_meg.yaml")
+    write_images(root, lambda image, split: f"image_set/{split}_images/{numbered(image)}")
+    assert_own_images(ThingsMEG(**options()))
+
+
+def test_dropped_trials_are_reported(root):
+    write_fif(root)
+    write_images(root)
+    summary = summarise(ThingsMEG(**options()))
+    assert (
+        "kept 14 training and 12 test trials; dropped 3 test concept in training, 2 catch"
+        in summary
+    )
+
+
+@pytest.mark.parametrize("part", [1, -1], ids=["middle", "last"])
+def test_a_missing_part(cli, root, part):
+    write_fif(root)
+    parts = sorted(root.rglob("*-epo-*.fif"))
+    assert len(parts) >= 3
+    parts[part].unlink()
+    assert parts[part].name in cli.error("prepare", "--config=hyfi_meg.yaml")
+
+
+def test_missing_images_are_listed_before_conversion(cli, root, tmp_path):
+    write_fif(root)
+    write_images(root)
+    shutil.rmtree(root / "object_images" / "dog")
+    assert "object_images/dog/dog_01s.jpg" in cli.error("prepare", "--config=hyfi_meg.yaml")
+    assert not (tmp_path / "cache" / "responses").exists()
+
+
+@pytest.mark.parametrize(
+    ("preset", "subjects", "selected_by"),
+    [
+        ("hyfi_meg.yaml", ([1], [1]), "last_epoch"),
+        ("hyfi_meg_loso.yaml", ([2, 3], [1]), "validation"),
+    ],
+)
+def test_the_presets(cli, root, preset, subjects, selected_by):
+    write_fif(root, subjects=(1, 2, 3))
+    write_images(root)
+    cli(
+        "fit",
+        f"--config={preset}",
+        "--data.backbone=TinyBackbone",
+        "--trainer.max_epochs=2",
+        "--run_dir=run",
+    )
+    metrics = json.loads((root.parents[1] / "run" / "metrics.json").read_text())
+    assert (metrics["data"]["subjects"], metrics["data"]["test_subjects"]) == subjects
+    assert metrics["selected_by"] == selected_by
+    assert f"MRR {metrics['mrr']:.3f}" in cli("evaluate", "run")
+
+
+def test_the_real_trial_table(samples, root):
+    """Each trial's event id is planted in its signal and in its image's features."""
+    table = pd.read_csv(samples / "things_meg" / "trials_P1.csv.gz")
+    signals = np.tile(table.pop("event_id").to_numpy(float)[:, None, None], (1, 1, 3))
+    save_fif(root / "preprocessed_P1-epo.fif", signals, CHANNELS[:1], 0, table)
+    images = table["image_path"].dropna().drop_duplicates()
+    ids = signals[images.index, 0]
+    np.savez("f.npz", images=images.tolist(), fovea_blur_51=ids, gaussian_blur_31=ids)
+
+    data = ThingsMEG(**options(features="f.npz", test_repetitions=1, batch_size=10**5))
+    for loader, counts in (
+        (data.train_dataloader(), [1] * 19_848),
+        (data.test_dataloader(), [12] * 200),
+    ):
+        (batch,) = loader
+        assert batch.targets.bincount().tolist() == counts
+        assert torch.equal(batch.signals[:, 0], batch.paired_features()["semantic"])
+    prepared = data.prepare()
+    assert (
+        len(set(prepared.stages["train"].concepts + prepared.stages["test"].concepts)) == 1654 + 200
+    )
+    event_id = dict(zip(images.str.split("/").str[-1], ids[:, 0], strict=True))
+    for rows in prepared.responses[1].rows.values():
+        assert (np.diff([event_id[image.split("/")[1]] for image in rows.shown]) > 0).all()
