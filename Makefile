@@ -22,4 +22,5 @@ lint: install
 	$(BIN)/mypy
 
 bench: install
-	$(BIN)/python benchmarks/full_size.py
+	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/preprocessing.py

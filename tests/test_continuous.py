@@ -169,6 +169,7 @@ TYPED = {
     "blank rows": lambda t: "\n" + t.to_csv(index=False).replace("\n", "\n\n,,\n"),
     "windows paths": lambda t: t.to_csv(index=False).replace("images/", "D:/x/").replace("/", "\\"),
     "quotes and spaces": lambda t: t.to_csv(index=False, quoting=1).replace(",", ", "),
+    "empty column": lambda t: t.assign(concept="").to_csv(index=False),
     "index column and any order": lambda t: t[::-1].to_csv(),
 }
 
@@ -190,6 +191,7 @@ def test_tables_as_people_save_them(study, root, form):
         (lambda t: t.to_csv().replace(",0.8\n", ",\n"), "onset is empty in row 2"),
         (lambda t: t.to_csv().replace("onset", "time"), "no column named onset"),
         (lambda t: t.to_csv().replace("split", "Onset"), "more than one column named onset"),
+        (lambda t: t.to_csv().replace(",0.8\n", ',"1,000.8"\n'), "both commas"),
         (lambda t: t[:0].to_csv(), "names no images"),
         (lambda t: t.to_csv().replace("probe", "pr\udce9be"), "in UTF-8"),
         (lambda t: "", "cannot be read as a table"),

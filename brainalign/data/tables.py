@@ -66,10 +66,15 @@ def text_column(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
 
 
 def number_column(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
-    """A comma is a decimal mark, in a column that has no points."""
+    """The decimal mark may be a point or a comma."""
     typed = text_column(table, column, path)
-    text = typed if typed.str.contains(".", regex=False).any() else typed.str.replace(",", ".")
-    numbers = pd.to_numeric(text.astype(object), errors="coerce").astype(float)
+    with_comma, with_point = (typed[typed.str.contains(mark, regex=False)] for mark in ",.")
+    if len(with_comma) and len(with_point):
+        raise UserError(
+            f"{path}: {column} has both commas (row {with_comma.index[0]}) and points (row "
+            f"{with_point.index[0]}). Use one decimal mark, and no thousands separator."
+        )
+    numbers = pd.to_numeric(typed.str.replace(",", ".").astype(object), "coerce").astype(float)
     if len(wrong := typed[~np.isfinite(numbers)]):
         raise UserError(
             f"{path}: {column} is {wrong.iloc[0]!r} in row {wrong.index[0]}. "

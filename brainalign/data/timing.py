@@ -36,14 +36,14 @@ class TimeAxis:
 
     def __call__(self, epochs: np.ndarray) -> Tensor:
         """(n, channels, recorded samples) to a new float32 tensor (n, channels, len(times))."""
-        wanted = epochs[..., self._window] if self._matrix is None else epochs
-        signals = np.empty(wanted.shape, np.float32)
-        # Before the cast, since an amplifier's offset can dwarf the signal.
-        with np.errstate(over="ignore", invalid="ignore"):
-            level = epochs[..., self._baseline].mean(-1, keepdims=True) if self._baseline else 0
-            np.subtract(wanted, level, out=signals, dtype=np.promote_types(epochs.dtype, "f4"))
-        if self._matrix is None:
-            return torch.from_numpy(signals)
+        if self._baseline:
+            # In float64, since an amplifier's offset can dwarf the signal.
+            exact = torch.from_numpy(np.asarray(epochs, np.float64))
+            epochs = (exact - exact[..., self._baseline].mean(-1, keepdim=True)).float().numpy()
+        with np.errstate(over="ignore"):
+            if self._matrix is None:
+                return torch.from_numpy(np.array(epochs[..., self._window], np.float32))
+            signals = np.require(epochs, np.float32, ["C", "W"])
         return torch.from_numpy(signals) @ self._matrix[:, self._window]
 
 

@@ -22,14 +22,18 @@ def read_labels(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     labels = pd.DataFrame({"path": text_column(table, "image", path).map(portable_path).map(str)})
     labels["image"] = labels["path"].map(image_id)
     labels["file"] = str(path)
-    if "concept" in table:
+    if _has_values(table, "concept", path):
         labels["concept"] = text_column(table, "concept", path).map(concept_name)
-    if "split" in table:
+    if _has_values(table, "split", path):
         given = text_column(table, "split", path)
         labels["split"] = given.str.casefold().map(_SPLIT_NAMES)
         if unknown := given[labels["split"].isna()].unique().tolist():
             raise UserError(f"{path}: split must be train or test, not {listing(unknown)}.")
     return labels.reset_index(drop=True)
+
+
+def _has_values(table: pd.DataFrame, column: str, path: Path) -> bool:
+    return column in table and bool((cells(table, column, path) != "").any())
 
 
 def read_events(path: Path) -> tuple[pd.DataFrame, int]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from brainalign.data.channels import in_standard_order
 from brainalign.data.names import concept_of, subject_in
@@ -94,8 +93,8 @@ class RawFiles(Source):
         picks = in_standard_order([i for i, name in enumerate(names) if name != "stim"], names)
 
         def read(piece: slice) -> np.ndarray:
-            epochs = sliding_window_view(recording, len(offsets), axis=1)
-            return epochs[np.array(picks), kept[piece, None] + offsets[0]]
+            starts = kept[piece] + offsets[0]
+            return np.stack([recording[picks, start : start + len(offsets)] for start in starts])
 
         dropped = {
             "target": int((~is_image).sum()),

@@ -3,17 +3,15 @@
 Needs about 3 GB in the temporary folder. Further arguments go to `brainalign fit`.
 """
 
-import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
+
+from measuring import in_new_process, measure, report
 
 N_TRAIN, N_TEST, WIDTH, BATCH, EPOCHS = 16_540, 200, 1024, 1024, 8
 
@@ -23,7 +21,7 @@ def write_subject(root: Path) -> None:
     import numpy as np
     import torch
 
-    from brainalign.data.selection import STANDARD_ORDER
+    from brainalign.data.channels import STANDARD_ORDER
 
     (root / "sub-01").mkdir(parents=True)
     (root / "features").mkdir()
@@ -90,28 +88,14 @@ def time_epochs(arguments: list[str]) -> dict[str, float]:
 
     Stopwatch.__module__, Stopwatch.__qualname__ = "__main__", "Stopwatch"
     vars(sys.modules["__main__"])["Stopwatch"] = Stopwatch
-    assert main([*arguments, "--trainer.callbacks=__main__.Stopwatch"]) == 0
+    with redirect_stdout(sys.stderr):
+        assert main([*arguments, "--trainer.callbacks=__main__.Stopwatch"]) == 0
     ratios = [epoch / floor for epoch, floor in zip(epochs, floors, strict=True)]
     return {
         "epoch_s": statistics.median(epochs),
         "matrix_products_s": statistics.median(floors),
         "ratio": statistics.median(ratios),
     }
-
-
-def measure(arguments: list[str]) -> dict[str, float]:
-    """Wall time and peak resident memory of one whole command."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "brainalign", *arguments], stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return {"wall_s": time.perf_counter() - start, "peak_gib": usage.ru_maxrss / 2**20}
-
-
-def in_new_process(function: Any, *arguments: Any) -> Any:
-    """A child's peak memory starts at its parent's, so this process must stay small."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 if __name__ == "__main__":
@@ -131,6 +115,4 @@ if __name__ == "__main__":
             "fit, warm cache": measure(["fit", *options, f"--run_dir={scratch}/plain"]),
             "epoch": in_new_process(time_epochs, ["fit", *options, f"--run_dir={scratch}/timed"]),
         }
-    print("Generated data, 16,540 x 4 x 63 x 250")
-    for name, values in figures.items():
-        print(f"{name:<22}", json.dumps({key: round(value, 3) for key, value in values.items()}))
+    report("Generated data, 16,540 x 4 x 63 x 250", figures)
