@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from brainalign.alignment import Alignment, Loss, load_model
-    from brainalign.augmentations import View
+    from brainalign.augmentations import Augmentation, RandomView, View
     from brainalign.encoders import Encoder
     from brainalign.errors import UserError
     from brainalign.geometries import Geometry
@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Alignment",
+    "Augmentation",
     "Backbone",
     "DataSpec",
     "Encoder",
     "Geometry",
     "Loss",
     "Projector",
+    "RandomView",
     "UserError",
     "View",
     "load_model",
@@ -33,12 +35,14 @@ __all__ = [
 
 _HOMES = {
     "Alignment": "alignment",
+    "Augmentation": "augmentations",
     "Backbone": "vision",
     "DataSpec": "spec",
     "Encoder": "encoders",
     "Geometry": "geometries",
     "Loss": "alignment",
     "Projector": "projectors",
+    "RandomView": "augmentations",
     "UserError": "errors",
     "View": "augmentations",
     "load_model": "alignment",

@@ -28,6 +28,11 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     return f"Choose from: {listing(by_folded.values(), limit=12)}."
 
 
+def check_range(option: str, value: float, lowest: float, highest: float) -> None:
+    if not lowest <= value <= highest:
+        raise UserError(f"{option} must be from {lowest:g} to {highest:g}, not {value:g}.")
+
+
 @contextmanager
 def reading(path: Path, what: str, remedy: str = _FETCH_AGAIN) -> Iterator[None]:
     """Blame `path` for whatever a library raises while decoding it."""

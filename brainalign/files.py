@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import platformdirs
-from filelock import FileLock
+from filelock import FileLock, Timeout
+
+from brainalign.errors import UserError
 
 
 def default_cache_dir() -> Path:
@@ -76,6 +78,20 @@ def lock_for(path: Path) -> FileLock:
     """The lock that writers of `path` hold. It dies with its process."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(path.with_name(f".{path.name}.lock"))
+
+
+@contextmanager
+def claimed(folder: Path, option: str) -> Iterator[None]:
+    """Keep other processes out of a folder, or refuse if one is in it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise UserError(
+            f"Another process is working in {folder}. Wait, or choose another {option}."
+        ) from None
+    with held:
+        yield
 
 
 def write_json(path: Path, value: Any) -> None:

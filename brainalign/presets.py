@@ -12,7 +12,7 @@ def presets() -> dict[str, Path]:
     folder = (
         _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
     )
-    return {path.name: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.name: path for path in sorted(folder.rglob("*.yaml"))}
 
 
 def find_config(name: str) -> Path:

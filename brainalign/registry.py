@@ -39,7 +39,12 @@ class Plugin:
         parameters = option_parameters(type(self))
         defaults = {name: parameter.default for name, parameter in parameters.items()}
         given = dict(zip(parameters, args, strict=False)) | kwargs
-        return defaults | {name: given[name] for name in parameters if name in given}
+        given = {name: given[name] for name in parameters if name in given}
+        return defaults | given | self.resolved_options()
+
+    def resolved_options(self) -> dict[str, Any]:
+        """The options whose meaning would otherwise depend on the working folder or the day."""
+        return {}
 
 
 _plugins: dict[str, type[Plugin]] = {}
@@ -143,5 +148,5 @@ def _load_installed() -> None:
     for entry_point in entry_points(group="brainalign.plugins"):
         try:
             entry_point.load()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             log.warning("The plug-in %s is broken and was skipped: %s", entry_point.value, error)

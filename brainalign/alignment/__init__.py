@@ -5,6 +5,7 @@ from brainalign.alignment.checkpoint import load_model
 from brainalign.alignment.interpolated import InterpolatedAlignment
 from brainalign.alignment.losses import InfoNCE, Loss
 from brainalign.alignment.one_view import EuclideanAlignment, HyperbolicAlignment
+from brainalign.alignment.uncertainty import UncertaintyAlignment
 
 __all__ = [
     "Alignment",
@@ -13,5 +14,6 @@ __all__ = [
     "InfoNCE",
     "InterpolatedAlignment",
     "Loss",
+    "UncertaintyAlignment",
     "load_model",
 ]

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from brainalign.alignment import checkpoint as checkpoints
 from brainalign.alignment.losses import Loss
+from brainalign.alignment.pairwise import Measure
 from brainalign.alignment.scale import Scale
 from brainalign.data import BrainData
 from brainalign.data.batches import Batch
 from brainalign.encoders import Encoder
-from brainalign.errors import UserError
+from brainalign.errors import UserError, check_range
 from brainalign.evaluation import Retrieval
 from brainalign.geometries import Geometry
 from brainalign.projectors import Identity, Projector
@@ -41,7 +42,8 @@ class Alignment(Plugin, LightningModule, ABC):
         loss: The contrastive loss.
         brain_projector: Applied to the encoder's output.
         learning_rate: AdamW's constant learning rate.
-        weight_decay: AdamW's weight decay.
+        weight_decay: AdamW's weight decay. At 0, this is Adam.
+        betas: AdamW's two decay rates.
     """
 
     kind = "model"
@@ -60,15 +62,19 @@ class Alignment(Plugin, LightningModule, ABC):
         brain_projector: ProjectorFactory = Identity,
         learning_rate: float = 3e-4,
         weight_decay: float = 1e-4,
+        betas: tuple[float, float] = (0.9, 0.999),
     ) -> None:
         super().__init__()
         if learning_rate < 0 or weight_decay < 0:
             raise UserError("--model.learning_rate and --model.weight_decay cannot be negative.")
+        for beta in betas:
+            check_range("--model.betas", beta, 0, 0.99999)
         self._make_encoder = encoder
         self._make_brain_projector = brain_projector
         self.loss = loss
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
+        self.betas = betas
         self.seed = torch.initial_seed()
         self.spec: DataSpec | None = None
         self.retrieval = Retrieval()
@@ -107,16 +113,31 @@ class Alignment(Plugin, LightningModule, ABC):
 
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
         """(batch, n_chans, n_times) and subject indices (batch,) to points (batch, width)."""
-        vectors = self.brain_scale(self.brain_projector(self.encoder(signals, subjects)))
+        return self.place_brain(self.brain_projector(self.encoder(signals, subjects)))
+
+    def place_brain(self, vectors: Tensor) -> Tensor:
+        """Projected responses (batch, width) to points."""
+        vectors = self.brain_scale(vectors)
         return self.geometry.lift(vectors) if self.lift_brain else vectors
 
     def forward(self, signals: Tensor, subjects: Tensor, gallery: dict[str, Tensor]) -> Tensor:
         """Scores (responses, images), higher for a better match."""
-        return self.geometry.score(self.embed_brain(signals, subjects), self.embed_images(gallery))
+        return self.score(self.embed_brain(signals, subjects), self.embed_images(gallery))
+
+    def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:
+        """Take one of the geometry's measures between all embeddings, as (responses, images)."""
+        return measure(brain, images)
+
+    def score(self, brain: Tensor, images: Tensor) -> Tensor:
+        return self.compare(brain, images, self.geometry.score)
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        brain = self.embed_brain(batch.signals, batch.subjects)
+        return self.pair_loss(brain, self.embed_images(batch.paired_features()))
 
     def pair_loss(self, brain_points: Tensor, image_points: Tensor) -> Tensor:
         """The loss of points (batch, width) that belong together row by row."""
-        return self.loss(self.geometry.affinity(brain_points, image_points))
+        return self.loss(self.compare(brain_points, image_points, self.geometry.affinity))
 
     def recipe_options(self) -> dict[str, Any]:
         options = super().recipe_options()
@@ -147,7 +168,7 @@ class Alignment(Plugin, LightningModule, ABC):
         # Lightning will not clip scaled float16 gradients for a fused optimiser.
         fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
         return torch.optim.AdamW(
-            learned, self.learning_rate, weight_decay=self.weight_decay, fused=fused
+            learned, self.learning_rate, self.betas, weight_decay=self.weight_decay, fused=fused
         )
 
     def on_fit_start(self) -> None:
@@ -159,9 +180,8 @@ class Alignment(Plugin, LightningModule, ABC):
         self._train_losses: list[tuple[Tensor, int]] = []
 
     def training_step(self, batch: Batch) -> Tensor:
-        brain_points = self.embed_brain(batch.signals, batch.subjects)
-        loss = self.pair_loss(brain_points, self.embed_images(batch.paired_features()))
-        self._train_losses.append((loss.detach(), len(brain_points)))
+        loss = self.batch_loss(batch)
+        self._train_losses.append((loss.detach(), len(batch.signals)))
         return loss
 
     def on_train_epoch_end(self) -> None:
@@ -199,7 +219,7 @@ class Alignment(Plugin, LightningModule, ABC):
         self._score(batch)
 
     def predict_step(self, batch: Batch) -> Tensor:
-        return self.geometry.score(*self._embed(batch))
+        return self.score(*self._embed(batch))
 
     def on_validation_epoch_end(self) -> None:
         self.log("val_loss", _weighted_mean(self._val_losses))
@@ -233,7 +253,7 @@ class Alignment(Plugin, LightningModule, ABC):
 
     def _score(self, batch: Batch) -> tuple[Tensor, Tensor]:
         points = self._embed(batch)
-        self._score_rows.append(self.geometry.score(*points))
+        self._score_rows.append(self.score(*points))
         self.retrieval.update(self._score_rows[-1], batch.targets)
         return points
 

@@ -8,12 +8,12 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from brainalign.data import BrainData
-from brainalign.data.pickles import read_tensors
 from brainalign.data.splits import check_disjoint
 from brainalign.data.whitening import Whitening
 from brainalign.differences import differences
 from brainalign.errors import UserError, reading
 from brainalign.files import atomic_file
+from brainalign.pickles import read_tensors
 from brainalign.registry import from_recipe, to_recipe
 from brainalign.spec import DataSpec
 
@@ -96,7 +96,7 @@ def check_fits(
         )
     )
     # A restored optimiser would silently keep its own settings.
-    ignored = () if training else ("learning_rate", "weight_decay")
+    ignored = () if training else ("learning_rate", "weight_decay", "betas")
     if changed := differences(stored, current, ignored):
         raise UserError(
             f"{path} was trained with other settings (checkpoint -> now):\n{changed}\n"

@@ -1,11 +1,13 @@
 """HyFI (Jo et al. 2026): each image is a point between two of its views."""
 
-from typing import Any
+from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from brainalign.alignment.base import Alignment, ProjectorFactory
+from brainalign.alignment.pairwise import Measure, compare_at_own_t
 from brainalign.errors import UserError
 from brainalign.geometries import Geometry
 from brainalign.projectors import Linear
@@ -22,13 +24,13 @@ class InterpolatedAlignment(Alignment):
         semantic_projector: Applied to the semantic features.
         perceptual_projector: Applied to the perceptual features.
         normalize_semantic: Scale the semantic features to unit length before their projector.
+        gate_input: What the position t is computed from. original is a third role in data.views.
+            With brain, each query meets its own interpolation of every image.
         gate_bias: Give a bias to the layer that chooses the position t.
         learn_brain_scale: Learn a factor before the brain side's lift. Otherwise it is 1.
         learn_image_scale: The same for the image side.
         lift_brain: Lift the brain side. On the sphere, false leaves it un-normalised.
     """
-
-    view_roles = ("semantic", "perceptual")
 
     def __init__(
         self,
@@ -36,6 +38,7 @@ class InterpolatedAlignment(Alignment):
         semantic_projector: ProjectorFactory = Linear,
         perceptual_projector: ProjectorFactory = Linear,
         normalize_semantic: bool = True,
+        gate_input: Literal["semantic", "perceptual", "original", "brain"] = "semantic",
         gate_bias: bool = True,
         learn_brain_scale: bool = True,
         learn_image_scale: bool = False,
@@ -46,6 +49,8 @@ class InterpolatedAlignment(Alignment):
         self.geometry = geometry
         self._make_projectors = semantic_projector, perceptual_projector
         self.normalize_semantic = normalize_semantic
+        self.gate_input = gate_input
+        self.view_roles = ("semantic", "perceptual", *(["original"] * (gate_input == "original")))
         self.gate_bias = gate_bias
         self.learn_brain_scale = learn_brain_scale
         self.learn_image_scale = learn_image_scale
@@ -55,14 +60,15 @@ class InterpolatedAlignment(Alignment):
         make_semantic, make_perceptual = self._make_projectors
         self.semantic_projector = make_semantic(spec.views["semantic"])
         self.perceptual_projector = make_perceptual(spec.views["perceptual"])
-        self.gate = nn.Linear(spec.views["semantic"], 1, self.gate_bias)
+        widths = spec.views | {"brain": self.brain_projector.out_features}
+        self.gate = nn.Linear(widths[self.gate_input], 1, self.gate_bias)
         if self.semantic_projector.out_features != self.perceptual_projector.out_features:
             raise UserError("--model: the semantic and perceptual projectors differ in width.")
         return self.semantic_projector.out_features
 
     def position(self, features: dict[str, Tensor]) -> Tensor:
-        """Each image's t (images, 1): 0 at the semantic end and 1 at the perceptual."""
-        return self.gate(features["semantic"]).sigmoid()
+        """t (n, 1), from the gate's input: 0 at the semantic end and 1 at the perceptual."""
+        return self.gate(features[self.gate_input]).sigmoid()
 
     def ends(self, features: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The semantic and the perceptual points, each (images, width)."""
@@ -74,4 +80,21 @@ class InterpolatedAlignment(Alignment):
         return self.geometry.lift(start), self.geometry.lift(end)
 
     def embed_images(self, features: dict[str, Tensor]) -> Tensor:
+        """With t from the brain there is no point yet, only both ends: (images, 2, width)."""
+        if self.gate_input == "brain":
+            return torch.stack(self.ends(features), 1)
         return self.geometry.interpolate(*self.ends(features), self.position(features))
+
+    def place_brain(self, vectors: Tensor) -> Tensor:
+        """With t from the brain, it rides along as a last column: (batch, width + 1)."""
+        points = super().place_brain(vectors)
+        if self.gate_input == "brain":
+            return torch.cat([points, self.position({"brain": vectors})], 1)
+        return points
+
+    def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:
+        if self.gate_input != "brain":
+            return measure(brain, images)
+        # Giving each image the t of its own response would leak the answer.
+        start, end = images.unbind(1)
+        return compare_at_own_t(brain[:, :-1], brain[:, -1:], start, end, self.geometry, measure)

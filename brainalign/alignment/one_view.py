@@ -31,16 +31,17 @@ class OneViewAlignment(Alignment):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.view = view
         self.view_roles = (view,)
         self.normalize_features = normalize_features
         self._make_image_projector = image_projector
 
     def build_image_side(self, spec: DataSpec) -> int:
-        self.image_projector = self._make_image_projector(spec.views[self.view_roles[0]])
+        self.image_projector = self._make_image_projector(spec.views[self.view])
         return self.image_projector.out_features
 
     def embed_images(self, features: dict[str, Tensor]) -> Tensor:
-        vectors = features[self.view_roles[0]]
+        vectors = features[self.view]
         if self.normalize_features:
             vectors = functional.normalize(vectors, dim=-1)
         vectors = self.image_scale(self.image_projector(vectors))

@@ -1,6 +1,36 @@
-"""Views of an image: what is done to it before the backbone sees it."""
+"""Views of an image before the backbone sees it, and augmentations of training responses."""
 
 from brainalign.augmentations.blur import FoveaBlur, GaussianBlur
-from brainalign.augmentations.view import Original, Stored, View
+from brainalign.augmentations.colour import Greyscale, SegmentColour
+from brainalign.augmentations.random import ColourJitter, GaussianNoise, RandomCrop, RandomView
+from brainalign.augmentations.resolution import LowResolution, Mosaic
+from brainalign.augmentations.signal import (
+    Augmentation,
+    ChannelDropout,
+    SignalNoise,
+    Smoothing,
+    TimeShift,
+)
+from brainalign.augmentations.view import MeanOfViews, Original, Stored, View
 
-__all__ = ["FoveaBlur", "GaussianBlur", "Original", "Stored", "View"]
+__all__ = [
+    "Augmentation",
+    "ChannelDropout",
+    "ColourJitter",
+    "FoveaBlur",
+    "GaussianBlur",
+    "GaussianNoise",
+    "Greyscale",
+    "LowResolution",
+    "MeanOfViews",
+    "Mosaic",
+    "Original",
+    "RandomCrop",
+    "RandomView",
+    "SegmentColour",
+    "SignalNoise",
+    "Smoothing",
+    "Stored",
+    "TimeShift",
+    "View",
+]

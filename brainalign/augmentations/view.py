@@ -1,9 +1,11 @@
-"""What every image view offers, and the two that change nothing."""
+"""What every image view offers, and those that change no pixels."""
 
 import hashlib
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from brainalign.errors import UserError
@@ -17,6 +19,8 @@ class View(Plugin, ABC):
     """An image view."""
 
     kind = "view"
+    # The side of the images that `apply` gets. It always returns 224.
+    input_size = IMAGE_SIZE
 
     @abstractmethod
     def apply(self, images: Tensor) -> Tensor:
@@ -26,6 +30,10 @@ class View(Plugin, ABC):
     def name(self) -> str:
         """The name of this view's array in a file of ready features."""
         return type(self).__name__
+
+    def parts(self) -> list["View"]:
+        """The views whose features are averaged to give this one's."""
+        return [self]
 
     def __call__(self, images: Tensor) -> Tensor:
         """The view of uint8 images (batch, 3, 224, 224), as uint8.
@@ -38,7 +46,7 @@ class View(Plugin, ABC):
         """Identifies the view by its options and its output, so that edited code is noticed."""
         probe = torch.randint(
             256,
-            (1, 3, IMAGE_SIZE, IMAGE_SIZE),
+            (1, 3, self.input_size, self.input_size),
             dtype=torch.uint8,
             generator=torch.Generator().manual_seed(0),
         )
@@ -62,7 +70,7 @@ class Stored(View):
     """Features that were computed elsewhere, taken by name from --data.features.
 
     Args:
-        name: The array in the .npz file, or the sub-folder in NeuroBridge's feature folder.
+        name: The array in the .npz file, or the sub-folder of NeuroBridge's feature folder.
     """
 
     def __init__(self, name: str) -> None:
@@ -74,3 +82,36 @@ class Stored(View):
 
     def apply(self, images: Tensor) -> Tensor:
         raise UserError(f"The view {self.name} cannot be computed. Pass it with --data.features.")
+
+
+@register
+class MeanOfViews(View):
+    """The mean of several views' features, as in NeuroBridge.
+
+    Args:
+        views: Those views.
+    """
+
+    def __init__(self, views: list[View]) -> None:
+        if not views:
+            raise UserError("MeanOfViews needs at least one view.")
+        self.views = views
+
+    @property
+    def name(self) -> str:
+        return "+".join(view.name for view in self.parts())
+
+    def parts(self) -> list[View]:
+        return [part for view in self.views for part in view.parts()]
+
+    def apply(self, images: Tensor) -> Tensor:
+        raise TypeError("A mean of features has no pixels. Apply its parts.")
+
+
+def to_pillow(images: Tensor) -> list[Image.Image]:
+    return [Image.fromarray(image) for image in images.byte().permute(0, 2, 3, 1).cpu().numpy()]
+
+
+def from_pillow(pictures: list[np.ndarray]) -> Tensor:
+    """Arrays (height, width, 3) to a batch (n, 3, height, width)."""
+    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)

@@ -1,17 +1,21 @@
 """The DataModule that every data set shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import torch
 from lightning import LightningDataModule
+from torch import Tensor
 
-from brainalign.augmentations import View
-from brainalign.data.batches import Batch, Batches, Placement, place
+from brainalign.augmentations import Augmentation, View
+from brainalign.data.batches import Batch, Batches, augment
 from brainalign.data.conversion import Treatment
 from brainalign.data.preparation import Prepared, prepare
+from brainalign.data.signals import Placement, place
 from brainalign.data.source import Source, Split
 from brainalign.data.stages import StageName
 from brainalign.data.stimuli import Stimuli
@@ -19,7 +23,7 @@ from brainalign.data.subjects import Protocol, SubjectChoice
 from brainalign.errors import UserError
 from brainalign.files import absolute, data_home, default_cache_dir, digest
 from brainalign.registry import Plugin
-from brainalign.seeds import derived_seed
+from brainalign.seeds import derived_seed, seeded
 from brainalign.spec import Subject
 from brainalign.vision import Backbone
 
@@ -48,6 +52,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
             THINGS-EEG2, none for the other THINGS files, and zscore for a lab's data.
         train_repetitions: Repetitions averaged into each training row. Default: all.
         test_repetitions: Repetitions averaged into each test query. Default: all.
+        augmentations: Random changes to the training responses. Those drawn once come first.
         batch_size: Pairs per step.
         drop_last: Skip each epoch's partial batch, unless it is the only one.
         val_fraction: The share of training concepts held out for validation.
@@ -78,6 +83,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
         whitening: Literal["auto", "mvnn", "zscore", "none"] = "auto",
         train_repetitions: int | None = None,
         test_repetitions: int | None = None,
+        augmentations: list[Augmentation] | None = None,
         batch_size: int = 1024,
         drop_last: bool = False,
         val_fraction: float = 0.0,
@@ -111,12 +117,14 @@ class BrainData(Plugin, LightningDataModule, ABC):
             "train": train_repetitions,
             "test": test_repetitions,
         }
+        self.augmentations = augmentations or []
+        self.seed = torch.initial_seed()
         self.batch_size = batch_size
         self.drop_last = drop_last
         self.val_fraction = val_fraction
         self.split_seed = split_seed
         self.placement = placement
-        self._subject_choice = SubjectChoice(protocol, subjects, test_subjects)
+        self.subject_choice = SubjectChoice(protocol, subjects, test_subjects)
         self._prepared: Prepared | None = None
 
     @abstractmethod
@@ -133,7 +141,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
 
     def chosen_subjects(self) -> tuple[list[Subject], list[Subject]]:
         """The subjects to train on, and those to test on."""
-        return self._subject_choice.resolve(self.find_subjects(), self.root)
+        return self.subject_choice.resolve(self.find_subjects(), self.root)
 
     def treatment(self, source: Source) -> Treatment:
         return Treatment(
@@ -146,14 +154,10 @@ class BrainData(Plugin, LightningDataModule, ABC):
         )
 
     def resolved_options(self) -> dict[str, Any]:
-        """The options whose meaning would otherwise depend on the working folder or the day."""
         paths = {name: getattr(self, name) for name in ("root", "images", "features", "cache_dir")}
         train, test = self.chosen_subjects()
         subjects = {"subjects": train, "test_subjects": None if test == train else test}
         return {name: path and str(path) for name, path in paths.items()} | subjects
-
-    def recipe_options(self) -> dict[str, Any]:
-        return super().recipe_options() | self.resolved_options()
 
     def prepare(self, device: torch.device | None = None) -> Prepared:
         """Fill the caches, once. Image features are extracted on `device`."""
@@ -187,7 +191,16 @@ class BrainData(Plugin, LightningDataModule, ABC):
 
     def train_dataloader(self) -> Batches:
         self.check_trainable()
-        return replace(self._batches("train"), drop_last=self.drop_last, shuffle_seed=self._seed)
+        once = [augmentation for augmentation in self.augmentations if augmentation.once]
+        with seeded(derived_seed(self.seed, "augmentations"), self._device):
+            batches = self._batches("train", partial(augment, augmentations=once) if once else None)
+        return replace(
+            batches,
+            # A lone pair has no negatives, and BatchNorm refuses it.
+            smallest_batch=self.batch_size if self.drop_last else 2,
+            shuffle=True,
+            augmentations=[each for each in self.augmentations if not each.once],
+        )
 
     def val_dataloader(self) -> Batches | list[Batches]:
         return self._batches("val") if self.val_fraction else []
@@ -207,16 +220,14 @@ class BrainData(Plugin, LightningDataModule, ABC):
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
-    def _seed(self) -> int:
-        """The model reseeds torch at each epoch, so a resumed run sees the same order."""
-        return derived_seed(torch.initial_seed(), "order")
-
-    def _batches(self, name: StageName) -> Batches:
+    def _batches(
+        self, name: StageName, change: Callable[[Tensor], Tensor] | None = None
+    ) -> Batches:
         prepared, device = self.prepare(), self._device
         stage = prepared.stages[name]
         subjects = [prepared.spec.subject_index(subject) for subject in stage.subjects]
         return Batches(
-            place(stage.blocks, device, self.placement),
+            place(stage.blocks, device, self.placement, self.cache_dir, change),
             torch.tensor(subjects, device=device),
             torch.as_tensor(stage.targets, device=device),
             {role: torch.as_tensor(rows, device=device) for role, rows in stage.features.items()},

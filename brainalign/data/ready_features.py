@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from brainalign.data.pickles import read_tensors
 from brainalign.data.search import entries
 from brainalign.data.source import Split
 from brainalign.errors import UserError, listing, reading, suggestion
+from brainalign.pickles import read_tensors
 
 _NEUROBRIDGE_VIEWS = {
     "GaussianBlur": "gaussian_blur_15",
@@ -67,6 +67,16 @@ def features_by_position(
     )
 
 
+def stored_views(path: Path, backbone: str, split: Split) -> list[str]:
+    """The names of the views in an `.npz` or in an authors' folder."""
+    if path.is_dir():
+        return [
+            name for file in entries(path, depth=5) if (name := _view_in(file, backbone, split))
+        ]
+    with reading(path, "an .npz archive of plain arrays"), np.load(path) as archive:
+        return archive.files
+
+
 def find_feature_file(folder: Path, backbone: str, view: str, split: Split) -> Path:
     """The file in an authors' folder that holds this view."""
     found: dict[str, list[Path]] = {}
@@ -101,7 +111,8 @@ def _view_in(path: Path, backbone: str, split: Split) -> str | None:
     if path.name == f"image_{split}.npy" and path.parent.name == backbone:
         return "original"
     if path.name == f"{split}.npy" and path.parent.parent.name == backbone:
-        return _NEUROBRIDGE_VIEWS.get(path.parent.name, path.parent.name)
+        parts = [_NEUROBRIDGE_VIEWS.get(part, "") for part in path.parent.name.split("-")]
+        return "+".join(parts) if all(parts) else path.parent.name
     return None
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from brainalign.data.batches import Block
 from brainalign.data.conversion import Rows
+from brainalign.data.signals import Block
 from brainalign.data.stimuli import Features
 from brainalign.files import digest
 from brainalign.spec import Subject

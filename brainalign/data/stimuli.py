@@ -9,7 +9,12 @@ import torch
 
 from brainalign.augmentations import View
 from brainalign.data.names import image_id
-from brainalign.data.ready_features import features_by_id, features_by_position, find_feature_file
+from brainalign.data.ready_features import (
+    features_by_id,
+    features_by_position,
+    find_feature_file,
+    stored_views,
+)
 from brainalign.data.source import Split
 from brainalign.errors import UserError, listing
 from brainalign.files import file_digest
@@ -86,13 +91,18 @@ def ready_features(
     notes = []
     for split, ids in images.items():
         orders = stimuli.orders(split) | {"the order of the responses' images": list(ids)}
+        stored = stored_views(path, backbone.name, split)
         for role, view in views.items():
-            if path.is_dir():
-                file = find_feature_file(path, backbone.name, view.name, split)
-                features[split][role], note = features_by_position(file, ids, orders)
-                notes.append(note)
-            else:
-                features[split][role] = features_by_id(path, view.name, ids, stimuli.identify)
+            parts = []
+            for part in [view] if view.name in stored else view.parts():
+                if path.is_dir():
+                    file = find_feature_file(path, backbone.name, part.name, split)
+                    rows, note = features_by_position(file, ids, orders)
+                    notes.append(note)
+                else:
+                    rows = features_by_id(path, part.name, ids, stimuli.identify)
+                parts.append(rows)
+            features[split][role] = np.mean(parts, axis=0)
     for role, view in views.items():
         if len({rows[role].shape[1] for rows in features.values()}) > 1:
             raise UserError(f"{path}: training and test features of {view.name} differ in width.")

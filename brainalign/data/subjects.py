@@ -35,6 +35,19 @@ class SubjectChoice:
             )
         return train, test
 
+    def folds(self, found: list[Subject], root: Path) -> dict[Subject, list[Subject]]:
+        """For a study: each tested subject, by default all, with those to train on."""
+        found = sorted(found, key=subject_order)
+        pool = _among(found, self.subjects, "subjects", root) or found
+        tested = _among(found, self.test_subjects, "test_subjects", root) or pool
+        if self.protocol == "intra":
+            return {subject: [subject] for subject in tested}
+        if pool == tested and len(pool) < 2:
+            raise UserError(
+                f"Leaving one subject out needs two or more, and not only {_labels(pool)}."
+            )
+        return {subject: [other for other in pool if other != subject] for subject in tested}
+
 
 def _among(
     found: list[Subject], wanted: list[Subject] | None, option: str, root: Path

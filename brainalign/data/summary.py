@@ -1,5 +1,7 @@
 """Tell the user what was read."""
 
+import numpy as np
+
 from brainalign.data.cache import CachedResponses
 from brainalign.data.module import BrainData
 from brainalign.data.names import subject_label
@@ -16,11 +18,10 @@ def summarise(data: BrainData) -> str:
         "Channels": f"{spec.n_chans}: {listing(spec.channels, limit=17)}",
         "Window": f"{spec.times[0]:g} to {spec.times[-1]:g} s, "
         f"{spec.n_times} samples at {spec.sfreq:g} Hz",
-        "Features": ", ".join(
-            f"{role} = {view.name} ({spec.views[role]} wide)" for role, view in data.views.items()
-        )
-        + f" from {data.features or data.backbone.name}",
+        "Features": f"from {data.features or data.backbone.name}",
     }
+    for role, features in prepared.stages["train"].features.items():
+        lines[f"  {role}"] = f"{data.views[role].name}: {_statistics(features)}"
     for name, stage in prepared.stages.items():
         if len(stage):
             subjects = listing(map(subject_label, dict.fromkeys(stage.subjects)), limit=10)
@@ -33,7 +34,16 @@ def summarise(data: BrainData) -> str:
         *((subject_label(subject), _trials(own)) for subject, own in prepared.responses.items()),
         *(("Note", note) for note in prepared.notes),
     ]
-    return "\n".join(f"{title:<10} {text}" for title, text in rows)
+    return "\n".join(f"{title:<12} {text}" for title, text in rows)
+
+
+def _statistics(features: np.ndarray) -> str:
+    """HyFI's Table 6, whose norm is that of the whole training matrix (images, width)."""
+    norms = np.linalg.norm(features, axis=1)
+    return (
+        f"width {features.shape[1]}, mean norm {norms.mean():.3g}, "
+        f"matrix norm {np.linalg.norm(norms):.4g}, std {features.std():.2g}"
+    )
 
 
 def _trials(responses: CachedResponses) -> str:

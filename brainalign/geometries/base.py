@@ -15,6 +15,8 @@ class Geometry(Plugin, FullPrecisionModule, ABC):
     """A space of points. Its operations run in at least float32, in subclasses too."""
 
     kind = "geometry"
+    # Whether it is alike in every direction and at any width, which allows short cuts.
+    isotropic = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -12,6 +12,8 @@ from brainalign.registry import register
 class Euclidean(Geometry):
     """Flat space, with straight lines and the ordinary distance."""
 
+    isotropic = True
+
     def lift(self, vectors: Tensor) -> Tensor:
         return bounded(vectors)
 

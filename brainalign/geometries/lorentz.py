@@ -28,6 +28,8 @@ class Lorentz(Geometry):
         loss_curvature: If set, the loss measures distances at this k, whatever is learned.
     """
 
+    isotropic = True
+
     def __init__(
         self,
         curvature: float = 1.0,

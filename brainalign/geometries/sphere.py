@@ -14,6 +14,8 @@ from brainalign.registry import register
 class Sphere(Geometry):
     """The unit sphere, with great circles. Ranks by cosine and trains on the dot product."""
 
+    isotropic = True
+
     def lift(self, vectors: Tensor) -> Tensor:
         return unit(vectors)
 

@@ -2,5 +2,6 @@
 
 from brainalign.projectors.base import Projector
 from brainalign.projectors.linear import Identity, Linear
+from brainalign.projectors.mlp import MLP
 
-__all__ = ["Identity", "Linear", "Projector"]
+__all__ = ["MLP", "Identity", "Linear", "Projector"]

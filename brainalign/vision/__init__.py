@@ -2,5 +2,7 @@
 
 from brainalign.vision.backbone import Backbone
 from brainalign.vision.clip import OpenCLIP
+from brainalign.vision.hyperbolic import MERU, HyCoCLIP
+from brainalign.vision.timm_models import Timm
 
-__all__ = ["Backbone", "OpenCLIP"]
+__all__ = ["MERU", "Backbone", "HyCoCLIP", "OpenCLIP", "Timm"]

@@ -1,29 +1,30 @@
 """The image towers of open_clip."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from brainalign.augmentations.view import IMAGE_SIZE
-from brainalign.errors import UserError, reading, suggestion
-from brainalign.files import digest, file_digest
+from brainalign.errors import UserError, suggestion
 from brainalign.registry import register
-from brainalign.vision.backbone import Backbone
+from brainalign.vision.pretrained import Pretrained, with_preprocessing
 
 
 @register
-class OpenCLIP(Backbone):
+class OpenCLIP(Pretrained):
     """A CLIP image tower, fetched by name from Hugging Face.
 
     Args:
         model: An open_clip architecture.
-        pretrained: One of its sets of weights.
+        pretrained: One of its sets of weights, which also sets pixel statistics and QuickGELU.
+        weights: A local file of those weights, in place of the download.
     """
 
-    def __init__(self, model: str = "RN50", pretrained: str = "openai") -> None:
+    def __init__(
+        self, model: str = "RN50", pretrained: str = "openai", weights: str | None = None
+    ) -> None:
+        super().__init__(weights)
         self.model = model
         self.pretrained = pretrained
 
@@ -31,24 +32,25 @@ class OpenCLIP(Backbone):
     def name(self) -> str:
         return self.model
 
+    def download(self) -> str:
+        from open_clip.pretrained import download_pretrained
+
+        return download_pretrained(self._release)
+
     def load(self) -> nn.Module:
-        import open_clip
-        from torchvision.transforms import InterpolationMode, Normalize, Resize
+        from open_clip import get_model_config
+        from open_clip.model import _build_vision_tower
 
-        with reading(self._weights, "model weights"):
-            tower = open_clip.create_model(
-                self.model,
-                pretrained=str(self._weights),
-                force_quick_gelu=self._release.get("quick_gelu", False),
-            ).visual.to(memory_format=torch.channels_last)
-        layers = [Normalize(self._release["mean"], self._release["std"]), tower]
-        if tower.image_size not in (IMAGE_SIZE, (IMAGE_SIZE, IMAGE_SIZE)):
-            layers.insert(0, Resize(tower.image_size, InterpolationMode.BICUBIC))
-        return nn.Sequential(*layers)
-
-    def fingerprint(self) -> str:
-        settings = [self._release.get(key) for key in ("mean", "std", "quick_gelu")]
-        return digest([self.model, settings, file_digest(self._weights)])
+        release, config = self._release, get_model_config(self.model)
+        # open_clip's public way builds and fills the text tower too.
+        tower = _build_vision_tower(
+            config["embed_dim"],
+            config["vision_cfg"] | {"output_tokens": False},
+            quick_gelu=release.get("quick_gelu") or config.get("quick_gelu", False),
+        )
+        self.fill(tower, self.read_weights("visual."))
+        tower.to(memory_format=torch.channels_last)
+        return with_preprocessing(tower, release["mean"], release["std"], tower.image_size)
 
     @cached_property
     def _release(self) -> dict[str, Any]:
@@ -68,16 +70,3 @@ class OpenCLIP(Backbone):
                 + suggestion(self.pretrained, tags)
             )
         return open_clip.get_pretrained_cfg(self.model, self.pretrained)
-
-    @cached_property
-    def _weights(self) -> Path:
-        from open_clip.pretrained import download_pretrained
-
-        try:
-            return Path(download_pretrained(self._release))
-        except (OSError, RuntimeError) as error:
-            raise UserError(
-                f"The weights of {self.model} ({self.pretrained}) could not be fetched from "
-                "huggingface.co.\nRun `brainalign prepare` once on a machine that reaches it, or "
-                "pass ready features with --data.features."
-            ) from error

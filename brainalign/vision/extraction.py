@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -28,13 +29,17 @@ class FeatureExtractor:
         self, backbone: Backbone, views: Mapping[str, View], cache_dir: Path, device: torch.device
     ) -> None:
         self.backbone = backbone
-        self.views = views
         self.device = device
-        view_keys = {role: view.fingerprint() for role, view in views.items()}
+        keyed = {
+            role: [(part.fingerprint(), part) for part in view.parts()]
+            for role, view in views.items()
+        }
+        self._keys = {role: [key for key, _ in parts] for role, parts in keyed.items()}
+        self.views = {key: part for parts in keyed.values() for key, part in parts}
         backbone_key = backbone.fingerprint()
         self.caches = {
-            role: FeatureCache(cache_dir, [backbone_key, view_key, DECODING_VERSION])
-            for role, view_key in view_keys.items()
+            key: FeatureCache(cache_dir, [backbone_key, key, DECODING_VERSION])
+            for key in self.views
         }
         self._lock = lock_for(cache_dir / "features" / backbone_key[:32])
 
@@ -48,7 +53,10 @@ class FeatureExtractor:
         if self._missing(images):
             with self._lock:
                 self._fill(self._missing(images), files)
-        return {role: cache.get(images) for role, cache in self.caches.items()}
+        return {
+            role: np.mean([self.caches[key].get(images) for key in keys], axis=0)
+            for role, keys in self._keys.items()
+        }
 
     def _missing(self, images: Sequence[str]) -> list[str]:
         for cache in self.caches.values():
@@ -61,20 +69,25 @@ class FeatureExtractor:
 
     def _fill(self, images: list[str], files: Mapping[str, Path]) -> None:
         title = f"{self.backbone.name} features"
+        sizes = sorted({view.input_size for view in self.views.values()})
         with ThreadPoolExecutor() as pool, tqdm(total=len(images), desc=title, unit="image") as bar:
             for start in range(0, len(images), IMAGES_PER_SHARD):
                 shard = images[start : start + IMAGES_PER_SHARD]
-                decoded = list(pool.map(read_image, [files[image] for image in shard]))
-                pixels = torch.from_numpy(np.stack(decoded)).to(self.device)
-                for role, cache in self.caches.items():
+                decoded = pool.map(read_image, [files[image] for image in shard], repeat(sizes))
+                pixels = {
+                    size: torch.from_numpy(np.stack(pictures)).to(self.device)
+                    for size, *pictures in zip(sizes, *decoded, strict=True)
+                }
+                for key, view in self.views.items():
+                    cache = self.caches[key]
                     if rows := [row for row, image in enumerate(shard) if image not in cache]:
-                        features = self._embed(self.views[role], pixels[rows])
+                        features = self._embed(view, pixels[view.input_size][rows])
                         cache.add([shard[row] for row in rows], features)
                 bar.update(len(shard))
 
     @torch.no_grad()
     def _embed(self, view: View, pixels: Tensor) -> np.ndarray:
-        """uint8 (n, 3, 224, 224) to float32 (n, width)."""
+        """uint8 (n, 3, size, size) to float32 (n, width)."""
         # Small batches stay inside a CPU's caches.
         batches = pixels.split(8 if self.device.type == "cpu" else IMAGES_PER_SHARD)
         features = torch.cat([self._network(view(batch) / 255) for batch in batches]).float()

@@ -1,14 +1,13 @@
 """Image files to pixels."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError, reading
 
 # Raise this when `read_image` changes its output: it is part of the feature cache's key.
@@ -39,8 +38,8 @@ def check_header(path: Path) -> None:
         pass
 
 
-def read_image(path: Path) -> np.ndarray:
-    """The upright picture as uint8 RGB (3, 224, 224), resized without cropping."""
+def read_image(path: Path, sizes: Iterable[int]) -> list[np.ndarray]:
+    """The upright picture as uint8 RGB (3, size, size) at each size, resized without cropping."""
     with open_image(path) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):
@@ -49,5 +48,6 @@ def read_image(path: Path) -> np.ndarray:
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        image = image.convert("RGB").resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC)
-    return np.asarray(image).transpose(2, 0, 1)
+        image = image.convert("RGB")
+    resized = (image.resize((size, size), Image.Resampling.BICUBIC) for size in sizes)
+    return [np.asarray(picture).transpose(2, 0, 1) for picture in resized]

@@ -7,8 +7,8 @@ from brainalign.data.channels import STANDARD_ORDER
 from brainalign.data.simulation.pictures import SHAPES, Concept
 
 CHANNELS = list(STANDARD_ORDER[-17:])
-SFREQ = 100.0
-TIMES = np.arange(-20, 81) / SFREQ
+SFREQ = 250.0
+TIMES = np.arange(-50, 201) / SFREQ
 
 _GRID = 3
 _OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [-0.5, -0.5, 1]])

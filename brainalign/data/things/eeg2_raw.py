@@ -9,11 +9,11 @@ import numpy as np
 
 from brainalign.data.channels import in_standard_order
 from brainalign.data.names import concept_of, subject_in
-from brainalign.data.pickles import read_pickled_dict
 from brainalign.data.source import SPLITS, Source, Span, Split, Trials
 from brainalign.data.things.eeg2_images import BY_LISTING, METADATA
 from brainalign.data.things.images import ThingsImages
 from brainalign.errors import UserError, reading
+from brainalign.pickles import read_pickled_dict
 from brainalign.spec import Subject
 
 _FILE_NAMES = {

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from brainalign.data.names import concept_of, subject_in
-from brainalign.data.pickles import read_pickled_dict
 from brainalign.data.source import SPLITS, Source, Span, Split, Trials
 from brainalign.data.things.images import ThingsImages
 from brainalign.errors import UserError, reading
+from brainalign.pickles import read_pickled_dict
 from brainalign.spec import Subject
 
 _OSF_RELEASE = (

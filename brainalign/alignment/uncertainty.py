@@ -1,0 +1,79 @@
+"""UBP (Wu et al. 2025): each training pair's blur follows how well it is already matched."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from brainalign.alignment.losses import InfoNCE
+from brainalign.alignment.one_view import EuclideanAlignment
+from brainalign.data.batches import Batch
+from brainalign.errors import UserError
+from brainalign.registry import register
+
+_ROLES = ("light", "medium", "heavy")
+_STATE = "uncertainty"
+
+
+@register
+class UncertaintyAlignment(EuclideanAlignment):
+    """Trains on the views light, medium and heavy by turns, and tests on medium.
+
+    A pair whose logit stands out above its batch's running scores gets the light view in the next
+    epoch, and one that falls below them the heavy view.
+
+    Args:
+        update_rate: The new logit's share in a pair's running score.
+        threshold: How far out it must stand, in standard deviations.
+    """
+
+    loss: InfoNCE
+
+    def __init__(self, update_rate: float = 0.3, threshold: float = 1.96, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(self.loss, InfoNCE) or self.view != "medium":
+            raise UserError(
+                "UncertaintyAlignment needs --model.loss InfoNCE and --model.view medium."
+            )
+        self.view_roles = _ROLES
+        self.update_rate = update_rate
+        self.threshold = threshold
+        # One for each training row, so they belong to the run and not to the weights.
+        self.running_scores = self.choices = torch.empty(0)
+
+    def on_train_start(self) -> None:
+        if not len(self.choices):
+            n_rows = len(self.data.prepare().stages["train"])
+            self.running_scores = torch.ones(n_rows, dtype=torch.float32)
+            self.choices = torch.full((n_rows,), _ROLES.index("medium"))
+        self.running_scores = self.running_scores.to(self.device)
+        self.choices = self.choices.to(self.device)
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        features = batch.paired_features()
+        views = torch.stack([features[role] for role in _ROLES], 1)
+        chosen = views.take_along_dim(self.choices[batch.rows, None, None], 1)[:, 0]
+        brain = self.embed_brain(batch.signals, batch.subjects)
+        affinities = self.geometry.affinity(brain, self.embed_images({self.view: chosen}))
+        self.choose_views(batch.rows, (self.loss.scale * affinities.diagonal()).detach().float())
+        return self.loss(affinities)
+
+    def choose_views(self, rows: Tensor, logits: Tensor) -> None:
+        """Take in the true pairs' logits (batch,) for these training rows (batch,)."""
+        running = torch.lerp(self.running_scores[rows], logits, self.update_rate)
+        spread, mean = torch.std_mean(running, correction=0)
+        easy, hard = (
+            logits > mean + self.threshold * spread,
+            logits < mean - self.threshold * spread,
+        )
+        self.running_scores[rows] = running
+        self.choices[rows] = 1 - easy.long() + hard.long()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[_STATE] = {"running_scores": self.running_scores, "choices": self.choices}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.running_scores = checkpoint[_STATE]["running_scores"]
+        self.choices = checkpoint[_STATE]["choices"]

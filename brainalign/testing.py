@@ -1,0 +1,193 @@
+"""The contract that every plug-in must keep, as one check for its author's tests."""
+
+import io
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.testing import assert_close
+
+from brainalign.augmentations.view import IMAGE_SIZE
+from brainalign.registry import Plugin, from_recipe, to_recipe
+from brainalign.seeds import seeded
+from brainalign.spec import DataSpec
+
+_BATCH, _WIDTH = 4, 16
+SPEC = DataSpec(
+    channels=("O1", "Oz", "O2", "Pz", "POz"),
+    times=tuple(sample / 250 for sample in range(250)),
+    sfreq=250.0,
+    subjects=(1, 2),
+    views={"semantic": _WIDTH, "perceptual": _WIDTH},
+)
+
+
+def check_plugin(cls: type[Plugin], **options: Any) -> None:
+    """Raise AssertionError unless `cls(**options)` keeps the contract of its kind.
+
+    That covers shapes, finite values and gradients, and coming back alike from a checkpoint.
+    """
+    arguments = {"encoder": (SPEC,), "projector": (_WIDTH,)}.get(cls.kind, ())
+    with seeded(0, torch.device("cpu")):
+        plugin: Any = cls(*arguments, **options)
+        if cls.kind == "model":
+            plugin.build(replace(SPEC, views=dict.fromkeys(plugin.view_roles, _WIDTH)))
+        rebuilt = from_recipe(_saved_and_loaded(to_recipe(plugin)))
+        twin = rebuilt(*arguments) if arguments else rebuilt
+        _CHECKS[cls.kind](plugin, twin)
+
+
+def _check_encoder(encoder: Any, twin: Any) -> None:
+    # The last is the index of a subject who was not trained on.
+    subjects = torch.tensor([0, 1, 0, SPEC.n_subjects])
+    signals = torch.randn(_BATCH, SPEC.n_chans, SPEC.n_times)
+    _check_rows(encoder, twin, (signals, subjects), SPEC.embed_dim)
+
+
+def _check_projector(projector: Any, twin: Any) -> None:
+    _check_rows(projector, twin, (torch.randn(_BATCH, _WIDTH),), projector.out_features)
+
+
+def _check_geometry(geometry: Any, twin: Any) -> None:
+    vectors = torch.randn(2, _BATCH, _WIDTH) / 4
+    vectors[1, 0], vectors[1, 1] = vectors[0, 0], 0  # Equal points, and the origin.
+
+    def through(own: Any, both: Tensor) -> Tensor:
+        x, y = own.lift(both[0]), own.lift(both[1])
+        between = own.interpolate(x, y, torch.linspace(0, 1, _BATCH)[:, None])
+        return own.affinity(between[1:], x) + own.score(y[1:], x) + own.distance(y[1:], x)
+
+    _check_module(geometry, twin, through, vectors, (_BATCH - 1, _BATCH))
+    x, y = geometry.lift(torch.randn(2, _BATCH, _WIDTH) / 4)
+    for t, expected in (0.0, x), (1.0, y):
+        ends = geometry.interpolate(x, y, torch.full((_BATCH, 1), t))
+        assert_close(ends, expected, msg=f"interpolate misses its end at t = {t:g}")
+    assert_close(geometry.distance(x, y), geometry.distance(y, x).T, msg="distance is asymmetric")
+    nearest = geometry.score(x, x).argmax(1)
+    assert torch.equal(nearest, torch.arange(_BATCH)), "a point does not score best with itself"
+    if geometry.isotropic:
+        rotation = torch.linalg.qr(torch.randn(_WIDTH + 2, _WIDTH)).Q.T
+        turned = geometry.score(x @ rotation, y @ rotation)
+        assert_close(turned, geometry.score(x, y), rtol=1e-3, atol=1e-3, msg="it is not isotropic")
+
+
+def _check_loss(loss: Any, twin: Any) -> None:
+    _check_module(loss, twin, lambda own, values: own(values), torch.randn(_BATCH, _BATCH) / 50, ())
+    paired = torch.eye(_BATCH) / 10
+    assert loss(paired) < loss(paired.roll(1, 0)), "true pairs on the diagonal do not lower it"
+
+
+def _check_model(model: Any, twin: Any) -> None:
+    spec = model.spec
+    gallery = {role: torch.randn(_BATCH + 1, _WIDTH) / 4 for role in spec.views}
+    subjects = torch.zeros(_BATCH, dtype=torch.long)
+    twin.build(spec)
+    _check_rows(
+        model,
+        twin,
+        (torch.randn(_BATCH, spec.n_chans, spec.n_times), subjects),
+        _BATCH + 1,
+        gallery,
+    )
+
+
+def _check_view(view: Any, twin: Any) -> None:
+    for part, twin_part in zip(view.parts(), twin.parts(), strict=True):
+        images = torch.randint(256, (2, 3, 4, 4), dtype=torch.uint8)
+        images = nn.functional.interpolate(images, part.input_size)
+        before, viewed = images.clone(), part(images)
+        _check_values(viewed, (2, 3, IMAGE_SIZE, IMAGE_SIZE))
+        assert torch.equal(images, before), "it changes its input"
+        assert torch.equal(twin_part(images[1:]), viewed[1:]), (
+            "it depends on the batch or on chance"
+        )
+        assert part.fingerprint() == twin_part.fingerprint(), "its fingerprint is not repeatable"
+
+
+def _check_augmentation(augmentation: Any, twin: Any) -> None:
+    signals = torch.randn(_BATCH, SPEC.n_chans, SPEC.n_times)
+    before, results = signals.clone(), []
+    for own in augmentation, twin:
+        with seeded(1, signals.device):
+            results.append(own.apply(signals))
+    _check_values(results[0], signals.shape)
+    assert torch.equal(signals, before), "it changes its input"
+    assert torch.equal(*results), "it draws from something other than torch's generator"
+
+
+@torch.no_grad()
+def _check_backbone(backbone: Any, twin: Any) -> None:
+    images = torch.rand(2, 3, IMAGE_SIZE, IMAGE_SIZE)
+    features = backbone.load().eval()(images)
+    _check_values(features, (2, features.shape[-1]))
+    alone = twin.load().eval()(images[1:])
+    assert_close(
+        alone, features[1:], rtol=1e-3, atol=1e-3, msg="it depends on the batch or on chance"
+    )
+    assert backbone.fingerprint() == twin.fingerprint(), "its fingerprint is not repeatable"
+
+
+def _check_data(data: Any, twin: Any) -> None:
+    spec = data.prepare().spec
+    batch = next(iter(data.test_dataloader()))
+    _check_values(batch.signals, (len(batch.targets), spec.n_chans, spec.n_times))
+    for role, features in batch.paired_features().items():
+        _check_values(features, (len(batch.targets), spec.views[role]))
+    assert data.identity("test") == twin.identity("test"), "its recipe gives other data"
+
+
+def _check_rows(
+    module: nn.Module, twin: nn.Module, inputs: tuple[Tensor, ...], width: int, *shared: Any
+) -> None:
+    """For a module that treats each row of a batch alone."""
+    first, *rest = inputs
+    _check_module(module, twin, lambda own, x: own(x, *rest, *shared), first, (_BATCH, width))
+    alone = module(*(values[:1] for values in inputs), *shared)
+    together = module(*inputs, *shared)[:1]
+    assert_close(alone, together, rtol=1e-4, atol=1e-4, msg="in testing, rows affect each other")
+
+
+def _check_module(
+    module: nn.Module,
+    twin: nn.Module,
+    call: Callable[[Any, Tensor], Tensor],
+    values: Tensor,
+    shape: tuple[int, ...],
+) -> None:
+    leaf = values.clone().requires_grad_()
+    output = call(module.train(), leaf)
+    _check_values(output, shape)
+    output.backward(torch.randn_like(output))
+    assert leaf.grad is not None and leaf.grad.any(), "no gradient reaches its input"
+    for name, tensor in [("its input", leaf), *module.named_parameters()]:
+        finite = tensor.grad is None or tensor.grad.isfinite().all()
+        assert finite, f"the gradient of {name} is not finite"
+    twin.load_state_dict(_saved_and_loaded(module.state_dict()))
+    reloaded, original = call(twin.eval(), values), call(module.eval(), values)
+    assert_close(reloaded, original, msg="saved and loaded again, it gives other outputs")
+
+
+def _check_values(values: Tensor, shape: tuple[int, ...]) -> None:
+    assert values.shape == shape, f"its output has the shape {tuple(values.shape)}, not {shape}"
+    assert values.isfinite().all(), "its output is not finite"
+
+
+def _saved_and_loaded(value: Any) -> Any:
+    file = io.BytesIO()
+    torch.save(value, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+_CHECKS = {
+    "augmentation": _check_augmentation,
+    "backbone": _check_backbone,
+    "data": _check_data,
+    "encoder": _check_encoder,
+    "geometry": _check_geometry,
+    "loss": _check_loss,
+    "model": _check_model,
+    "projector": _check_projector,
+    "view": _check_view,
+}

@@ -1,0 +1,72 @@
+"""The models of timm."""
+
+from typing import Any
+
+from torch import nn
+
+from brainalign.augmentations.view import IMAGE_SIZE
+from brainalign.errors import UserError, suggestion
+from brainalign.registry import register
+from brainalign.vision.pretrained import Pretrained, with_preprocessing
+
+
+@register
+class Timm(Pretrained):
+    """A timm model's pooled features, without its classifier.
+
+    Args:
+        model: Its name, with or without `timm/`.
+        image_size: The size at which it is made and run, whatever it was trained at.
+        weights: A local file of its weights, in place of the download.
+    """
+
+    def __init__(
+        self,
+        model: str = "vit_small_patch14_dinov2.lvd142m",
+        image_size: int = IMAGE_SIZE,
+        weights: str | None = None,
+    ) -> None:
+        super().__init__(weights)
+        self.model = model.removeprefix("timm/")
+        self.image_size = image_size
+
+    @property
+    def name(self) -> str:
+        return self.model
+
+    def download(self) -> str:
+        from huggingface_hub import hf_hub_download
+
+        return hf_hub_download(self._release().hf_hub_id, "model.safetensors")
+
+    def load(self) -> nn.Module:
+        import timm
+
+        release = self._release()
+        size: dict[str, Any] = {"img_size": self.image_size} if release.fixed_input_size else {}
+        try:
+            network = timm.create_model(
+                self.model,
+                pretrained=True,
+                pretrained_cfg_overlay={"state_dict": self.read_weights(), "custom_load": False},
+                num_classes=0,
+                **size,
+            )
+        except (AssertionError, KeyError, RuntimeError, TypeError) as error:
+            raise UserError(
+                f"{self.model} could not be made for {self.image_size} pixels from "
+                f"{self.weights_file}: {' '.join(str(error).split())[:200]}\n"
+                f"Check the file, or set --data.backbone.image_size {release.input_size[-1]}."
+            ) from error
+        return with_preprocessing(network, release.mean, release.std, self.image_size)
+
+    def _release(self) -> Any:
+        import timm
+
+        known = timm.list_pretrained()
+        if not any(self.model in (name, name.partition(".")[0]) for name in known):
+            raise UserError(
+                f"--data.backbone: timm has no weights named {self.model}. "
+                + suggestion(self.model, known)
+            )
+        return timm.get_pretrained_cfg(self.model)
