@@ -22,13 +22,12 @@ class Arguments:
         self.words: list[str] = []
         self.plugins: list[str] = []
         self.files: list[Path] = []
+        self.grid: dict[str, Any] = {}
+        self._grid_files: list[Path] = []
+        self._typed = words
         for option, value in _pairs(words):
             if option in ("-c", "--config"):
-                self.files.append(find_config(_required(option, value)))
-                text, content = _read(self.files[-1])
-                self._add_plugins(content.get("plugins"))
-                # As text, because jsonargparse would decode the file by the machine's locale.
-                self.words.append(f"--config={text}")
+                self._add_file(find_config(_required(option, value)))
             elif option in ("--plugins", "--plugins+"):
                 name = _required(option, value)
                 self._add_plugins(name.strip("[]").split(",") if name.startswith("[") else name)
@@ -41,10 +40,36 @@ class Arguments:
                 self.words += [option] if value is None else [option, value]
 
     def parse(self, parser: ArgumentParser) -> Namespace:
+        if self._grid_files:
+            raise UserError(
+                f"{self._grid_files[0].name} is a grid. Run it with `brainalign study`."
+            )
         try:
             return parser.parse_args(self.words)
         except argparse.ArgumentError as error:
             raise UserError(self._explain(str(error), parser)) from error
+
+    def without_grid(self) -> list[str]:
+        """The command line as typed, less its grid files."""
+        return [
+            word
+            for option, value in _pairs(self._typed)
+            if option not in ("-c", "--config") or find_config(str(value)) not in self._grid_files
+            for word in ([option] if value is None else [option, value])
+        ]
+
+    def _add_file(self, path: Path) -> None:
+        text, content = _read(path)
+        self.files.append(path)
+        if "grid" in content:
+            if len(content) > 1 or not isinstance(content["grid"], dict):
+                raise UserError(f"{path} should hold only `grid:` with its axes, or only options.")
+            self._grid_files.append(path)
+            self.grid |= content["grid"]
+            return
+        self._add_plugins(content.get("plugins"))
+        # As text, because jsonargparse would decode the file by the machine's locale.
+        self.words.append(f"--config={text}")
 
     def _add_plugins(self, names: Any) -> None:
         for name in names if isinstance(names, list) else [names] if names else []:

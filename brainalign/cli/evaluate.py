@@ -8,6 +8,7 @@ from brainalign.alignment.checkpoint import KEY, load_model, read_checkpoint
 from brainalign.cli.plugins import import_plugins, is_remembered
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.results import Result, describe
+from brainalign.files import claimed
 from brainalign.registry import from_recipe
 from brainalign.runs.callbacks import CheckpointCheck, LastCheckpoint
 from brainalign.runs.folder import RunFolder
@@ -48,7 +49,7 @@ def run(command: str, arguments: list[str]) -> None:
     result = Result(model.scores, data)
     print(describe(result.metrics()))
     if not folder.finished:
-        with folder.claimed():
+        with claimed(folder.path, "RUN_DIR"):
             folder.finish(result)
     stored, current = folder.metrics()["data"]["test"], data.identity("test")
     if changed := [part for part in current if current[part] != stored[part]]:

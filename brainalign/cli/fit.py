@@ -13,7 +13,7 @@ from brainalign.data.summary import summarise
 from brainalign.differences import differences
 from brainalign.errors import UserError
 from brainalign.evaluation.results import Result, describe
-from brainalign.files import absolute
+from brainalign.files import absolute, claimed
 from brainalign.runs.callbacks import CheckpointCheck, LastCheckpoint
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.options import better_when
@@ -25,8 +25,8 @@ _INCIDENTAL = ("cache_dir", "placement", "enable_progress_bar", "enable_model_su
 def run(command: str, arguments: list[str]) -> None:
     cli = BrainalignCLI(command, arguments)
     folder = RunFolder(cli.config.run_dir)
-    _check_selection(cli)
-    _check_folder(cli, folder)
+    check_selection(cli)
+    check_folder(cli, folder)
     if not folder.finished:
         _fit(cli, folder)
     else:
@@ -47,8 +47,8 @@ def _fit(cli: BrainalignCLI, folder: RunFolder) -> None:
     if given:
         given.check(cli.model, cli.datamodule)
 
-    with folder.claimed():
-        _check_folder(cli, folder)
+    with claimed(folder.path, "--run_dir"):
+        check_folder(cli, folder)
         if folder.finished:
             return
         if folder.last_checkpoint.is_file():
@@ -99,7 +99,7 @@ def _make_trainer(cli: BrainalignCLI, folder: RunFolder, start: Path | None) -> 
     return cli.make_trainer(callbacks, logger=logger, default_root_dir=root)
 
 
-def _check_selection(cli: BrainalignCLI) -> None:
+def check_selection(cli: BrainalignCLI) -> None:
     stopping, select_by = cli.config_init.early_stopping, cli.config.select_by
     figures = {"select_by": select_by, "early_stopping.monitor": stopping and stopping.monitor}
     for option, figure in figures.items():
@@ -111,12 +111,12 @@ def _check_selection(cli: BrainalignCLI) -> None:
         raise UserError(f"--select_by {select_by} needs --trainer.enable_checkpointing.")
 
 
-def _check_folder(cli: BrainalignCLI, folder: RunFolder) -> None:
+def check_folder(cli: BrainalignCLI, folder: RunFolder, option: str = "--run_dir") -> None:
     folder.check_usable()
     if not folder.started:
         return
     if changed := differences(cli.completed(folder.config()), cli.resolved_config(), _INCIDENTAL):
         raise UserError(
             f"{folder.path} holds a run with another configuration (stored -> now):\n{changed}\n"
-            "Choose another --run_dir."
+            f"Choose another {option}."
         )

@@ -104,6 +104,8 @@ class BrainalignCLI(LightningCLI):
         """The options in a form that repeats the run from any folder, in any later release."""
         config = self._plain(self.config)
         config["data"]["init_args"] |= self.datamodule.resolved_options()
+        if backbone := self.datamodule.backbone.resolved_options():
+            config["data"]["init_args"]["backbone"]["init_args"] |= backbone
         return config
 
     def completed(self, stored: dict[str, Any]) -> dict[str, Any]:

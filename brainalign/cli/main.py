@@ -15,6 +15,7 @@ _COMMANDS = {
     "test": ("score", "Score a checkpoint on the test set"),
     "predict": ("score", "Write a checkpoint's scores for the test set"),
     "evaluate": ("evaluate", "Score a finished run again"),
+    "study": ("study", "Many runs, one table"),
     "download": ("download", "Fetch and verify a public data set"),
     "prepare": ("prepare", "Fill the caches only"),
     "list": ("list", "Show presets and plug-ins"),

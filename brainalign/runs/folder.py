@@ -2,14 +2,11 @@
 
 import json
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from brainalign.errors import UserError, reading
 from brainalign.evaluation.results import Result
@@ -48,19 +45,6 @@ class RunFolder:
             raise UserError(
                 f"--run_dir: {self.path} is in use, and not by a brainalign run. Choose another."
             )
-
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Keep other processes out."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise UserError(
-                f"Another process is working in {self.path}. Wait, or choose another --run_dir."
-            ) from None
-        with held:
-            yield
 
     def start(self, config: dict[str, Any], selected_by: str, checkpoint: Path) -> None:
         """Note the configuration, and which checkpoint will be tested."""

@@ -1,0 +1,68 @@
+"""A grid of options, and the variants that it spans."""
+
+import json
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from brainalign.errors import UserError
+
+MAX_VARIANTS = 1000
+_RESERVED = ("run_dir", "seed_everything", "data.subjects", "data.test_subjects")
+_COLUMNS = ("subject", "seed", "top1", "top5", "simulated", "run")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One point of a grid: its label on each axis, and the command-line words that make it."""
+
+    labels: dict[str, str]
+    words: list[str]
+
+
+def variants(grid: dict[str, Any]) -> list[Variant]:
+    """An axis is `option: [values]`, or `name: {label: {option: value}}`."""
+    axes = {str(name): _choices(str(name), values) for name, values in grid.items()}
+    if math.prod(map(len, axes.values())) > MAX_VARIANTS:
+        raise UserError(f"The grid has over {MAX_VARIANTS:,} variants. Split it.")
+    return [
+        Variant(
+            dict(zip(axes, labels, strict=True)),
+            [
+                word
+                for axis, label in zip(axes.values(), labels, strict=True)
+                for word in axis[label]
+            ],
+        )
+        for labels in product(*axes.values())
+    ]
+
+
+def _choices(name: str, values: Any) -> dict[str, list[str]]:
+    """Each label's words."""
+    if name in _COLUMNS:
+        raise UserError(f"grid: {name} is a column of the results, and cannot name an axis.")
+    if isinstance(values, list) and values:
+        return {_text(value): _words({name: value}) for value in values}
+    if (
+        isinstance(values, dict)
+        and values
+        and all(isinstance(v, dict | None) for v in values.values())
+    ):
+        return {_text(label): _words(options or {}) for label, options in values.items()}
+    raise UserError(
+        f"grid: {name} needs a list of values, or labels that each have `option: value` pairs."
+    )
+
+
+def _words(options: dict[str, Any]) -> list[str]:
+    if reserved := [option for option in options if option in _RESERVED]:
+        raise UserError(
+            f"grid: the study itself sets {reserved[0]}. Use --seeds or --data.subjects."
+        )
+    return [f"--{option}={_text(value)}" for option, value in options.items()]
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
