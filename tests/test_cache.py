@@ -8,7 +8,8 @@ import pytest
 import torch
 from fakes import everything, options
 
-from brainalign.data import ThingsEEG2, batches, cache
+from brainalign.data import ThingsEEG2, cache
+from brainalign.data import signals as placing
 
 
 def signals(**overrides):
@@ -72,15 +73,21 @@ def test_streaming_trains_the_same_weights(cli, things):
 
 def test_data_too_large_for_the_device_stream(things, monkeypatch):
     data = ThingsEEG2(**options())
-    assert isinstance(data.train_dataloader().signals, batches.ResidentSignals)
-    little = batches.psutil.virtual_memory()._replace(available=10_000)
-    monkeypatch.setattr(batches.psutil, "virtual_memory", lambda: little)
-    assert isinstance(data.train_dataloader().signals, batches.StreamedSignals)
+    assert isinstance(data.train_dataloader().signals, placing.ResidentSignals)
+    little = placing.psutil.virtual_memory()._replace(available=10_000)
+    monkeypatch.setattr(placing.psutil, "virtual_memory", lambda: little)
+    assert isinstance(data.train_dataloader().signals, placing.StreamedSignals)
 
 
 @pytest.mark.parametrize(
     ("batch_size", "drop_last", "sizes"),
-    [(16, False, [16, 16, 4]), (16, True, [16, 16]), (64, True, [36]), (18, False, [18, 18])],
+    [
+        (16, False, [16, 16, 4]),
+        (16, True, [16, 16]),
+        (64, True, [36]),
+        (18, False, [18, 18]),
+        (35, False, [35]),
+    ],
 )
 def test_an_epoch_has_each_row_once_with_its_own_image(things, study, batch_size, drop_last, sizes):
     epoch = list(

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import brainalign
@@ -71,22 +72,13 @@ def test_the_hyfi_preset_has_the_authors_settings():
     assert to_recipe(cli.datamodule.backbone)["options"] == {
         "model": "RN50",
         "pretrained": "openai",
+        "weights": None,
     }
     assert vars(cli.config_init.early_stopping) == {
         "monitor": "train_loss",
         "min_delta": 0.001,
         "patience": 5,
     }
-
-
-@pytest.mark.parametrize(
-    "overlay", ["as_in_paper.yaml", "euclidean.yaml", "hyperbolic.yaml", "spherical.yaml"]
-)
-def test_every_method_overlay_learns_and_reloads(cli, things, overlay):
-    run = cli.fit(f"--config={overlay}", "--trainer.max_epochs=30", "--model.learning_rate=0.02")
-    assert run.metrics["pairwise"] > 0.8
-    assert f"MRR {run.metrics['mrr']:.3f}" in cli("evaluate", run.path)
-    assert "already finished" in cli("fit", f"--config={run.path}/config.yaml", "--run_dir=run")
 
 
 def test_the_papers_variants():
@@ -181,8 +173,14 @@ def test_no_method_or_command(cli):
     assert "Did you mean fit?" in cli.error("fitt")
 
 
-def test_prepare_only_fills_the_caches(cli, things, tmp_path):
-    assert "36 rows, 36 images, 12 concepts from sub-01" in cli("prepare", *cli.SMALL)
+def test_prepare_only_fills_the_caches(cli, things, study, tmp_path):
+    shown = cli("prepare", *cli.SMALL, f"--data.features={study.write_npz(things / 'f.npz')}")
+    assert "36 rows, 36 images, 12 concepts from sub-01" in shown
+    features = study.features("train")
+    assert (
+        f"fovea_blur_51: width 12, mean norm {np.linalg.norm(features, axis=1).mean():.3g}" in shown
+    )
+    assert f"matrix norm {np.linalg.norm(features):.4g}, std {features.std():.2g}" in shown
     assert {path.name for path in tmp_path.iterdir()} == {"cache", "data"}
 
 

@@ -4,7 +4,14 @@ import torch
 from fakes import TinyBackbone, options
 from PIL import Image
 
-from brainalign.augmentations import GaussianBlur, Stored
+from brainalign.augmentations import (
+    GaussianBlur,
+    GaussianNoise,
+    LowResolution,
+    MeanOfViews,
+    Mosaic,
+    Stored,
+)
 from brainalign.data import ThingsEEG2
 from brainalign.errors import UserError
 from brainalign.vision import OpenCLIP, extraction
@@ -16,7 +23,7 @@ def decoded(monkeypatch):
     """The files that extraction decodes."""
     paths = []
     monkeypatch.setattr(
-        extraction, "read_image", lambda path: paths.append(path) or read_image(path)
+        extraction, "read_image", lambda path, sizes: paths.append(path) or read_image(path, sizes)
     )
     return paths
 
@@ -97,7 +104,7 @@ def test_a_file_that_is_no_image_is_refused_before_any_work(things, study, decod
 )
 def test_colour_modes(tmp_path, mode, colour, suffix, expected):
     Image.new(mode, (30, 20), colour).save(tmp_path / f"a.{suffix}")
-    pixels = read_image(tmp_path / f"a.{suffix}")
+    (pixels,) = read_image(tmp_path / f"a.{suffix}", [224])
     assert pixels.shape == (3, 224, 224)
     assert (pixels == np.reshape(expected, (3, 1, 1))).all()
 
@@ -110,14 +117,16 @@ def test_exif_rotation_is_undone(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     upright.rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
-    assert np.array_equal(read_image(tmp_path / "turned.png"), read_image(tmp_path / "upright.png"))
+    assert np.array_equal(
+        read_image(tmp_path / "turned.png", [9]), read_image(tmp_path / "upright.png", [9])
+    )
 
 
 @pytest.mark.parametrize("side", [9_000, 20_000])
 def test_an_enormous_image_is_refused(tmp_path, side):
     (tmp_path / "huge.pgm").write_bytes(b"P5 %d %d 255\n" % (side, side))
     with pytest.raises(UserError, match=r"huge\.pgm has over 80,000,000 pixels"):
-        read_image(tmp_path / "huge.pgm")
+        read_image(tmp_path / "huge.pgm", [224])
 
 
 def test_unknown_models_and_weights_get_the_nearest_name():
@@ -163,9 +172,11 @@ def test_neurobridges_folder(things, study, tmp_path):
         }.items():
             (tmp_path / "nb" / "RN50" / name).parent.mkdir(parents=True, exist_ok=True)
             np.save(tmp_path / "nb" / "RN50" / name, stored)
-    for factor, view in enumerate([Stored("original"), GaussianBlur(15), Stored(mean)], start=1):
+    four = MeanOfViews([GaussianBlur(15), GaussianNoise(), LowResolution(), Mosaic()])
+    two = MeanOfViews([Stored("original"), GaussianBlur(15)])
+    for factor, view in {1: Stored("original"), 2: GaussianBlur(15), 3: four, 1.5: two}.items():
         found = features(features="nb/RN50", views={"semantic": view})
-        assert np.array_equal(found, factor * study.features("train"))
+        assert found == pytest.approx(factor * study.features("train"))
     with pytest.raises(UserError, match="no train features of the view fovea_blur_51"):
         features(features="nb")
 

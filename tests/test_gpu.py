@@ -39,6 +39,24 @@ def test_no_step_waits_for_the_gpu(cli, things, placement, precision):
     assert run.checkpoint["global_step"] == 18
 
 
+@pytest.mark.parametrize(
+    "method",
+    [
+        ["--model.gate_input=brain"],
+        ["--config=ubp.yaml", "--data.backbone=TinyBackbone", "--trainer.max_epochs=2"],
+        ["--data.augmentations=[Smoothing, TimeShift, SignalNoise, ChannelDropout]"],
+        ["--config=neurobridge.yaml", "--data.backbone=TinyBackbone", "--trainer.max_epochs=2"],
+    ],
+)
+def test_nor_does_a_step_of_any_other_method(cli, things, method):
+    watched = "--trainer.callbacks=test_gpu.ForbidWaiting", "--trainer.precision=bf16-mixed"
+    try:
+        run = cli.fit(*method, ON_GPU, *watched, "--data.batch_size=4")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert run.checkpoint["global_step"] == 18
+
+
 def test_the_gpu_trains_the_same_model_as_the_cpu(cli, things):
     on_cpu = cli.fit("--model.encoder.dropout=0", name="cpu")
     on_gpu = cli.fit("--model.encoder.dropout=0", ON_GPU)

@@ -10,11 +10,11 @@ from fakes import Study, options
 from sklearn.covariance import ledoit_wolf
 
 from brainalign.data import ThingsEEG2, conversion
-from brainalign.data.pickles import read_pickled_dict
 from brainalign.data.summary import summarise
 from brainalign.data.timing import TimeAxis
 from brainalign.data.whitening import mvnn
 from brainalign.errors import UserError
+from brainalign.pickles import read_pickled_dict
 
 REFERENCE = np.load(Path(__file__).parent / "reference" / "eeg_preprocessing.npz")
 SINGLE = {"train_repetitions": 1, "test_repetitions": 1}
@@ -46,7 +46,7 @@ def rows(**overrides):
     """The training and the test rows, by way of the DataModule's loaders."""
     data = ThingsEEG2(**options(window=(0, 1)) | overrides)
     train = data.train_dataloader()
-    train.shuffle_seed = None
+    train.shuffle = False
     return [next(iter(loader)).signals.numpy() for loader in (train, data.test_dataloader())]
 
 

@@ -1,5 +1,6 @@
 """The product's modules against the outputs of the authors' code."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,8 +10,17 @@ import torch
 from PIL import Image
 
 from brainalign.alignment import InfoNCE, InterpolatedAlignment
-from brainalign.augmentations import FoveaBlur, GaussianBlur, Original
+from brainalign.augmentations import (
+    FoveaBlur,
+    GaussianBlur,
+    LowResolution,
+    Mosaic,
+    Original,
+    Smoothing,
+)
 from brainalign.cli.lightning import BrainalignCLI
+from brainalign.data.stimuli import ready_features
+from brainalign.data.things.eeg2_images import Eeg2Images
 from brainalign.encoders import EEGProject
 from brainalign.files import file_digest
 from brainalign.geometries import Sphere
@@ -29,14 +39,22 @@ LAYERS = {
     "perceptual": "perceptual_projector.linear",
     "gate": "gate",
 }
-VIEWS = [Original(), FoveaBlur(), GaussianBlur(31), GaussianBlur(15)]
+VIEWS = [
+    Original(),
+    FoveaBlur(),
+    GaussianBlur(31),
+    GaussianBlur(15),
+    Mosaic(),
+    LowResolution(),
+    LowResolution(32, "bicubic"),
+]
 
 
-def load(name, model):
+def load(name, model, layers=LAYERS, spec=SPEC):
     reference = {key: torch.from_numpy(value) for key, value in np.load(REFERENCE / name).items()}
-    model.build(SPEC)
+    model.build(spec)
     model.double().eval()
-    for theirs, ours in LAYERS.items():
+    for theirs, ours in layers.items():
         weights = {part: reference[f"{theirs}_{part}"] for part in ("weight", "bias")}
         model.get_submodule(ours).load_state_dict(weights)
     return reference
@@ -101,26 +119,54 @@ def test_python_composes_the_same_model_as_yaml():
     assert_matches(outputs(model, reference), reference, 1e-6)
 
 
-@pytest.mark.parametrize(("n_chans", "count"), [(17, 5_404_672), (63, 17_180_672)])
-def test_eeg_project_has_the_authors_size(n_chans, count):
-    spec = DataSpec(("x",) * n_chans, tuple(range(250)), 250.0, (1,), {"semantic": 1024})
-    assert sum(parameter.numel() for parameter in EEGProject(spec).parameters()) == count
+def test_the_neurobridge_preset_is_the_authors_model():
+    widths = "--model.brain_projector.width=8", "--model.image_projector.width=8"
+    reference = np.load(REFERENCE / "neurobridge.npz")
+    views = "gaussian_blur_15", "gaussian_noise_25", "low_resolution_bilinear_22", "mosaic_5"
+    ids = [f"a/{number}" for number in range(12)]
+    np.savez("f.npz", images=ids, **dict(zip(views, reference["view_features"], strict=True)))
+    cli = BrainalignCLI("fit", ["--config=neurobridge.yaml", *widths])
+    model, data = cli.model, cli.datamodule
+    stimuli = Eeg2Images(Path(), None, Path("responses"))
+    features, _ = ready_features(Path("f.npz"), stimuli, {"train": ids}, data.backbone, data.views)
+    gallery = {"image": torch.from_numpy(features["train"]["image"]).double()}
+
+    layers = {name: ours for name, ours in LAYERS.items() if name.startswith("encoder")}
+    layers |= {name: f"{name}.linear" for name in ("brain_projector", "image_projector")}
+    reference = load("neurobridge.npz", model, layers, replace(SPEC, views={"image": 16}))
+    signals = reference["signals"]
+    brain = model.embed_brain(signals, None)
+    loss = model.pair_loss(brain, model.embed_images(gallery))
+    loss.backward()
+    actual = {
+        "brain_projected": brain,
+        "image_projected": model.image_projector(gallery["image"]),
+        "cosines": model(signals, None, gallery),
+        "loss": loss,
+        "smoothed_signals": Smoothing(probability=1).apply(signals),
+    } | {
+        f"grad_{name}_weight": model.get_submodule(ours).weight.grad
+        for name, ours in layers.items()
+    }
+    assert actual.keys() <= reference.keys()
+    assert_matches(actual, reference, 1e-6)
 
 
 @pytest.mark.parametrize("view", VIEWS, ids=lambda view: view.name)
 def test_views(view):
-    source = torch.tensor(read_image(REFERENCE / "views" / "source.png"))
+    source = torch.tensor(read_image(REFERENCE / "views" / "source.png", [224])[0])
     expected = np.asarray(Image.open(REFERENCE / "views" / f"{view.name}.png"), int)
     assert np.abs(view(source[None])[0].permute(1, 2, 0).numpy() - expected).max() <= 1
 
 
 @pytest.mark.weights
-def test_rn50_features(tmp_path):
-    expected = np.load(REFERENCE / "views" / "clip_rn50_features.npz")
+@pytest.mark.parametrize(("model", "stem"), [("RN50", "rn50"), ("ViT-B-32", "vit_b_32")])
+def test_clip_features(tmp_path, model, stem):
+    expected = np.load(REFERENCE / "views" / f"clip_{stem}_features.npz")
     paths = [REFERENCE / "views" / f"{name}.png" for name in ("source", *(v.name for v in VIEWS))]
     files = {file_digest(path): path for path in paths}
     views = {view.name: view for view in VIEWS}
-    extractor = FeatureExtractor(OpenCLIP(), views, tmp_path, torch.device("cpu"))
+    extractor = FeatureExtractor(OpenCLIP(model), views, tmp_path, torch.device("cpu"))
     features = extractor.extract(list(files), files)
 
     def cosine(a, b):

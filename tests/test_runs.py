@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,13 @@ import brainalign
 from brainalign.evaluation.results import Result
 
 INTERRUPTIBLE = "--trainer.callbacks=fakes.Interrupt", "--trainer.max_epochs=5"
+AUGMENTED = ("--data.augmentations=[{class_path: Smoothing, init_args: {once: true}}, TimeShift]",)
+UBP = (
+    "--config=ubp.yaml",
+    "--data.backbone=TinyBackbone",
+    "--data.batch_size=16",
+    "--trainer.max_epochs=5",
+)
 
 
 class Poison(Callback):
@@ -153,7 +161,9 @@ def interrupted(cli, monkeypatch, *options, epoch=3):
         cli.fit(*INTERRUPTIBLE, *options)
 
 
-@pytest.mark.parametrize("options", [(), ("--data.val_fraction=0.25", "--select_by=val_loss")])
+@pytest.mark.parametrize(
+    "options", [(), ("--data.val_fraction=0.25", "--select_by=val_loss"), AUGMENTED, UBP]
+)
 @pytest.mark.parametrize("epoch", [0, 3])
 def test_a_resumed_run_equals_an_unbroken_one(cli, things, monkeypatch, options, epoch):
     unbroken = cli.fit(*INTERRUPTIBLE, *options, name="unbroken")
@@ -162,6 +172,10 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, things, monkeypatch, options,
     resumed = cli.fit(*INTERRUPTIBLE, *options)
     assert ("Resuming" in resumed.output) == (epoch > 0)
     assert resumed.same_weights(unbroken)
+    if options == UBP:
+        ours, theirs = (run.checkpoint["uncertainty"] for run in (resumed, unbroken))
+        assert len(ours["choices"].unique()) > 1
+        assert all(torch.equal(ours[name], theirs[name]) for name in ours)
     assert np.array_equal(scores(resumed), scores(unbroken))
 
 
@@ -244,3 +258,20 @@ def test_other_precisions_keep_the_geometry_exact(cli, things, precision):
 )
 def test_lightnings_own_options(cli, things, option):
     assert cli.fit(option).metrics["n_queries"] == 8
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(Path(__file__).parent.glob("data/study_format_*")), ids=lambda path: path.name
+)
+def test_what_each_released_format_stored_still_opens(cli, things, study, stored):
+    """Each holds one run on `Study()`, with its paths made relative. They are never edited."""
+    study.write_npz("features.npz")
+    shutil.copytree(stored, "study")
+    run = Path("study/runs/001/sub-01/seed-0")
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert f"MRR {metrics['mrr']:.3f}" in cli("evaluate", run)
+    cli("predict", f"--config={run}/config.yaml", f"--run_dir={run}")
+    expected = np.load(run / "scores.npz")["scores"]
+    assert np.load(run / "predictions.npz")["scores"] == pytest.approx(expected, abs=1e-5)
+    plan = "study", "--config=hyfi.yaml", "--data.subjects=[1]", "--study_dir=study", "--dry_run"
+    assert "1 runs, of which 1 have finished" in cli(*plan)

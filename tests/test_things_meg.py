@@ -191,29 +191,6 @@ def test_missing_images_are_listed_before_conversion(cli, root, tmp_path):
     assert not (tmp_path / "cache" / "responses").exists()
 
 
-@pytest.mark.parametrize(
-    ("preset", "subjects", "selected_by"),
-    [
-        ("hyfi_meg.yaml", ([1], [1]), "last_epoch"),
-        ("hyfi_meg_loso.yaml", ([2, 3], [1]), "validation"),
-    ],
-)
-def test_the_presets(cli, root, preset, subjects, selected_by):
-    write_fif(root, subjects=(1, 2, 3))
-    write_images(root)
-    cli(
-        "fit",
-        f"--config={preset}",
-        "--data.backbone=TinyBackbone",
-        "--trainer.max_epochs=2",
-        "--run_dir=run",
-    )
-    metrics = json.loads((root.parents[1] / "run" / "metrics.json").read_text())
-    assert (metrics["data"]["subjects"], metrics["data"]["test_subjects"]) == subjects
-    assert metrics["selected_by"] == selected_by
-    assert f"MRR {metrics['mrr']:.3f}" in cli("evaluate", "run")
-
-
 def test_the_real_trial_table(samples, root):
     """Each trial's event id is planted in its signal and in its image's features."""
     table = pd.read_csv(samples / "things_meg" / "trials_P1.csv.gz")

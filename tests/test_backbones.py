@@ -1,0 +1,147 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+from brainalign.errors import UserError
+from brainalign.testing import check_plugin
+from brainalign.vision import MERU, HyCoCLIP, OpenCLIP, Timm
+
+MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+BLOCK = {
+    "attn.qkv.": "self_attn.in_proj_",
+    "attn.proj.": "self_attn.out_proj.",
+    "mlp.fc1.": "linear1.",
+    "mlp.fc2.": "linear2.",
+    "norm1.": "norm1.",
+    "norm2.": "norm2.",
+}
+
+
+def meru_like():
+    """Random weights under the documented keys, and a plain forward pass over them."""
+    blocks = [
+        nn.TransformerEncoderLayer(
+            384, 12, 1536, 0, "gelu", 1e-5, batch_first=True, norm_first=True
+        )
+        for _ in range(12)
+    ]
+    shapes = {
+        "visual.cls_token": (1, 1, 384),
+        "visual.pos_embed": (1, 197, 384),
+        "visual.patch_embed.proj.weight": (384, 3, 16, 16),
+        "visual.patch_embed.proj.bias": (384,),
+        "visual.norm.weight": (384,),
+        "visual.norm.bias": (384,),
+        "visual_proj.weight": (512, 384),
+        "visual_alpha": (),
+        "textual_proj.weight": (512, 512),
+    }
+    # Small, so that LayerNorm's epsilon shows.
+    state = {name: 1e-3 * torch.randn(shape) for name, shape in shapes.items()}
+    state["visual.patch_embed.proj.weight"] /= 30
+    for number, block in enumerate(blocks):
+        for theirs, ours in BLOCK.items():
+            for part in ("weight", "bias"):
+                state[f"visual.blocks.{number}.{theirs}{part}"] = block.state_dict()[ours + part]
+
+    def forward(images):
+        own = {name.removeprefix("visual."): value for name, value in state.items()}
+        patches = functional.conv2d(
+            (images - MEAN) / STD, own["patch_embed.proj.weight"], own["patch_embed.proj.bias"], 16
+        )
+        tokens = torch.cat([own["cls_token"], patches.flatten(2).mT], 1) + own["pos_embed"]
+        first = nn.Sequential(*blocks)(tokens)[:, 0]
+        normed = functional.layer_norm(first, [384], own["norm.weight"], own["norm.bias"], 1e-5)
+        return normed @ own["visual_proj.weight"].T
+
+    return state, forward
+
+
+@pytest.mark.parametrize("backbone", [MERU, HyCoCLIP])
+@torch.no_grad()
+def test_hyperbolic_towers_on_their_documented_keys(backbone):
+    state, forward = meru_like()
+    torch.save({"model": state, "iteration": 120_000}, "tower.pth")
+    images = torch.rand(1, 3, 224, 224)
+    expected = forward(images)
+    actual = backbone(weights="tower.pth").load().eval()(images)
+    assert_close(actual, expected, rtol=0, atol=1e-4 * expected.abs().max())
+    check_plugin(backbone, weights="tower.pth")
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (lambda state: state.pop("visual.pos_embed"), "visual.pos_embed"),
+        (lambda state: state.update({"visual_proj.bias": torch.zeros(512)}), "visual_proj.bias"),
+        (
+            lambda state: state.update({"visual.cls_token": torch.zeros(1, 1, 768)}),
+            "visual.cls_token",
+        ),
+    ],
+)
+def test_weights_must_fit_exactly(edit, name):
+    state, _ = meru_like()
+    edit(state)
+    torch.save({"model": state}, "tower.pth")
+    with pytest.raises(UserError, match=rf"tower\.pth does not hold weights of MERU-ViT-S.*{name}"):
+        MERU(weights="tower.pth").load()
+
+
+@pytest.mark.parametrize("backbone", [OpenCLIP, Timm, MERU])
+def test_weight_files_never_run_code(backbone):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    torch.save({"model": MakesAFolder()}, "weights.pth")
+    with pytest.raises(UserError, match="names the callable"):
+        backbone(weights="weights.pth").load()
+    assert not Path("ran").exists()
+
+
+@pytest.mark.weights
+@torch.no_grad()
+def test_dinov2_is_timms_own_at_224_pixels():
+    import timm
+
+    theirs = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224)
+    images = torch.rand(2, 3, 224, 224)
+    ours = Timm("timm/vit_small_patch14_dinov2.lvd142m").load().eval()
+    assert_close(ours(images), theirs.eval()((images - MEAN) / STD), rtol=1e-4, atol=1e-4)
+
+
+def test_local_weights_need_no_hub(cli, things, monkeypatch):
+    import timm
+
+    monkeypatch.setattr(Timm, "download", None)
+    backbone = "--data.backbone=Timm", "--data.backbone.model=test_resnet.r160_in1k"
+    runs = []
+    for name in ("first", "second"):
+        torch.save(timm.create_model("test_resnet").state_dict(), "local.pth")
+        runs.append(cli.fit(*backbone, "--data.backbone.weights=local.pth", name=name))
+    assert (
+        runs[0].metrics["data"]["test"]["features"] != runs[1].metrics["data"]["test"]["features"]
+    )
+    assert str(Path("local.pth").resolve()) in (runs[0].path / "config.yaml").read_text()
+    assert "gone.pth is not a file" in cli.fit_error(*backbone, "--data.backbone.weights=gone.pth")
+
+
+@pytest.mark.weights
+@torch.no_grad()
+def test_a_local_clip_checkpoint_and_only_its_image_tower():
+    fetched = OpenCLIP()
+    state = {
+        f"module.visual.{name}": value for name, value in fetched.read_weights("visual.").items()
+    }
+    torch.save({"state_dict": state | {"module.logit_scale": torch.ones(())}}, "clip.pt")
+    local, images = OpenCLIP(weights="clip.pt").load().eval(), torch.rand(1, 3, 224, 224)
+    assert torch.equal(local(images), fetched.load().eval()(images))
+    assert sum(parameter.numel() for parameter in local.parameters()) == pytest.approx(
+        38.32e6, 1e-3
+    )
