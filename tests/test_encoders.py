@@ -7,6 +7,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from brainalign.encoders import ATM, Braindecode, DeepNet, EEGNet, EEGProject, ShallowNet, TSConv
+from brainalign.encoders.dropout import Dropout
 from brainalign.errors import UserError
 from brainalign.spec import DataSpec
 
@@ -56,6 +57,16 @@ def test_tsconv_pools_first_with_the_authors_result(n_times):
     )
     convolved = functional.conv2d(signals, layers[1].weight, layers[1].bias)
     assert_close(layers[:2](signals), functional.avg_pool2d(convolved, (1, 51), (1, 5)))
+
+
+@pytest.mark.parametrize("probability", [0, 0.1, 0.3, 0.85])
+def test_dropout_drops_its_share_independently(probability):
+    output = Dropout(probability)(torch.ones(100_001, 4))
+    dropped = (output == 0).float()
+    assert dropped.mean(0).tolist() == pytest.approx([probability] * 4, abs=0.005)
+    assert (dropped[:, 0] * dropped[:, 1]).mean().item() == pytest.approx(probability**2, abs=0.005)
+    assert output.max().item() == pytest.approx(1 / (1 - probability))
+    assert Dropout(probability).eval()(output) is output
 
 
 def test_nices_initial_weights():

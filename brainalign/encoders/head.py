@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from brainalign.encoders.dropout import Dropout
+
 
 class Head(nn.Module):
     """A linear layer, one residual block and LayerNorm."""
@@ -10,7 +12,7 @@ class Head(nn.Module):
         super().__init__()
         self.linear = nn.Linear(in_features, out_features)
         self.residual = nn.Linear(out_features, out_features)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.norm = nn.LayerNorm(out_features)
 
     def forward(self, features: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ TINY = 1e-15
 
 def norm(vectors: Tensor) -> Tensor:
     """(..., width) to (..., 1), never below TINY."""
-    return torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp_min(TINY)
+    return vectors.square().sum(-1, keepdim=True).clamp_min(TINY**2).sqrt()
 
 
 def bounded(vectors: Tensor) -> Tensor:
