@@ -4,15 +4,16 @@ Needs about 14 GB in the temporary folder, and 16 GiB of memory to make the file
 plain recipe.
 """
 
-import os
 import shutil
+import statistics
 import tempfile
 import time
 from pathlib import Path
 
 from measuring import in_new_process, measure, report
 
-SIZES = (0.1, 0.25, 0.5, 1.0)
+SIZES = (0.1, 0.25, 1.0)
+REPEATS = 3
 # Above this share of a session, the plain recipe's float64 epochs need too much memory.
 LARGEST_PLAIN = 0.25
 
@@ -109,18 +110,21 @@ def time_preparation(root: Path, dataset: str, beside_plain: bool) -> dict[str, 
     reuse_freed_memory()
     mne.set_log_level("error")
     mne.filter.resample(np.zeros(8), 1, 2), mne.read_epochs  # MNE imports these on first use.
-    module = getattr(data, dataset)(
-        views={"semantic": FoveaBlur()},
-        backbone=OpenCLIP(),
-        root=str(root),
-        features=str(root / "features.npz"),
-        cache_dir=str(root.with_name("timed_cache")),
-        window=(0, 1),
-    )
-    start, user_start = time.perf_counter(), os.times().user
-    ours = module.prepare().responses[1].rows
-    figures = {"seconds": time.perf_counter() - start, "user_cpu_s": os.times().user - user_start}
-    shutil.rmtree(module.cache_dir)
+    seconds = []
+    for _ in range(REPEATS):
+        module = getattr(data, dataset)(
+            views={"semantic": FoveaBlur()},
+            backbone=OpenCLIP(),
+            root=str(root),
+            features=str(root / "features.npz"),
+            cache_dir=str(root.with_name("timed_cache")),
+            window=(0, 1),
+        )
+        start = time.perf_counter()
+        ours = module.prepare().responses[1].rows
+        seconds.append(time.perf_counter() - start)
+        shutil.rmtree(module.cache_dir)
+    figures = {"seconds": statistics.median(seconds)}
     if beside_plain:
         start = time.perf_counter()
         plain = plain_recipe(root / "sub-01" / "ses-01")

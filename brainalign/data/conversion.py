@@ -123,7 +123,7 @@ class _Conversion:
                 sum(len(trials.images) for trials in files) * len(self.inputs) * len(self.times)
             )
             if n_values <= _MOST_VALUES_HELD:
-                first_pass = pieces = [list(own) for own in pieces]
+                first_pass = pieces = [self._held(trials) for trials in files]
             else:
                 first_pass = [self._pieces(trials) for trials in files]
             self.whitening[session] = self._estimate(first_pass)
@@ -173,6 +173,16 @@ class _Conversion:
                     "Drop or repair those trials, or leave the channel out."
                 )
             yield signals
+
+    def _held(self, trials: Trials) -> tuple[Tensor, ...]:
+        """The pieces in one block. Kept one by one, they would fragment the heap."""
+        shape = len(trials.images), len(self.inputs), len(self.times)
+        # NumPy asks for huge pages, which fill faster.
+        block, sizes = torch.from_numpy(np.empty(shape, np.float32)), []
+        for piece in self._pieces(trials):
+            block[sum(sizes) :][: len(piece)] = piece
+            sizes.append(len(piece))
+        return block.split(sizes)
 
     def _estimate(self, pieces: list[Iterable[Tensor]]) -> Whitening:
         if not pieces:

@@ -24,9 +24,16 @@ def z_score(pieces: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
 
     Each piece is (trials, channels, samples).
     """
-    moments = [torch.var_mean(piece.double(), dim=2, correction=0) for piece in pieces]
-    variances, means = (torch.cat(parts) for parts in zip(*moments, strict=True))
-    spread, mean = (variances.mean(0) + means.var(0, correction=0)).sqrt(), means.mean(0)
+    sums, count, shift = torch.zeros((), dtype=torch.float64), 0, None
+    for piece in pieces:
+        # Measured from the first sample, so that a large offset does not swallow the variance.
+        shift = piece[0, :, :1].double() if shift is None else shift
+        values = piece - shift
+        sums = sums + torch.stack([values.sum((0, 2)), values.square().sum((0, 2))])
+        count += values[:, 0].numel()
+    assert shift is not None
+    mean, mean_square = sums / count
+    spread, mean = (mean_square - mean.square()).sqrt(), mean + shift[:, 0]
     # A flat channel becomes zero, and not magnified rounding error.
     return torch.where(spread > 1e-6 * mean.abs(), 1 / spread, 0).diag(), mean
 
