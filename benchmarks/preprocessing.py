@@ -110,7 +110,7 @@ def time_preparation(root: Path, dataset: str, beside_plain: bool) -> dict[str, 
     reuse_freed_memory()
     mne.set_log_level("error")
     mne.filter.resample(np.zeros(8), 1, 2), mne.read_epochs  # MNE imports these on first use.
-    seconds = []
+    seconds, user_start = [], os.times().user
     for _ in range(REPEATS):
         module = getattr(data, dataset)(
             views={"semantic": FoveaBlur()},
@@ -124,7 +124,10 @@ def time_preparation(root: Path, dataset: str, beside_plain: bool) -> dict[str, 
         ours = module.prepare().responses[1].rows
         seconds.append(time.perf_counter() - start)
         shutil.rmtree(module.cache_dir)
-    figures = {"seconds": statistics.median(seconds)}
+    figures = {
+        "seconds": statistics.median(seconds),
+        "user_cpu_s": (os.times().user - user_start) / REPEATS,
+    }
     if beside_plain:
         start = time.perf_counter()
         plain = plain_recipe(root / "sub-01" / "ses-01")

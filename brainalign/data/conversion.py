@@ -178,7 +178,8 @@ class _Conversion:
         """The pieces in one block. Kept one by one, they would fragment the heap."""
         shape = len(trials.images), len(self.inputs), len(self.times)
         # NumPy asks for huge pages, which fill faster.
-        block, sizes = torch.from_numpy(np.empty(shape, np.float32)), []
+        block = torch.from_numpy(np.empty(shape, np.float32))
+        sizes: list[int] = []
         for piece in self._pieces(trials):
             block[sum(sizes) :][: len(piece)] = piece
             sizes.append(len(piece))
