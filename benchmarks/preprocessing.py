@@ -4,6 +4,7 @@ Needs about 14 GB in the temporary folder, and 16 GiB of memory to make the file
 plain recipe.
 """
 
+import os
 import shutil
 import statistics
 import tempfile
