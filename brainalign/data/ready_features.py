@@ -70,19 +70,14 @@ def features_by_position(
 def stored_views(path: Path, backbone: str, split: Split) -> list[str]:
     """The names of the views in an `.npz` or in an authors' folder."""
     if path.is_dir():
-        return [
-            name for file in entries(path, depth=5) if (name := _view_in(file, backbone, split))
-        ]
+        return list(_files_by_view(path, backbone, split))
     with reading(path, "an .npz archive of plain arrays"), np.load(path) as archive:
         return archive.files
 
 
 def find_feature_file(folder: Path, backbone: str, view: str, split: Split) -> Path:
     """The file in an authors' folder that holds this view."""
-    found: dict[str, list[Path]] = {}
-    for path in entries(folder, depth=5):
-        if name := _view_in(path, backbone, split):
-            found.setdefault(name, []).append(path)
+    found = _files_by_view(folder, backbone, split)
     if not found:
         raise UserError(
             f"--data.features: {folder} has no {split} features of {backbone}, such as "
@@ -99,6 +94,14 @@ def find_feature_file(folder: Path, backbone: str, view: str, split: Split) -> P
             "Name the folder of the one to use."
         )
     return found[view][0]
+
+
+def _files_by_view(folder: Path, backbone: str, split: Split) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = {}
+    for path in entries(folder, depth=5):
+        if name := _view_in(path, backbone, split):
+            found.setdefault(name, []).append(path)
+    return found
 
 
 def _view_in(path: Path, backbone: str, split: Split) -> str | None:
