@@ -138,6 +138,19 @@ def from_recipe(value: Any) -> Any:
     return value
 
 
+def with_defaults(value: Any) -> Any:
+    """A stored recipe, completed by the options that its plug-ins have gained since."""
+    if isinstance(value, dict) and value.keys() == {"plugin", "options"}:
+        parameters = option_parameters(lookup(value["plugin"]))
+        gained = {name: own.default for name, own in parameters.items()}
+        return value | {"options": gained | with_defaults(value["options"])}
+    if isinstance(value, dict):
+        return {key: with_defaults(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(with_defaults(item) for item in value)
+    return value
+
+
 def _load_built_in() -> None:
     for package in _BUILT_IN:
         import_module(f"brainalign.{package}")

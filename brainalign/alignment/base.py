@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
-from torch import Tensor
+from lightning import LightningModule
+from torch import Tensor, nn
 
 from brainalign.alignment import checkpoint as checkpoints
+from brainalign.alignment.distributed import embed_in_shares
 from brainalign.alignment.losses import Loss
 from brainalign.alignment.pairwise import Measure
 from brainalign.alignment.scale import Scale
@@ -77,7 +78,8 @@ class Alignment(Plugin, LightningModule, ABC):
         self.betas = betas
         self.seed = torch.initial_seed()
         self.spec: DataSpec | None = None
-        self.retrieval = Retrieval()
+        # Every process scores every query, so nothing is padded or counted twice.
+        self.retrieval = Retrieval(sync_on_compute=False)
         # The latest validation's or test's scores (queries, gallery), on the host.
         self.scores = torch.empty(0, 0)
 
@@ -132,12 +134,39 @@ class Alignment(Plugin, LightningModule, ABC):
         return self.compare(brain, images, self.geometry.score)
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        brain = self.embed_brain(batch.signals, batch.subjects)
-        return self.pair_loss(brain, self.embed_images(batch.paired_features()))
+        return self.pair_loss(*self.embed_pairs(batch, batch.paired_features))
+
+    def embed_pairs(
+        self, batch: Batch, features: Callable[[slice], dict[str, Tensor]]
+    ) -> tuple[Tensor, Tensor]:
+        """Points for a training batch's responses, and for the `features` of some of its rows."""
+
+        def brain(share: slice) -> Tensor:
+            return self.embed_brain(batch.signals[share], batch.subjects[share])
+
+        def images(share: slice) -> Tensor:
+            return self.embed_images(features(share))
+
+        if not self._distributed:
+            return brain(slice(None)), images(slice(None))
+        n_rows, step = len(batch.signals), (self.seed, self.current_epoch, len(self._train_losses))
+        return (
+            embed_in_shares(brain, n_rows, self.trainer, derived_seed(*step, "brain")),
+            embed_in_shares(images, n_rows, self.trainer, derived_seed(*step, "images")),
+        )
 
     def pair_loss(self, brain_points: Tensor, image_points: Tensor) -> Tensor:
         """The loss of points (batch, width) that belong together row by row."""
         return self.loss(self.compare(brain_points, image_points, self.geometry.affinity))
+
+    def logged_values(self, batch: Batch) -> dict[str, Tensor]:
+        """Scalars to log once an epoch, given its last batch."""
+        scales = {
+            name: module.log_value.exp()
+            for name, module in self.named_children()
+            if isinstance(module, Scale) and module.learned
+        }
+        return self.geometry.logged_values() | self.loss.logged_values() | scales
 
     def recipe_options(self) -> dict[str, Any]:
         options = super().recipe_options()
@@ -148,8 +177,10 @@ class Alignment(Plugin, LightningModule, ABC):
         return self.trainer.datamodule  # type: ignore[attr-defined]
 
     def configure_model(self) -> None:
-        check_one_device(self.trainer)
         self.set_up_for(self.data)
+        # torch synchronises BatchNorm only on GPUs.
+        if self._distributed and self.trainer.strategy.root_device.type == "cuda":
+            nn.SyncBatchNorm.convert_sync_batchnorm(self)
 
     def set_up_for(self, data: BrainData) -> None:
         """Build with seeded weights, unless already built."""
@@ -180,6 +211,7 @@ class Alignment(Plugin, LightningModule, ABC):
         self._train_losses: list[tuple[Tensor, int]] = []
 
     def training_step(self, batch: Batch) -> Tensor:
+        self._last_batch = batch
         loss = self.batch_loss(batch)
         self._train_losses.append((loss.detach(), len(batch.signals)))
         return loss
@@ -193,13 +225,9 @@ class Alignment(Plugin, LightningModule, ABC):
                 f"The loss or the weights turned non-finite in epoch {self.current_epoch + 1}. "
                 "Lower --model.learning_rate, or check the scale of the data."
             )
-        scales = {
-            name: module.log_value.exp()
-            for name, module in self.named_children()
-            if isinstance(module, Scale) and module.learned
-        }
-        learned = self.geometry.logged_values() | self.loss.logged_values() | scales
-        self.log_dict({"train_loss": loss, **learned})
+        with torch.no_grad(), self.trainer.precision_plugin.forward_context():
+            learned = self.logged_values(self._last_batch)
+        self._log({"train_loss": loss, **learned})
 
     def on_validation_epoch_start(self) -> None:
         self._start_scoring()
@@ -222,7 +250,7 @@ class Alignment(Plugin, LightningModule, ABC):
         return self.score(*self._embed(batch))
 
     def on_validation_epoch_end(self) -> None:
-        self.log("val_loss", _weighted_mean(self._val_losses))
+        self._log({"val_loss": _weighted_mean(self._val_losses)})
         self._finish_scoring("val")
 
     def on_test_epoch_end(self) -> None:
@@ -260,12 +288,15 @@ class Alignment(Plugin, LightningModule, ABC):
     def _finish_scoring(self, prefix: str) -> None:
         self.scores = torch.cat(self._score_rows).cpu()
         metrics = self.retrieval.compute()
-        self.log_dict({f"{prefix}_{name}": value.float() for name, value in metrics.items()})
+        self._log({f"{prefix}_{name}": value.float() for name, value in metrics.items()})
 
+    def _log(self, values: dict[str, Tensor]) -> None:
+        # The processes must agree on when to stop.
+        self.log_dict(values, sync_dist=self._distributed)
 
-def check_one_device(trainer: Trainer) -> None:
-    if trainer.world_size > 1:
-        raise UserError("A run uses one device. Set --trainer.devices 1, or '[N]' for GPU N.")
+    @property
+    def _distributed(self) -> bool:
+        return self._trainer is not None and self.trainer.world_size > 1
 
 
 def _weighted_mean(losses: list[tuple[Tensor, int]]) -> Tensor:

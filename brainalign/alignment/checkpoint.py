@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities import move_data_to_device
 
 from brainalign.data import BrainData
 from brainalign.data.splits import check_disjoint
@@ -14,7 +15,7 @@ from brainalign.differences import differences
 from brainalign.errors import UserError, reading
 from brainalign.files import atomic_file
 from brainalign.pickles import read_tensors
-from brainalign.registry import from_recipe, to_recipe
+from brainalign.registry import from_recipe, to_recipe, with_defaults
 from brainalign.spec import DataSpec
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def check_fits(
     )
     # A restored optimiser would silently keep its own settings.
     ignored = () if training else ("learning_rate", "weight_decay", "betas")
-    if changed := differences(stored, current, ignored):
+    if changed := differences(with_defaults(stored), current, ignored):
         raise UserError(
             f"{path} was trained with other settings (checkpoint -> now):\n{changed}\n"
             "Use its run's config.yaml. To score other subjects, set --data.test_subjects."
@@ -117,9 +118,11 @@ class SafeCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
+        # Tensors that name a GPU would not load on a machine without one.
+        on_host = move_data_to_device(checkpoint, torch.device("cpu"))
         with atomic_file(Path(path)) as file:
             try:
-                torch.save(checkpoint, file)
+                torch.save(on_host, file)
             except RuntimeError as error:
                 # torch hides a full disk behind its own error.
                 raise error.__context__ or error from None

@@ -8,8 +8,10 @@ from torch.nn import functional
 
 from brainalign.alignment.base import Alignment, ProjectorFactory
 from brainalign.alignment.pairwise import Measure, compare_at_own_t
+from brainalign.data.batches import Batch
 from brainalign.errors import UserError
 from brainalign.geometries import Geometry
+from brainalign.modes import evaluating
 from brainalign.projectors import Linear
 from brainalign.registry import register
 from brainalign.spec import DataSpec
@@ -91,6 +93,15 @@ class InterpolatedAlignment(Alignment):
         if self.gate_input == "brain":
             return torch.cat([points, self.position({"brain": vectors})], 1)
         return points
+
+    def logged_values(self, batch: Batch) -> dict[str, Tensor]:
+        if self.gate_input == "brain":
+            # As in testing, so that looking changes no statistics and draws no dropout.
+            with evaluating(self):
+                t = self.embed_brain(batch.signals, batch.subjects)[:, -1]
+        else:
+            t = self.position(batch.gallery)
+        return super().logged_values(batch) | {"t": t.float().mean()}
 
     def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:
         if self.gate_input != "brain":

@@ -53,8 +53,8 @@ class UncertaintyAlignment(EuclideanAlignment):
         features = batch.paired_features()
         views = torch.stack([features[role] for role in _ROLES], 1)
         chosen = views.take_along_dim(self.choices[batch.rows, None, None], 1)[:, 0]
-        brain = self.embed_brain(batch.signals, batch.subjects)
-        affinities = self.geometry.affinity(brain, self.embed_images({self.view: chosen}))
+        points = self.embed_pairs(batch, lambda share: {self.view: chosen[share]})
+        affinities = self.geometry.affinity(*points)
         self.choose_views(batch.rows, (self.loss.scale * affinities.diagonal()).detach().float())
         return self.loss(affinities)
 

@@ -29,9 +29,10 @@ class Batch(NamedTuple):
     gallery: dict[str, Tensor]
     rows: Tensor
 
-    def paired_features(self) -> dict[str, Tensor]:
-        """Features (batch, width) of the image that goes with each response."""
-        return {role: rows.index_select(0, self.targets) for role, rows in self.gallery.items()}
+    def paired_features(self, share: slice = slice(None)) -> dict[str, Tensor]:
+        """Features (batch, width) of the image that goes with each response, or with some."""
+        targets = self.targets[share]
+        return {role: rows.index_select(0, targets) for role, rows in self.gallery.items()}
 
 
 @dataclass(eq=False)

@@ -14,6 +14,7 @@ from torch import Tensor
 from brainalign.augmentations import Augmentation, View
 from brainalign.data.batches import Batch, Batches, augment
 from brainalign.data.conversion import Treatment
+from brainalign.data.kept import Kept
 from brainalign.data.preparation import Prepared, prepare
 from brainalign.data.signals import Placement, place
 from brainalign.data.source import Source, Split
@@ -22,13 +23,15 @@ from brainalign.data.stimuli import Stimuli
 from brainalign.data.subjects import Protocol, SubjectChoice
 from brainalign.errors import UserError
 from brainalign.files import absolute, data_home, default_cache_dir, digest
-from brainalign.registry import Plugin
+from brainalign.registry import Plugin, to_recipe
 from brainalign.seeds import derived_seed, seeded
 from brainalign.spec import Subject
 from brainalign.vision import Backbone
 
 # Longer than any trial, and shorter than any window given in milliseconds.
 _MOST_SECONDS = 30
+# These options act on rows that are already prepared.
+_SERVING = ("augmentations", "batch_size", "drop_last", "placement")
 
 
 class BrainData(Plugin, LightningDataModule, ABC):
@@ -38,8 +41,10 @@ class BrainData(Plugin, LightningDataModule, ABC):
         views: The image views, by the role that the model knows them by.
         backbone: The frozen image model.
         root: The data set's folder, which is only read.
-        protocol: intra trains and tests within subject. loso tests on a subject left out.
-        subjects: Subjects to train on. Default: the first one found, or for loso all the others.
+        protocol: intra trains and tests within subject. loso tests on a subject left out. joint
+            trains one model on all subjects and tests it on each.
+        subjects: Subjects to train on. Default: the first one found, for loso all the others, and
+            for joint all.
         test_subjects: Subjects to test on. Default: those trained on, or for loso the first other.
         images: The folder of the images, if they are not under root.
         features: Ready image features, in place of extraction: an .npz or an authors' folder.
@@ -58,7 +63,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
         val_fraction: The share of training concepts held out for validation.
         split_seed: Chooses held-out concepts, whatever the run's seed.
         placement: Keep signals on the device or stream them from the cache.
-            auto streams when they would fill over half of the free memory.
+            auto streams when they would fill over half of the free memory, or 4 GiB of the host's.
     """
 
     kind = "data"
@@ -125,6 +130,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
         self.split_seed = split_seed
         self.placement = placement
         self.subject_choice = SubjectChoice(protocol, subjects, test_subjects)
+        self.kept = Kept()
         self._prepared: Prepared | None = None
 
     @abstractmethod
@@ -165,6 +171,22 @@ class BrainData(Plugin, LightningDataModule, ABC):
             self._prepared = prepare(self, device or self._device)
         return self._prepared
 
+    def content_key(self) -> str:
+        """The same for DataModules that prepare the same rows and features."""
+        recipe = to_recipe(self)
+        options = {name: own for name, own in recipe["options"].items() if name not in _SERVING}
+        return digest([recipe["plugin"], options, list(self.views)])
+
+    def prepare_from(self, kept: Kept, device: torch.device) -> None:
+        """Prepare with whatever an earlier run has left in `kept`, and leave the rest there."""
+
+        def afresh() -> Prepared:
+            kept.drop("train", "val", "test")
+            return prepare(self, device)
+
+        self.kept = kept
+        self._prepared = kept.get("prepared", self.content_key(), afresh)
+
     def identity(self, stage: StageName) -> dict[str, str]:
         """Digests of a stage's content, which do not depend on where the files are."""
         prepared = self.prepare()
@@ -176,7 +198,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
         return {
             "responses": digest(own)[:16],
             "images": digest(rows.images)[:16],
-            "features": rows.features_digest()[:16],
+            "features": rows.features_digest[:16],
         }
 
     def check_trainable(self) -> None:
@@ -225,14 +247,20 @@ class BrainData(Plugin, LightningDataModule, ABC):
     ) -> Batches:
         prepared, device = self.prepare(), self._device
         stage = prepared.stages[name]
-        subjects = [prepared.spec.subject_index(subject) for subject in stage.subjects]
-        return Batches(
-            place(stage.blocks, device, self.placement, self.cache_dir, change),
-            torch.tensor(subjects, device=device),
-            torch.as_tensor(stage.targets, device=device),
-            {role: torch.as_tensor(rows, device=device) for role, rows in stage.features.items()},
-            self.batch_size,
-        )
+
+        def load() -> Batches:
+            subjects = [prepared.spec.subject_index(subject) for subject in stage.subjects]
+            return Batches(
+                place(stage.blocks, device, self.placement, self.cache_dir, change),
+                torch.tensor(subjects, device=device),
+                torch.as_tensor(stage.targets, device=device),
+                {role: torch.as_tensor(own, device=device) for role, own in stage.features.items()},
+                self.batch_size,
+            )
+
+        # Signals that were changed once belong to this run's seed, and serve no other.
+        key = object() if change else (device, self.placement)
+        return replace(self.kept.get(name, key, load), batch_size=self.batch_size)
 
 
 def _check_at_least_one(**options: float | None) -> None:

@@ -11,9 +11,10 @@ from brainalign.data.names import subject_label
 from brainalign.data.source import Source, Split
 from brainalign.data.splits import check_disjoint, hold_out
 from brainalign.data.stages import Stage, StageName, join
-from brainalign.data.stimuli import extracted_features, ready_features
+from brainalign.data.stimuli import Features, Stimuli, extracted_features, ready_features
 from brainalign.data.timing import check_same_times, rate_of
 from brainalign.errors import UserError, listing
+from brainalign.registry import to_recipe
 from brainalign.spec import DataSpec, Subject
 
 if TYPE_CHECKING:
@@ -61,15 +62,8 @@ def prepare(data: "BrainData", device: torch.device) -> Prepared:
 
     images = {split: list(own) for split, own in shown.items()}
     notes = [note for own in responses.values() for note in own.notes]
-    if data.features:
-        features, assumed = ready_features(
-            data.features, stimuli, images, data.backbone, data.views
-        )
-        notes += assumed
-    else:
-        features = extracted_features(
-            stimuli, images, data.backbone, data.views, data.cache_dir, device
-        )
+    features, assumed = _features(data, stimuli, images, device)
+    notes += assumed
 
     training = rows["train"], shown["train"], features["train"]
     stages: dict[StageName, Stage] = {
@@ -87,6 +81,25 @@ def prepare(data: "BrainData", device: torch.device) -> Prepared:
     )
     layout = "; ".join(dict.fromkeys(source.layout for source in sources.values()))
     return Prepared(spec, layout, responses, stages, list(dict.fromkeys(notes)))
+
+
+def _features(
+    data: "BrainData", stimuli: Stimuli, images: dict[Split, list[str]], device: torch.device
+) -> tuple[dict[Split, Features], list[str]]:
+    """The features with notes on them. Subjects who saw the same images share one reading."""
+    backbone, views, ready = data.backbone, data.views, data.features
+    made_by = [to_recipe(backbone), list(to_recipe(views).items())]
+    if ready:
+        key = [made_by, ready, images, [stimuli.orders(split) for split in images]]
+        return data.kept.get(
+            "features", key, lambda: ready_features(ready, stimuli, images, backbone, views)
+        )
+    paths = {split: stimuli.files(ids, split) for split, ids in images.items()}
+    return data.kept.get(
+        "features",
+        [made_by, data.cache_dir, paths],
+        lambda: (extracted_features(paths, backbone, views, data.cache_dir, device), []),
+    )
 
 
 def _convert(data: "BrainData", sources: dict[Subject, Source]) -> dict[Subject, CachedResponses]:

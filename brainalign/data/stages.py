@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -39,6 +40,7 @@ class Stage:
     def __len__(self) -> int:
         return len(self.targets)
 
+    @cached_property
     def features_digest(self) -> str:
         return digest([hashlib.sha256(rows.data).hexdigest() for rows in self.features.values()])
 

@@ -56,14 +56,12 @@ class Stimuli(ABC):
 
 
 def extracted_features(
-    stimuli: Stimuli,
-    images: Mapping[Split, Sequence[str]],
+    paths: Mapping[Split, Sequence[Path]],
     backbone: Backbone,
     views: Mapping[str, View],
     cache_dir: Path,
     device: torch.device,
 ) -> dict[Split, Features]:
-    paths = {split: stimuli.files(ids, split) for split, ids in images.items()}
     digests = {split: [file_digest(path) for path in files] for split, files in paths.items()}
     trained_on = dict(zip(digests["train"], paths["train"], strict=True))
     tested_on = dict(zip(digests["test"], paths["test"], strict=True))

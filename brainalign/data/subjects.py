@@ -8,7 +8,7 @@ from brainalign.data.names import subject_id, subject_label, subject_order
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
 
-Protocol = Literal["intra", "loso"]
+Protocol = Literal["intra", "loso", "joint"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class SubjectChoice:
         test = _among(found, self.test_subjects, "test_subjects", root)
         if self.protocol == "intra":
             return train or found[:1], test or train or found[:1]
+        if self.protocol == "joint":
+            return train or found, test or train or found
         test = test or [subject for subject in found if subject not in train][:1]
         train = train or [subject for subject in found if subject not in test]
         if not train or not test or set(train) & set(test):
@@ -35,18 +37,20 @@ class SubjectChoice:
             )
         return train, test
 
-    def folds(self, found: list[Subject], root: Path) -> dict[Subject, list[Subject]]:
-        """For a study: each tested subject, by default all, with those to train on."""
+    def folds(self, found: list[Subject], root: Path) -> list[tuple[list[Subject], list[Subject]]]:
+        """For a study: who each model is trained and tested on. By default, all are tested."""
         found = sorted(found, key=subject_order)
         pool = _among(found, self.subjects, "subjects", root) or found
         tested = _among(found, self.test_subjects, "test_subjects", root) or pool
         if self.protocol == "intra":
-            return {subject: [subject] for subject in tested}
+            return [([subject], [subject]) for subject in tested]
+        if self.protocol == "joint":
+            return [(pool, tested)]
         if pool == tested and len(pool) < 2:
             raise UserError(
                 f"Leaving one subject out needs two or more, and not only {_labels(pool)}."
             )
-        return {subject: [other for other in pool if other != subject] for subject in tested}
+        return [([other for other in pool if other != subject], [subject]) for subject in tested]
 
 
 def _among(

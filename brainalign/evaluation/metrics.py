@@ -47,3 +47,10 @@ class Retrieval(Metric):
             "median_rank": ranks.quantile(0.5),
             "pairwise": (size - ranks).mean() / (size - 1),
         }
+
+
+def retrieval_metrics(scores: Tensor, targets: Tensor) -> dict[str, float]:
+    """The metrics of scores (queries, gallery), given each query's own column (queries,)."""
+    retrieval = Retrieval(sync_on_compute=False)
+    retrieval.update(scores, targets)
+    return {name: value.item() for name, value in retrieval.compute().items()}

@@ -14,7 +14,7 @@ from brainalign.data import BrainData
 from brainalign.data.names import subject_label
 from brainalign.data.stages import StageName
 from brainalign.errors import listing
-from brainalign.evaluation.metrics import Retrieval
+from brainalign.evaluation.metrics import retrieval_metrics
 from brainalign.files import atomic_file
 
 
@@ -29,9 +29,14 @@ class Result:
     def metrics(self) -> dict[str, Any]:
         prepared = self.data.prepare()
         stage, (n_queries, gallery_size) = prepared.stages[self.stage], self.scores.shape
-        retrieval = Retrieval()
-        retrieval.update(self.scores, torch.from_numpy(stage.targets[:n_queries]))
-        return {name: value.item() for name, value in retrieval.compute().items()} | {
+        targets = torch.from_numpy(stage.targets[:n_queries])
+        labels = np.array([subject_label(subject) for subject in stage.subjects[:n_queries]])
+        rows_of = {label: labels == label for label in dict.fromkeys(labels.tolist())}
+        return retrieval_metrics(self.scores, targets) | {
+            "by_subject": {
+                label: retrieval_metrics(self.scores[rows], targets[rows])
+                for label, rows in rows_of.items()
+            },
             "n_train": len(prepared.stages["train"]),
             "n_queries": n_queries,
             "gallery_size": gallery_size,
