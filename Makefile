@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev,braindecode,sam]'
+	$(BIN)/pip install --editable '.[dev,braindecode,sam,slurm]'
 	touch $@
 
 demo: install

@@ -3,11 +3,21 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder, or BENCH_DIR, in which generated data stay for the next benchmark."""
+    with tempfile.TemporaryDirectory() as temporary:
+        yield Path(os.environ.get("BENCH_DIR", temporary))
 
 
 def measure(arguments: list[str]) -> dict[str, float]:
@@ -29,3 +39,4 @@ def report(title: str, figures: dict[str, dict[str, float]]) -> None:
     print(title)
     for name, values in figures.items():
         print(f"  {name:<28}", "   ".join(f"{key} {value:.3g}" for key, value in values.items()))
+    sys.stdout.flush()

@@ -1,4 +1,9 @@
 import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +23,10 @@ def pytest_runtest_setup(item):
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("BRAINALIGN_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("BRAINALIGN_DATA", raising=False)
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for place in "CONFIG", "CACHE", "DATA":
+        monkeypatch.setenv(f"WANDB_{place}_DIR", str(tmp_path / "wandb_home"))
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
 
@@ -96,8 +105,40 @@ class Cli:
     def fit(self, *arguments, name="run"):
         return Run(Path(name).resolve(), self("fit", *self.SMALL, f"--run_dir={name}", *arguments))
 
+    def study(self, *arguments, grid=None, name="study"):
+        """The words of a study, whose workers have to import the stand-ins themselves."""
+        if grid:
+            Path("grid.yaml").write_text(f"grid:\n  {grid}")
+            arguments = (*arguments, "--config=grid.yaml")
+        return "study", *self.SMALL, "--plugins=fakes", f"--study_dir={name}", *arguments
+
     def fit_error(self, *arguments, name="run"):
         return self.error("fit", *self.SMALL, f"--run_dir={name}", *arguments)
+
+
+@pytest.fixture
+def launch():
+    """Starts the real command in a session of its own, and leaves none of its processes behind."""
+    started = []
+
+    def start(*arguments):
+        paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        process = subprocess.Popen(
+            [sys.executable, "-m", "brainalign", *map(str, arguments)],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 @pytest.fixture

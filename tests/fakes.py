@@ -1,8 +1,12 @@
 """A small made-up study that can be saved in every layout, and a backbone that loads at once."""
 
 import json
+import os
 import pickle
+import signal
+import time
 import zlib
+from pathlib import Path
 
 import mne
 import numpy as np
@@ -50,6 +54,21 @@ class Interrupt(Callback):
     def on_train_batch_end(self, trainer, *_):
         if trainer.current_epoch == Interrupt.epoch:
             raise KeyboardInterrupt
+
+
+class Mishap(Callback):
+    """In the third epoch of a run on subject 2, does what any file named `mishap` says."""
+
+    def on_train_batch_end(self, trainer, model, *_):
+        if trainer.current_epoch == 2 and model.spec.subjects == (2,) and Path("mishap").exists():
+            what = Path("mishap").read_text()
+            if what == "raise":
+                raise ZeroDivisionError("nobody expected this")
+            if what == "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+            Path("pid").write_text(str(os.getpid()))
+            Path("hanging").touch()
+            time.sleep(600)
 
 
 def options(**overrides):

@@ -141,7 +141,7 @@ def test_a_local_file_wins_over_the_preset(tmp_path):
             "5 wide and the image side 12",
         ),
         ("--model.encoder.dropout=3", "dropout"),
-        ("--trainer.devices=2", "one device"),
+        ("--trainer={devices: 2, strategy: ddp_spawn}", "ddp.yaml"),
         ("--trainer.accelerator=abacus", "--trainer: "),
         ("--plugins=absent.py", "absent.py does not exist"),
         ("--plugins=absent", "No module named 'absent'"),

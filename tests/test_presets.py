@@ -6,15 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import stand_ins
 import test_things_meg as meg
-from fakes import TinyBackbone
 
-from brainalign.augmentations import SegmentColour
 from brainalign.cli.arguments import Arguments
 from brainalign.cli.lightning import BrainalignCLI
 from brainalign.presets import presets
 from brainalign.studies.grid import variants
-from brainalign.vision import MERU, HyCoCLIP, OpenCLIP
 
 GRIDS = sorted(name for name, path in presets().items() if path.parent.name == "grids")
 OVERLAYS = [name for name, path in presets().items() if path.read_text().startswith("# Overlay")]
@@ -24,15 +22,7 @@ SIMULATED = "--config=demo.yaml", "--data.train_concepts=8", "--data.test_concep
 
 @pytest.fixture(autouse=True)
 def _small_stand_ins(monkeypatch, tmp_path_factory):
-    def fingerprint(self):
-        # Names of real weights are still looked up.
-        return str(self._release["hf_hub"] if isinstance(self, OpenCLIP) else self.name)
-
-    for backbone in OpenCLIP, MERU, HyCoCLIP:
-        monkeypatch.setattr(backbone, "load", lambda self: TinyBackbone().load())
-        monkeypatch.setattr(backbone, "fingerprint", fingerprint)
-    monkeypatch.setattr(SegmentColour, "apply", lambda self, images: images // 64 * 64)
-    monkeypatch.setattr(SegmentColour, "fingerprint", lambda self: "stand-in")
+    stand_ins.put_in(monkeypatch.setattr)
     monkeypatch.setenv("BRAINALIGN_CACHE", str(tmp_path_factory.getbasetemp() / "preset_cache"))
 
 
@@ -76,6 +66,7 @@ def test_grids(cli, grid):
             sample[len(sample)] = dict(word[2:].split("=", 1) for word in variant.words)
     Path("sample.yaml").write_text(json.dumps({"grid": {"sample": sample}}))
     chosen = grid if len(sample) == len(everything) else "sample.yaml"
+    base.append("--plugins=stand_ins")
     cli("study", *base, f"--config={chosen}", "--trainer.max_epochs=1", "--study_dir=study")
     results = pd.read_csv("study/results.csv")
     configs = {Path("study", run, "config.yaml").read_text() for run in results["run"]}

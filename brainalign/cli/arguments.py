@@ -22,6 +22,8 @@ class Arguments:
         self.words: list[str] = []
         self.plugins: list[str] = []
         self.files: list[Path] = []
+        # The files that are whole methods, as opposed to overlays.
+        self.methods: list[Path] = []
         self.grid: dict[str, Any] = {}
         self._grid_files: list[Path] = []
         self._typed = words
@@ -51,11 +53,21 @@ class Arguments:
 
     def without_grid(self) -> list[str]:
         """The command line as typed, less its grid files."""
+        return self._without(self._grid_files)
+
+    def followed_by(self, later: "Arguments") -> list[str]:
+        """Both command lines. A later method replaces ours, beneath our overlays and options."""
+        if not later.methods:
+            return self._typed + later._typed
+        methods = [f"--config={path}" for path in later.methods]
+        return methods + self._without(self.methods) + later._without(later.methods)
+
+    def _without(self, files: list[Path]) -> list[str]:
         return [
             word
             for option, value in _pairs(self._typed)
-            if option not in ("-c", "--config") or find_config(str(value)) not in self._grid_files
-            for word in ([option] if value is None else [option, value])
+            if option not in ("-c", "--config") or find_config(str(value)) not in files
+            for word in ([option] if value is None else [f"{option}={value}"])
         ]
 
     def _add_file(self, path: Path) -> None:
@@ -68,6 +80,12 @@ class Arguments:
             self.grid |= content["grid"]
             return
         self._add_plugins(content.get("plugins"))
+        parts = [content.get(name) for name in ("model", "data")]
+        if all(
+            isinstance(part, dict) and "class_path" in part and "prior_init_args" not in part
+            for part in parts
+        ):
+            self.methods.append(path)
         # As text, because jsonargparse would decode the file by the machine's locale.
         self.words.append(f"--config={text}")
 

@@ -10,9 +10,9 @@ from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.strategies import DDPStrategy
 
 from brainalign.alignment import Alignment
-from brainalign.alignment.base import check_one_device
 from brainalign.alignment.checkpoint import SafeCheckpointIO
 from brainalign.allocator import reuse_freed_memory
 from brainalign.cli.arguments import Arguments
@@ -85,20 +85,29 @@ class BrainalignCLI(LightningCLI):
 
     def make_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
         options = dict(vars(self.config_init.trainer)) | overrides
-        callbacks = _as_list(options["callbacks"]) + callbacks
+        callbacks = as_list(options["callbacks"]) + callbacks
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if options["enable_progress_bar"] is not False and not has_bar:
             callbacks.append(EpochProgress(self.datamodule.simulated))
         options |= {
             "callbacks": callbacks,
-            "plugins": [*_as_list(options["plugins"]), SafeCheckpointIO()],
+            "plugins": [*as_list(options["plugins"]), SafeCheckpointIO()],
         }
         try:
             trainer = Trainer(**options)
         except (MisconfigurationException, ValueError) as error:
             raise UserError(f"--trainer: {error}") from error
-        check_one_device(trainer)
+        strategy = trainer.strategy
+        plain_ddp = type(strategy) is DDPStrategy and strategy._start_method == "popen"
+        if trainer.world_size > 1 and not plain_ddp:
+            raise UserError("--trainer.strategy: several devices need ddp. Add --config ddp.yaml.")
         return trainer
+
+    def make_lone_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
+        """On one device, also for the configuration of a run that was trained on several."""
+        devices = self.config.trainer.devices
+        one = devices[:1] if isinstance(devices, list) else 1
+        return self.make_trainer(callbacks, devices=one, num_nodes=1, strategy="auto", **overrides)
 
     def resolved_config(self) -> dict[str, Any]:
         """The options in a form that repeats the run from any folder, in any later release."""
@@ -135,5 +144,5 @@ def _with_short_names(value: Any) -> Any:
     return value
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []

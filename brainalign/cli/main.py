@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command not in _COMMANDS:
             raise UserError(f"There is no command {command}. {suggestion(command, _COMMANDS)}")
         module = import_module(f"brainalign.cli.{_COMMANDS[command][0]}")
-        _set_up_messages()
+        set_up_messages()
         module.run(command, rest)
     except UserError as error:
         return _fail(str(error))
@@ -69,7 +69,7 @@ def _help() -> str:
     )
 
 
-def _set_up_messages() -> None:
+def set_up_messages() -> None:
     log = logging.getLogger("brainalign")
     log.setLevel(logging.INFO)
     log.handlers = [logging.StreamHandler()]
@@ -81,6 +81,8 @@ def _set_up_messages() -> None:
         "The number of training batches",
         "Checkpoint directory .* exists",
         "Experiment logs directory",
+        "Using `DistributedSampler` with the dataloaders",
+        "The `srun` command is available",
         "Total length of `list` across ranks is zero",
         ".*LeafSpec",
         r"\s*By default only one Jsonargparse",

@@ -17,7 +17,7 @@ def run(command: str, arguments: list[str]) -> None:
     model, data, checkpoint = cli.model, cli.datamodule, _checkpoint(cli, command)
     if command == "validate" and not data.val_fraction:
         raise UserError("There are no validation data. Train with --data.val_fraction 0.05.")
-    trainer = cli.make_trainer(
+    trainer = cli.make_lone_trainer(
         [CheckpointCheck(checkpoint, training=False)],
         logger=cli.config_init.trainer.logger or False,
     )

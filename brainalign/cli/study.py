@@ -1,59 +1,22 @@
-"""`brainalign study`: a run for each variant, subject and seed, one after another."""
+"""`brainalign study`: a run for each variant, subject and seed, spread over the hardware."""
 
 import json
 import re
-import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import redirect_stdout
+from importlib import import_module
 
-from brainalign.cli import fit
-from brainalign.cli.arguments import Arguments
-from brainalign.cli.lightning import BrainalignCLI
 from brainalign.errors import UserError
-from brainalign.files import claimed
-from brainalign.runs.folder import RunFolder
-from brainalign.spec import Subject
-from brainalign.studies.folder import PlannedRun, StudyFolder
-from brainalign.studies.grid import variants
-from brainalign.studies.tables import write_tables
+from brainalign.studies.workers import warm_up
+
+_MOST_DEVICES = 256
 
 
 def run(command: str, arguments: list[str]) -> None:
     options, fit_words = _parse(command, arguments)
-    study, common = StudyFolder(options.study_dir), Arguments(fit_words)
-    base = common.without_grid()
-    runs: list[PlannedRun] = []
-    for number, variant in enumerate(variants(common.grid), start=1):
-        # The variant comes last, so that its labels are true whatever else was typed.
-        cli = BrainalignCLI(command, base + variant.words)
-        fit.check_selection(cli)
-        for subject, fold in _folds(cli).items():
-            for seed in options.seeds:
-                path = study.run_folder(number, variant, subject, seed)
-                own = [*fold, f"--seed_everything={seed}", f"--run_dir={path}"]
-                runs.append(
-                    PlannedRun(variant, subject, seed, RunFolder(path), base + variant.words + own)
-                )
-
-    plan = {
-        "grid": json.loads(json.dumps(common.grid, default=str)),
-        "subjects": list(dict.fromkeys(planned.subject for planned in runs)),
-        "seeds": options.seeds,
-    }
-    study.check_plan(plan)
-    if options.dry_run:
-        for planned in runs:
-            print(planned.folder.path.relative_to(study.path), *planned.variant.words)
-        print(
-            f"{len(runs)} runs, of which {sum(own.folder.finished for own in runs)} have finished"
-        )
-        return
-    with claimed(study.path, "--study_dir"):
-        _check_started(runs)
-        failures = _run_all(study, runs, plan)
-        print(write_tables(study, runs), f"Study folder: {study.path}", sep="\n")
-    if failures:
-        raise UserError(f"{len(failures)} of {len(runs)} runs failed. The first:\n{failures[0]}")
+    if not options.dry_run and options.slurm is None:
+        warm_up(["brainalign.cli.study_run"], sharing_cores=options.devices not in (None, 1))
+    # Imported only now, so that the workers' imports go on beside ours.
+    import_module("brainalign.cli.study_driver").drive(options, fit_words)
 
 
 def _parse(command: str, arguments: list[str]) -> tuple[Namespace, list[str]]:
@@ -64,49 +27,45 @@ def _parse(command: str, arguments: list[str]) -> tuple[Namespace, list[str]]:
     )
     parser.add_argument("--study_dir", required=True, help="Where the runs and the tables go.")
     parser.add_argument("--seeds", default="[0]", help="As in '[0, 1]'. Default: 0.")
+    parser.add_argument(
+        "--protocol", choices=("intra", "loso", "joint"), help="Default: the preset's."
+    )
+    parser.add_argument(
+        "--devices",
+        default="auto",
+        help="How many GPUs or CPU workers, or which GPUs, as in '[0, 2]'. Default: every GPU.",
+    )
+    parser.add_argument(
+        "--slurm",
+        nargs="*",
+        action="extend",
+        metavar="NAME=VALUE",
+        help="Submit a job array with these sbatch options, as in partition=gpu gres=gpu:1.",
+    )
     parser.add_argument("--dry_run", action="store_true", help="Only list the runs.")
     options, rest = parser.parse_known_args(arguments)
-    if not re.fullmatch(r"\[?\s*\d{1,9}(\s*,\s*\d{1,9})*\s*\]?", options.seeds):
-        raise UserError(f"--seeds takes numbers as in '[0, 1]', not {options.seeds}.")
-    options.seeds = sorted(set(map(int, re.findall(r"\d+", options.seeds))))
+    options.seeds = sorted(set(_numbers(options.seeds, "--seeds")))
+    options.devices = _devices(options.devices)
+    if options.slurm is not None and options.devices:
+        raise UserError("--devices is for this machine. With --slurm, ask for gres=gpu:1.")
     for word in rest:
         if (option := word.partition("=")[0]) in ("--run_dir", "--seed_everything", "--ckpt_path"):
             raise UserError(f"{option} is for one run. A study takes --study_dir and --seeds.")
     return options, rest
 
 
-def _folds(cli: BrainalignCLI) -> dict[Subject, list[str]]:
-    """The words that make each subject the tested one."""
-    data = cli.datamodule
-    return {
-        subject: [
-            f"--data.subjects={json.dumps(train)}",
-            f"--data.test_subjects={json.dumps([subject])}",
-        ]
-        for subject, train in data.subject_choice.folds(data.find_subjects(), data.root).items()
-    }
+def _numbers(text: str, option: str) -> list[int]:
+    if not re.fullmatch(r"\[?\s*\d{1,9}(\s*,\s*\d{1,9})*[\s,]*\]?", text):
+        raise UserError(f"{option} takes numbers as in '[0, 1]', not {json.dumps(text)}.")
+    return list(map(int, re.findall(r"\d+", text)))
 
 
-def _check_started(runs: list[PlannedRun]) -> None:
-    """Refuse a changed configuration before any new run could be made with it."""
-    for planned in runs:
-        if planned.folder.started:
-            fit.check_folder(BrainalignCLI("study", planned.words), planned.folder, "--study_dir")
-
-
-def _run_all(study: StudyFolder, runs: list[PlannedRun], plan: dict[str, object]) -> list[str]:
-    """Returns what went wrong. One run's failure does not stop the others."""
-    failures = []
-    study.write_plan(plan)
-    for number, planned in enumerate(runs, start=1):
-        if planned.folder.finished:
-            continue
-        name = planned.folder.path.relative_to(study.path)
-        with redirect_stdout(sys.stderr):
-            print(f"\nRun {number} of {len(runs)}: {name}")
-            try:
-                fit.run("fit", planned.words)
-            except UserError as error:
-                failures.append(f"{name}: {error}")
-                print(f"Failed: {error}")
-    return failures
+def _devices(text: str) -> int | list[int] | None:
+    """As Lightning reads it: a bare number is a count, and a list names GPUs."""
+    if text in ("auto", "-1"):
+        return None
+    numbers = _numbers(text, "--devices")
+    count = numbers[0] if text.strip().isdecimal() else len(numbers)
+    if not 1 <= count <= _MOST_DEVICES:
+        raise UserError(f"--devices must count from 1 to {_MOST_DEVICES}. For GPU 0, write '[0]'.")
+    return count if text.strip().isdecimal() else numbers

@@ -11,6 +11,7 @@ import yaml
 from brainalign.errors import UserError, reading
 from brainalign.evaluation.results import Result
 from brainalign.files import absolute, atomic_file, write_json
+from brainalign.text import one_line
 
 FORMAT_VERSION = 1
 
@@ -26,6 +27,7 @@ class RunFolder:
         self.scores_file = self.path / "scores.npz"
         self.last_checkpoint = self.path / "checkpoints" / "last.ckpt"
         self.best_checkpoint = self.path / "checkpoints" / "best.ckpt"
+        self.log_file = self.path / "log.txt"
         self._manifest_file = self.path / "run.json"
 
     @property
@@ -75,6 +77,12 @@ class RunFolder:
     def metrics(self) -> dict[str, Any]:
         with reading(self.metrics_file, "JSON"):
             return json.loads(self.metrics_file.read_bytes())
+
+    def log(self) -> list[str]:
+        """The lines that the run has printed as part of a study."""
+        content = self.log_file.read_bytes() if self.log_file.is_file() else b""
+        lines = map(one_line, content.decode(errors="replace").splitlines())
+        return [line[:300] for line in lines if line]
 
     def finish(self, result: Result) -> None:
         """Write the result. The metrics come last, because they mark the run as finished."""

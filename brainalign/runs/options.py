@@ -6,6 +6,8 @@ from typing import Literal
 from jsonargparse import ArgumentParser
 from lightning.pytorch.callbacks import EarlyStopping
 
+from brainalign.runs.tracking import Tracking
+
 
 @dataclass
 class Stopping:
@@ -61,4 +63,7 @@ def add_run_options(parser: ArgumentParser) -> None:
         type=Literal["last_epoch", "val_loss", "val_top1"],
         default="last_epoch",
         help="Which epoch's weights are tested.",
+    )
+    parser.add_argument(
+        "--wandb", type=Tracking | None, help="Where to log in Weights & Biases. Default: nowhere."
     )

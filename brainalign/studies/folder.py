@@ -2,14 +2,17 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from brainalign.data.names import subject_label
 from brainalign.differences import differences
 from brainalign.errors import UserError, reading
-from brainalign.files import absolute, write_json
+from brainalign.files import absolute, digest, write_json
 from brainalign.runs.folder import RunFolder
 from brainalign.spec import Subject
 from brainalign.studies.grid import Variant
@@ -19,32 +22,47 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """`words` are its whole `brainalign fit` command line."""
+    """One run of a study.
+
+    Attributes:
+        subjects: Those it is scored on.
+        words: Its whole `brainalign fit` command line.
+        data_key: The same for runs on the same data.
+    """
 
     variant: Variant
-    subject: Subject
+    subjects: list[Subject]
     seed: int
     folder: RunFolder
     words: list[str]
+    data_key: str = ""
 
 
 class StudyFolder:
-    def __init__(self, path: str) -> None:
+    # Columns of `results_of` that say which rows may be pooled.
+    HIDDEN_COLUMNS = ("_variant", "_data_set", "_gallery", "_content")
+
+    def __init__(self, path: str | Path) -> None:
         self.path = absolute(path)
         self.results_file = self.path / "results.csv"
         self.summary_file = self.path / "summary.md"
         self._plan_file = self.path / "study.json"
 
-    def run_folder(self, number: int, variant: Variant, subject: Subject, seed: int) -> Path:
+    @property
+    def started(self) -> bool:
+        return self._plan_file.is_file()
+
+    def run_folder(self, number: int, variant: Variant, subject: Subject | None, seed: int) -> Path:
+        """Without a subject, that of a model for all of them."""
         label = re.sub(r"[^A-Za-z0-9.]+", "-", "_".join(variant.labels.values()))[:60].strip("-.")
         name = f"{number:03d}_{label}".rstrip("_")
-        return self.path / "runs" / name / subject_label(subject) / f"seed-{seed}"
+        fold = "joint" if subject is None else subject_label(subject)
+        return self.path / "runs" / name / fold / f"seed-{seed}"
 
-    def check_plan(self, plan: dict[str, Any]) -> None:
-        if not self._plan_file.is_file():
-            if self.path.is_file() or self.results_file.exists() or self.summary_file.exists():
-                raise UserError(f"--study_dir: {self.path} is in use, and not by a study.")
-            return
+    def name_of(self, run: Path) -> str:
+        return run.relative_to(self.path).as_posix()
+
+    def plan(self) -> dict[str, Any]:
         with reading(self._plan_file, "JSON"):
             stored = json.loads(self._plan_file.read_bytes())
             version = stored.pop("format_version")
@@ -53,7 +71,22 @@ class StudyFolder:
                 f"{self.path} has study format {version}, and this release reads format "
                 f"{FORMAT_VERSION}. Upgrade brainalign."
             )
-        if changed := differences(stored, plan):
+        return stored
+
+    def axes(self) -> list[str]:
+        return list(self.plan()["grid"])
+
+    def check_plan(self, plan: dict[str, Any], runs: list[PlannedRun]) -> None:
+        if not self.started:
+            ours = "results.csv", "summary.md", "summary.tex", "comparisons.csv"
+            if self.path.is_file() or any((self.path / name).exists() for name in ours):
+                raise UserError(f"--study_dir: {self.path} is in use, and not by a study.")
+            return
+        stored = {path.parent for path in self.path.glob("runs/*/*/seed-*/run.json")}
+        strays = sorted(stored - {run.folder.path for run in runs})
+        changed = differences(self.plan(), plan)
+        if changed or strays:
+            changed = changed or f"  {self.name_of(strays[0])} -> no such run"
             raise UserError(
                 f"{self.path} holds another study (stored -> now):\n{changed}\n"
                 "Choose another --study_dir."
@@ -61,3 +94,30 @@ class StudyFolder:
 
     def write_plan(self, plan: dict[str, Any]) -> None:
         write_json(self._plan_file, {"format_version": FORMAT_VERSION, **plan})
+
+    def results_of(self, runs: Iterable[PlannedRun]) -> pd.DataFrame:
+        """A row for each run and scored subject. A run that has not finished has no figures."""
+        rows = []
+        for run in runs:
+            metrics = run.folder.metrics() if run.folder.finished else {}
+            for subject in run.subjects:
+                pooled = metrics and len(run.subjects) > 1
+                own = metrics["by_subject"].get(subject_label(subject), {}) if pooled else metrics
+                rows.append(
+                    {"subject": subject, "seed": run.seed}
+                    | {name: own.get(name, float("nan")) for name in ("top1", "top5")}
+                    | run.variant.labels
+                    | {name: metrics.get(name) for name in ("simulated", "transductive")}
+                    | {"run": self.name_of(run.folder.path)}
+                    | dict(zip(self.HIDDEN_COLUMNS, _identity(run, metrics), strict=True))
+                )
+        return pd.DataFrame(rows)
+
+
+def _identity(run: PlannedRun, metrics: dict[str, Any]) -> tuple[str | None, ...]:
+    variant = run.folder.path.parents[1].name
+    if not metrics:
+        return variant, None, None, None
+    data = metrics["data"]
+    data_set = digest([data["name"], metrics["simulated"]])
+    return variant, data_set, data["test"]["images"], digest([data["train"], data["test"]])

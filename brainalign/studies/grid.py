@@ -10,7 +10,7 @@ from brainalign.errors import UserError
 
 MAX_VARIANTS = 1000
 _RESERVED = ("run_dir", "seed_everything", "data.subjects", "data.test_subjects")
-_COLUMNS = ("subject", "seed", "top1", "top5", "simulated", "run")
+_COLUMNS = ("subject", "seed", "top1", "top5", "simulated", "transductive", "run")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def variants(grid: dict[str, Any]) -> list[Variant]:
 
 def _choices(name: str, values: Any) -> dict[str, list[str]]:
     """Each label's words."""
-    if name in _COLUMNS:
+    if name in _COLUMNS or name.startswith(("_", "top1_", "top5_")):
         raise UserError(f"grid: {name} is a column of the results, and cannot name an axis.")
     if isinstance(values, list) and values:
         return {_text(value): _words({name: value}) for value in values}

@@ -1,67 +1,139 @@
-"""A study's results, as a row for each run and as the papers' table."""
+"""A study's results as a row for each run, and as the papers' table in each format."""
 
-import re
+import math
+from dataclasses import asdict, dataclass
 
 import pandas as pd
+from tabulate import tabulate
 
+from brainalign import text
 from brainalign.data.names import subject_label
 from brainalign.files import atomic_file
-from brainalign.studies.folder import PlannedRun, StudyFolder
+from brainalign.studies.folder import StudyFolder
+from brainalign.studies.summary import METRICS, Estimate, Summary, VariantSummary
+
+_MOST_COMPARISONS_SHOWN = 30
 
 
-def write_tables(study: StudyFolder, runs: list[PlannedRun]) -> str:
-    """Write `results.csv` and `summary.md`, and return the latter's text."""
-    results = pd.DataFrame([_row(study, run) for run in runs])
-    as_text = results.drop(columns=["_variant", "_gallery"]).rename(columns=_not_a_formula)
-    with atomic_file(study.results_file) as file:
-        as_text.map(_not_a_formula).to_csv(file, index=False)
-    summary = _summary(results, list(runs[0].variant.labels))
-    with atomic_file(study.summary_file) as file:
-        file.write(summary.encode())
-    return summary
+@dataclass(frozen=True)
+class Table:
+    """The first row is the head. All is plain text."""
+
+    title: str
+    rows: list[list[str]]
 
 
-def _row(study: StudyFolder, run: PlannedRun) -> dict[str, object]:
-    """A run that has not finished leaves its figures empty."""
-    metrics = run.folder.metrics() if run.folder.finished else {}
-    return {
-        "subject": run.subject,
-        "seed": run.seed,
-        **{name: metrics.get(name, float("nan")) for name in ("top1", "top5")},
-        **run.variant.labels,
-        "simulated": metrics.get("simulated"),
-        "run": run.folder.path.relative_to(study.path).as_posix(),
-        "_variant": run.folder.path.parents[1].name,
-        "_gallery": (metrics and metrics["data"]["test"]["images"]) or None,
-    }
+def write_results(study: StudyFolder, results: pd.DataFrame) -> None:
+    shown = results.drop(columns=[name for name in results if name in study.HIDDEN_COLUMNS])
+    if (transductive := shown["transductive"].eq(True)).any():
+        for metric in METRICS:
+            shown[f"{metric}_transductive"] = shown[metric].where(transductive)
+            shown[metric] = shown[metric].mask(transductive)
+    text.write_csv(shown, study.results_file)
 
 
-def _summary(results: pd.DataFrame, axes: list[str]) -> str:
-    subjects = results["subject"].unique()
-    rows = [[*axes, *(subject_label(subject) for subject in subjects.tolist()), "mean"]]
-    rows.append(["---"] * len(rows[0]))
-    for _, own in results.groupby("_variant", sort=False):
-        parts = [*(own[own["subject"] == subject] for subject in subjects), own]
-        rows.append([*own.iloc[0][axes], *map(_cell, parts)])
-    label = " (simulated)" if results["simulated"].any() else ""
-    title = f"Top-1 / top-5 accuracy in %{label}, mean of {results['seed'].nunique()} seed(s)"
-    table = "\n".join("| " + " | ".join(map(_as_markdown, row)) + " |" for row in rows)
-    return f"{title}\n\n{table}\n"
+def write_summaries(study: StudyFolder, summary: Summary) -> None:
+    marked = summary.comparisons.assign(simulated=summary.simulated)
+    text.write_csv(marked, study.path / "comparisons.csv")
+    for path, render in (study.summary_file, _markdown), (study.path / "summary.tex", _latex):
+        with atomic_file(path) as file:
+            file.write("\n".join(map(render, tables(summary))).encode())
 
 
-def _cell(runs: pd.DataFrame) -> str:
-    if runs["top1"].isna().any():
-        return "missing"
-    if runs["_gallery"].nunique() > 1:
-        return "galleries differ"
-    return f"{100 * runs['top1'].mean():.1f} / {100 * runs['top5'].mean():.1f}"
+def as_terminal(summary: Summary) -> str:
+    return "\n".join(map(_terminal, tables(summary)))
 
 
-def _as_markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
+def overview(summary: Summary) -> pd.DataFrame:
+    """A row of numbers for each variant."""
+    rows = []
+    for variant in summary.variants:
+        row: dict[str, object] = dict(zip(summary.axes, variant.labels, strict=True))
+        for metric in () if variant.obstacle else METRICS:
+            name = f"{metric}_transductive" if variant.transductive else metric
+            row |= {f"{name}_{key}": own for key, own in asdict(variant.estimate(metric)).items()}
+        rows.append(row | {"simulated": variant.simulated, "obstacle": variant.obstacle})
+    return pd.DataFrame(rows)
 
 
-def _not_a_formula(value: object) -> object:
-    """A spreadsheet would run a label such as `=1+1`."""
-    is_formula = isinstance(value, str) and re.match(r"\s*[=+@-]", value)
-    return f"'{value}" if is_formula and pd.isna(pd.to_numeric(value, "coerce")) else value
+def tables(summary: Summary) -> list[Table]:
+    found = []
+    for transductive in False, True:
+        if variants := [own for own in summary.variants if own.transductive == transductive]:
+            mark = " (simulated)" * summary.simulated + " (transductive)" * transductive
+            found.append(_accuracies(summary, variants, mark))
+            if len(summary.subjects) > 1 or summary.n_seeds > 1:
+                found.append(_uncertainty(summary, variants, mark))
+    if not summary.comparisons.empty:
+        found.append(_comparisons(summary))
+    return found
+
+
+def _accuracies(summary: Summary, variants: list[VariantSummary], mark: str) -> Table:
+    rows = [[*summary.axes, *map(subject_label, summary.subjects), "mean"]]
+    for variant in variants:
+        mean = variant.obstacle or [variant.by_subject(metric).mean() for metric in METRICS]
+        cells = [*map(variant.of_subject, summary.subjects), mean]
+        shown = [own if isinstance(own, str) else " / ".join(map(_percent, own)) for own in cells]
+        rows.append([*variant.labels, *shown])
+    return Table(f"Top-1 / top-5 accuracy in %{mark}, mean of {summary.n_seeds} seed(s)", rows)
+
+
+def _uncertainty(summary: Summary, variants: list[VariantSummary], mark: str) -> Table:
+    def cells(own: Estimate) -> list[str]:
+        return [_percent(own.mean), _span(own.low, own.high), _percent(own.seed_sd)]
+
+    head = [name for top in ("top-1", "top-5") for name in (top, "interval", "seed SD")]
+    rows = [[*summary.axes, *head]]
+    for variant in variants:
+        if variant.obstacle:
+            rows.append([*variant.labels, variant.obstacle, *[""] * (len(head) - 1)])
+        else:
+            estimates = map(variant.estimate, METRICS)
+            rows.append([*variant.labels, *(cell for own in estimates for cell in cells(own))])
+    title = f"The mean in %{mark}, its 95 % interval over subjects, and its SD over seeds"
+    return Table(title, rows)
+
+
+def _comparisons(summary: Summary) -> Table:
+    pairs = summary.comparisons.query("metric == 'top1'")
+    title = (
+        f"Second minus first in top-1 points{' (simulated)' * summary.simulated}: paired t-tests "
+        f"over subjects, Holm-corrected for {len(pairs):,} comparison(s)"
+    )
+    if len(pairs) > _MOST_COMPARISONS_SHOWN:
+        title += f". These are the first {_MOST_COMPARISONS_SHOWN}, and comparisons.csv has all"
+    rows = [["first", "second", "difference", "interval", "p", "corrected p"]]
+    for pair in pairs.head(_MOST_COMPARISONS_SHOWN).itertuples():
+        figures = _percent(pair.difference), _span(pair.low, pair.high)
+        rows.append([pair.first, pair.second, *figures, f"{pair.p:.2g}", f"{pair.p_holm:.2g}"])
+    return Table(title, rows)
+
+
+def _percent(fraction: float) -> str:
+    return "" if math.isnan(fraction) else f"{100 * fraction:.1f}"
+
+
+def _span(low: float, high: float) -> str:
+    return "" if math.isnan(low) else f"{_percent(low)} to {_percent(high)}"
+
+
+def _terminal(table: Table) -> str:
+    rows = [list(map(text.one_line, row)) for row in table.rows]
+    return f"{table.title}\n\n{tabulate(rows, 'firstrow', disable_numparse=True)}\n"
+
+
+def _markdown(table: Table) -> str:
+    head, *body = ([text.markdown(cell) for cell in row] for row in table.rows)
+    lines = ("| " + " | ".join(row) + " |\n" for row in (head, ["---"] * len(head), *body))
+    return f"{table.title}\n\n{''.join(lines)}"
+
+
+def _latex(table: Table) -> str:
+    head, *body = (" & ".join(map(text.latex, row)) + r" \\" for row in table.rows)
+    lines = (
+        *(r"\begin{table}", r"\centering", rf"\caption{{{text.latex(table.title)}}}"),
+        rf"\begin{{tabular}}{{{'l' * len(table.rows[0])}}}",
+        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"),
+    )
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,121 @@
+"""Check a study's folder, fill the caches, have the runs done, and write the tables."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+from brainalign.cli import fit
+from brainalign.cli.lightning import BrainalignCLI
+from brainalign.cli.study_plan import Plan
+from brainalign.cli.study_run import carry_out
+from brainalign.data.kept import Kept
+from brainalign.errors import UserError
+from brainalign.files import claimed
+from brainalign.runs.tracking import finishing_wandb
+from brainalign.studies import slurm
+from brainalign.studies.devices import worker_environments
+from brainalign.studies.folder import PlannedRun, StudyFolder
+from brainalign.studies.summary import Summary
+from brainalign.studies.tables import as_terminal, overview, write_results, write_summaries
+from brainalign.studies.workers import Task, in_workers
+
+_LINES_OF_LOG = 3
+
+
+def drive(options: Namespace, fit_words: list[str]) -> None:
+    study = StudyFolder(options.study_dir)
+    plan = Plan(study, options, fit_words)
+    study.check_plan(plan.record, plan.runs)
+    if options.dry_run:
+        for run in plan.runs:
+            print(study.name_of(run.folder.path), *run.variant.words)
+        done = sum(run.folder.finished for run in plan.runs)
+        print(f"{len(plan.runs)} runs, of which {done} have finished")
+        return
+    if options.slurm is None:
+        environments = worker_environments(options.devices, plan.device, plan.device_was_chosen)
+    else:
+        array = slurm.JobArray(study.path, options.slurm)
+
+    with claimed(study.path, "--study_dir"):
+        study.check_plan(plan.record, plan.runs)
+        _check_started(plan.runs)
+        study.write_plan(plan.record)
+        write_results(study, study.results_of(plan.runs))
+        waiting = [run for run in plan.runs if not run.folder.finished]
+        _fill_caches(plan, waiting)
+        tasks = [Task((run.words, run.folder.log_file), run.data_key) for run in waiting]
+        if options.slurm is None:
+            outcomes = in_workers(carry_out, tasks, environments)
+        else:
+            outcomes = array.run(carry_out, tasks, lambda number: waiting[number].folder.finished)
+        try:
+            with closing(outcomes):
+                failures = _follow(study, waiting, outcomes)
+        finally:
+            results = study.results_of(plan.runs)
+            summary = Summary(results, study.axes())
+            write_results(study, results)
+            write_summaries(study, summary)
+        print(as_terminal(summary), f"Study folder: {study.path}", sep="\n")
+        if plan.tracking:
+            _track(study, plan, summary)
+    if failures:
+        raise UserError(
+            f"{len(failures)} of {len(plan.runs)} runs failed. The first:\n{failures[0]}"
+        )
+
+
+def _check_started(runs: list[PlannedRun]) -> None:
+    """Refuse a changed configuration before any new run could be made with it."""
+    for run in runs:
+        if run.folder.started:
+            fit.check_folder(BrainalignCLI("study", run.words), run.folder, "--study_dir")
+
+
+def _fill_caches(plan: Plan, runs: list[PlannedRun]) -> None:
+    """In the plan's order, since a feature's last bits depend on the batch it was computed in."""
+    kept = Kept()
+    for key in dict.fromkeys(run.data_key for run in runs):
+        try:
+            plan.data_of(key).prepare_from(kept, plan.device)
+        except Exception as error:
+            # The runs on these data will meet it again, and log it. The others can go on.
+            print(f"Some data cannot be prepared: {error}", file=sys.stderr)
+
+
+def _follow(
+    study: StudyFolder, runs: list[PlannedRun], outcomes: Iterator[tuple[int, str]]
+) -> list[str]:
+    """Report each run as it ends, and return what went wrong."""
+    failures = {}
+    for count, (number, remark) in enumerate(outcomes, start=1):
+        folder = runs[number].folder
+        name = study.name_of(folder.path)
+        if folder.finished:
+            metrics = folder.metrics()
+            marks = [mark for mark in ("simulated", "transductive") if metrics[mark]]
+            outcome = f"top-1 {metrics['top1']:.1%}" + "".join(f" ({mark})" for mark in marks)
+        else:
+            lines = [
+                f"failed{remark}. Its log is {folder.log_file}",
+                *folder.log()[-_LINES_OF_LOG:],
+            ]
+            outcome = "\n    ".join(lines)
+            failures[number] = f"{name}: {outcome}"
+        print(f"[{count}/{len(runs)}] {name}: {outcome}", file=sys.stderr, flush=True)
+    return [failures[number] for number in sorted(failures)]
+
+
+def _track(study: StudyFolder, plan: Plan, summary: Summary) -> None:
+    import wandb
+
+    group = plan.tracking.group or study.path.name
+    with finishing_wandb():
+        tracked = replace(plan.tracking, group=group, name=f"{group} summary").start(
+            study.path, "summary", plan.record
+        )
+        tables = {"summary": overview(summary), "comparisons": summary.comparisons}
+        tracked.log({name: wandb.Table(dataframe=table) for name, table in tables.items()})

@@ -1,0 +1,72 @@
+"""Weights & Biases. Nothing here runs, and wandb is not imported, unless it was asked for."""
+
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from brainalign.errors import UserError
+from brainalign.files import atomic_file
+
+
+@dataclass
+class Tracking:
+    """Log to Weights & Biases.
+
+    Args:
+        project: The W&B project.
+        entity: The user or team. Default: your own default.
+        group: Default: in a study, its folder's name.
+        name: Default: the run's folder.
+        offline: Only write files, for `wandb sync`.
+        images: Let a report upload figures that show stimulus images.
+    """
+
+    project: str = "brainalign"
+    entity: str | None = None
+    group: str | None = None
+    name: str | None = None
+    offline: bool = False
+    images: bool = False
+
+    def start(self, folder: Path, job_type: str, config: dict[str, Any] | None = None) -> Any:
+        """The W&B run of this folder, which is the same one each time."""
+        import wandb
+
+        id_file = folder / "wandb" / "id"
+        if not id_file.is_file():
+            with atomic_file(id_file) as file:
+                file.write(secrets.token_hex(8).encode())
+        try:
+            return wandb.init(
+                entity=self.entity,
+                project=self.project,
+                group=self.group,
+                name=self.name or folder.name,
+                job_type=job_type,
+                id=id_file.read_text(encoding="utf-8"),
+                resume="allow",
+                dir=folder,
+                config=config,
+                allow_val_change=True,
+                mode="offline" if self.offline else None,
+            )
+        except wandb.Error as error:
+            raise UserError(
+                f"--wandb: {error}\nRun `wandb login`, or set --wandb.offline true."
+            ) from error
+
+
+@contextmanager
+def finishing_wandb() -> Iterator[None]:
+    """Otherwise the next run in this process would log into the same W&B run."""
+    exit_code = 1
+    try:
+        yield
+        exit_code = 0
+    finally:
+        if wandb := sys.modules.get("wandb"):
+            wandb.finish(exit_code)

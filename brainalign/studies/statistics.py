@@ -1,0 +1,34 @@
+"""Intervals and paired tests, with the subject as the unit."""
+
+import warnings
+
+import numpy as np
+
+
+def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The 95 % t interval of the mean along the last axis. NaN for a single value."""
+    from scipy import stats
+
+    count = values.shape[-1]
+    with warnings.catch_warnings(action="ignore"):
+        half = stats.t.ppf(0.975, count - 1) * values.std(-1, ddof=1) / count**0.5
+    return values.mean(-1) - half, values.mean(-1) + half
+
+
+def paired_p(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Two-sided paired t-tests of rows (tests, subjects).
+
+    Differences that do not vary give no estimate of their spread, and so no evidence: p is 1.
+    """
+    from scipy import stats
+
+    with warnings.catch_warnings(action="ignore"):
+        p = stats.ttest_rel(first, second, axis=1).pvalue
+    return np.where(np.ptp(first - second, axis=1) < 1e-9, 1.0, p)
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """p-values (tests,) adjusted so that the chance of any false finding is held."""
+    order, adjusted = np.argsort(p), np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return adjusted.clip(max=1)

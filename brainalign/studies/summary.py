@@ -1,0 +1,97 @@
+"""What a study's runs add up to. Runs on different data or galleries are never pooled."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from brainalign.spec import Subject
+from brainalign.studies.statistics import holm, interval, paired_p
+
+METRICS = ("top1", "top5")
+_COMPARISON = ("metric", "first", "second", "subjects", "difference", "low", "high", "p", "p_holm")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One metric's mean over subjects, its 95 % interval, and that mean's SD over seeds."""
+
+    mean: float
+    low: float
+    high: float
+    seed_sd: float
+
+
+class VariantSummary:
+    """One variant's rows of `StudyFolder.results`."""
+
+    def __init__(self, rows: pd.DataFrame, axes: list[str]) -> None:
+        self.rows = rows
+        self.labels: list[str] = rows.iloc[0][axes].tolist()
+        self.name = ", ".join(self.labels) or "all"
+        self.transductive = bool(rows["transductive"].any())
+        self.simulated = bool(rows["simulated"].any())
+        # Why there is no mean, if there is none.
+        self.obstacle = _obstacle(rows)
+
+    def of_subject(self, subject: Subject) -> pd.Series | str:
+        """The metrics' means over seeds, or why there are none."""
+        rows = self.rows[self.rows["subject"] == subject]
+        return "" if rows.empty else _obstacle(rows) or rows[list(METRICS)].mean()
+
+    def by_subject(self, metric: str) -> pd.Series:
+        return self.rows.groupby("subject", sort=False)[metric].mean()
+
+    def estimate(self, metric: str) -> Estimate:
+        values = self.by_subject(metric).to_numpy()
+        low, high = np.clip(interval(values), 0, 1)
+        return Estimate(values.mean(), low, high, self.rows.groupby("seed")[metric].mean().std())
+
+
+class Summary:
+    def __init__(self, results: pd.DataFrame, axes: list[str]) -> None:
+        self.axes = axes
+        self.subjects: list[Subject] = list(dict.fromkeys(results["subject"].tolist()))
+        self.n_seeds = results["seed"].nunique()
+        self.simulated = bool(results["simulated"].any())
+        self.variants = [
+            VariantSummary(rows, axes) for _, rows in results.groupby("_variant", sort=False)
+        ]
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        """Every pair of whole variants on the same task and subjects, as second minus first."""
+        families: dict[object, list[VariantSummary]] = {}
+        for variant in self.variants:
+            subjects = tuple(variant.by_subject("top1").index)
+            if not variant.obstacle and len(subjects) > 1:
+                task = *variant.rows.iloc[0][["_data_set", "_gallery", "transductive"]], subjects
+                families.setdefault(task, []).append(variant)
+        tables = []
+        for metric in METRICS:
+            if parts := [_compare(own, metric) for own in families.values() if len(own) > 1]:
+                table = pd.concat(parts)
+                tables.append(table.assign(p_holm=holm(table["p"].to_numpy())))
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=_COMPARISON)
+
+
+def _compare(variants: list[VariantSummary], metric: str) -> pd.DataFrame:
+    values = np.array([variant.by_subject(metric) for variant in variants])
+    names = np.array([variant.name for variant in variants])
+    first, second = np.triu_indices(len(variants), 1)
+    differences = values[second] - values[first]
+    columns = (
+        *(metric, names[first], names[second], values.shape[1], differences.mean(1)),
+        *(*interval(differences), paired_p(values[first], values[second])),
+    )
+    return pd.DataFrame(dict(zip(_COMPARISON, columns, strict=False)))
+
+
+def _obstacle(rows: pd.DataFrame) -> str:
+    if rows["top1"].isna().any():
+        return "missing"
+    if rows["_gallery"].nunique() > 1:
+        return "galleries differ"
+    changed = rows.groupby("subject", sort=False)["_content"].nunique().max() > 1
+    return "data differ" if changed or rows["_data_set"].nunique() > 1 else ""

@@ -1,0 +1,3 @@
+# Overlay: also log to Weights & Biases.
+wandb:
+  project: brainalign

@@ -1,0 +1,24 @@
+"""A small stand-in for each backbone. A study's worker gets them by importing this."""
+
+from multiprocessing import parent_process
+
+from fakes import TinyBackbone
+
+from brainalign.augmentations import SegmentColour
+from brainalign.vision import MERU, HyCoCLIP, OpenCLIP
+
+
+def put_in(set_attribute):
+    def fingerprint(self):
+        # Names of real weights are still looked up.
+        return str(self._release["hf_hub"] if isinstance(self, OpenCLIP) else self.name)
+
+    for backbone in OpenCLIP, MERU, HyCoCLIP:
+        set_attribute(backbone, "load", lambda self: TinyBackbone().load())
+        set_attribute(backbone, "fingerprint", fingerprint)
+    set_attribute(SegmentColour, "apply", lambda self, images: images // 64 * 64)
+    set_attribute(SegmentColour, "fingerprint", lambda self: "stand-in")
+
+
+if parent_process():
+    put_in(setattr)

@@ -1,0 +1,99 @@
+"""The real client, offline. What it wrote is read back from its own files."""
+
+import json
+import struct
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from conftest import Run
+from fakes import Interrupt
+
+from brainalign.cli.main import main
+
+TRACKED = "--config=wandb.yaml", "--wandb.offline=true"
+
+
+@dataclass
+class Logged:
+    run: object = None
+    config: dict = field(default_factory=dict)
+    history: list = field(default_factory=list)
+    summary: dict = field(default_factory=dict)
+
+
+def records(path):
+    """The file is a LevelDB log: after 7 bytes, fragments in blocks of 32 KiB."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    content, position, parts = path.read_bytes(), 7, b""
+    while position + 7 <= len(content):
+        if (room := -position % 32768) and room < 7:
+            position += room
+            continue
+        _, length, kind = struct.unpack_from("<IHB", content, position)
+        parts += content[position + 7 : position + 7 + length]
+        position += 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(parts)
+            parts = b""
+
+
+def read_back(folder):
+    def values(items):
+        return {own.key or ".".join(own.nested_key): json.loads(own.value_json) for own in items}
+
+    found = []
+    for path in sorted(Path(folder).glob("wandb/offline-run-*/*.wandb")):
+        found.append(logged := Logged())
+        for record in records(path):
+            if record.HasField("run"):
+                logged.run = record.run
+                logged.config |= values(record.run.config.update)
+            logged.summary |= values(record.summary.update)
+            if record.HasField("history"):
+                logged.history.append(values(record.history.item))
+    return found
+
+
+def test_a_study_has_a_wandb_run_for_each_run(cli, things):
+    cli(*cli.study(*TRACKED, "--seeds=[0,1]", name="2024"))
+    ids = set()
+    for row in pd.read_csv("2024/results.csv").itertuples():
+        (logged,), run = read_back(f"2024/{row.run}"), Run(Path("2024", row.run), "")
+        ids.add(logged.run.run_id)
+        assert (logged.run.run_group, logged.run.display_name) == ("2024", row.run)
+        assert logged.config["seed_everything"] == row.seed
+        assert logged.config["data"]["init_args"]["subjects"] == [row.subject]
+        local = pd.read_csv(run.path / "logs/version_0/metrics.csv")
+        for name in "train_loss", "curvature", "brain_scale", "logit_scale", "t":
+            sent = [step[name] for step in logged.history if name in step]
+            assert len(sent) == 2 and sent == pytest.approx(local[name].dropna().tolist())
+        assert logged.history[-1]["test_top5"] == logged.summary["top5"] == row.top5
+    assert len(ids) == 4
+    (summary,) = read_back("2024")
+    assert summary.run.run_group == "2024"
+    table = json.loads(next(Path("2024").glob("wandb/off*/**/summary*.table.json")).read_text())
+    means = dict(zip(table["columns"], table["data"][0], strict=True))
+    assert means["top5_mean"] == pytest.approx(pd.read_csv("2024/results.csv")["top5"].mean())
+    assert not [*Path("2024").rglob("*.png"), *Path().glob("wandb"), *Path().glob("config.yaml")]
+
+
+def test_a_resumed_run_keeps_its_id(cli, things, monkeypatch):
+    words = *TRACKED, "--trainer.callbacks=fakes.Interrupt"
+    with monkeypatch.context() as patch:
+        patch.setattr(Interrupt, "epoch", 1)
+        patch.setattr("signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit):
+            main(["fit", *cli.SMALL, "--run_dir=run", *words])
+    first = read_back("run")[0].run.run_id
+    cli.fit(*words)
+    assert {logged.run.run_id for logged in read_back("run")} == {first}
+    assert "top1" in read_back("run")[-1].summary
+
+
+def test_without_the_overlay_wandb_is_never_started(cli, things, monkeypatch):
+    monkeypatch.setattr("wandb.init", lambda **_: pytest.fail("it was started"))
+    cli.fit()
+    assert not list(Path().rglob("wandb"))
