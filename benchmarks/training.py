@@ -1,118 +1,150 @@
-"""Time and memory of `brainalign fit --config hyfi.yaml` on generated data of the real size.
+"""Training through the real command line, beside the baseline and the matrix products alone.
 
-Needs about 3 GB in the temporary folder. Further arguments go to `brainalign fit`.
+Arguments choose rows, such as `hyfi`. Those that begin with `--` go to `brainalign fit`.
 """
 
+import resource
 import statistics
 import sys
 import tempfile
 import time
+import warnings
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from measuring import in_new_process, measure, report
+import baseline
+import torch
+from generated import N_TRAIN, WIDTH, write_recordings
+from lightning import Callback, Trainer
+from measuring import in_new_process, report, scratch_folder
+from torch import Tensor
+from torch.nn.functional import linear
 
-N_TRAIN, N_TEST, WIDTH, BATCH, EPOCHS = 16_540, 200, 1024, 1024, 8
+BATCH = 1024
+ON_GPU = torch.cuda.device_count() > 0
+# Each row's preset, and the channels and training images of its data.
+ROWS = {
+    "hyfi": ("hyfi.yaml", 17, N_TRAIN),
+    "neurobridge": ("neurobridge.yaml", 17, N_TRAIN),
+    # An epoch of the real fold would take the baseline most of an hour on a CPU.
+    "tsconv": ("neurobridge_loso.yaml", 63, N_TRAIN if ON_GPU else 2 * BATCH),
+    "hyfi_tenth": ("hyfi.yaml", 17, N_TRAIN // 10),
+}
 
 
-def write_subject(root: Path) -> None:
-    """Noise in the layout of the papers' input, and features in that of HyFI's."""
-    import numpy as np
-    import torch
+def now() -> float:
+    if ON_GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
-    from brainalign.data.channels import STANDARD_ORDER
 
-    (root / "sub-01").mkdir(parents=True)
-    (root / "features").mkdir()
-    torch.manual_seed(0)
-    for split, n_images, repetitions, per_concept in (
-        ("train", N_TRAIN, 4, 10),
-        ("test", N_TEST, 80, 1),
-    ):
-        ids = [
-            f"{i // per_concept:05d}_{split}{i // per_concept}/{i:05d}.jpg" for i in range(n_images)
-        ]
-        content = {
-            "eeg": torch.randn(n_images, repetitions, 63, 250, dtype=torch.float16).numpy(),
-            "img": np.repeat(np.array(ids)[:, None], repetitions, axis=1),
-            "ch_names": list(STANDARD_ORDER),
-            "times": np.arange(-50, 250) / 250,
+class Stopwatch(Callback):
+    """From one epoch's start to the next, so that logging and checkpoints count."""
+
+    # Called between epochs, off the clock, so that both meet the same noise.
+    floors: ClassVar[dict[str, Callable[[], float]]] = {}
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        Stopwatch.latest = self
+        self.epochs, self.start = [], None
+        self.floor_times = {name: [] for name in self.floors}
+        self.steps = trainer.num_training_batches
+
+    def on_train_epoch_start(self, trainer: Trainer, model: Any) -> None:
+        if self.start:
+            self.epochs.append(now() - self.start)
+            for name, measure in self.floors.items():
+                self.floor_times[name].append(measure())
+        self.start = now()
+
+    def figures(self) -> dict[str, float]:
+        epoch = statistics.median(self.epochs)
+        figures = {
+            "step_ms": 1000 * epoch / self.steps,
+            "epoch_s": epoch,
+            "host_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
         }
-        torch.save(content, root / "sub-01" / f"{split}.pt", pickle_protocol=5)
-        for view in ("k51_g3", "gaussian_k_size31"):
-            features = 0.06 * torch.randn(n_images, WIDTH)
-            torch.save(features.half(), root / "features" / f"RN50_{view}_{split}.pt")
+        if ON_GPU:
+            figures["gpu_gib"] = torch.cuda.max_memory_reserved() / 2**30
+        for name, times in self.floor_times.items():
+            ratios = (own / floor for own, floor in zip(self.epochs, times, strict=True))
+            figures[f"{name}_ms"] = 1000 * statistics.median(times) / self.steps
+            figures[f"times_{name}"] = statistics.median(ratios)
+        return figures
 
 
-def time_epochs(arguments: list[str]) -> dict[str, float]:
-    """Fit through the CLI, and time an epoch's matrix products alone after each real epoch."""
-    import torch
-    from lightning import Callback
+def hyfi_matrix_products(convert: Callable[[Tensor], Tensor]) -> float:
+    """The seconds for an epoch's, with operands in float32 or converted to a faster kind."""
+    # A GPU's are padded as ours are.
+    n_inputs, device = (4256, "cuda") if ON_GPU else (4250, "cpu")
+    # As (rows, inner, columns), with None for the batch: the first layer and its weights' gradient;
+    # the residual layer and two projectors, with four gradients; the scores and their two.
+    shapes = [(None, n_inputs, WIDTH), (WIDTH, None, n_inputs)]
+    shapes += [(None, WIDTH, WIDTH)] * 4 + [(WIDTH, None, WIDTH)] * 3
+    shapes += [(None, WIDTH, None)] + [(None, None, WIDTH)] * 2
+    sizes = [min(BATCH, N_TRAIN - offset) for offset in range(0, N_TRAIN, BATCH)]
+    operands = {
+        size: [
+            [
+                convert(torch.randn(own or size, inner or size, device=device))
+                for own in (rows, columns)
+            ]
+            for rows, inner, columns in shapes
+        ]
+        for size in set(sizes)
+    }
+    start = now()
+    for size in sizes:
+        for left, right in operands[size]:
+            linear(left, right)
+    return now() - start
 
+
+def time_ours(row: str, root: Path, arguments: list[str]) -> dict[str, float]:
     from brainalign.cli.main import main
 
-    epochs, floors = [], []
+    if row == "hyfi":
+        Stopwatch.floors["floor"] = partial(hyfi_matrix_products, lambda own: own)
+        faster = Tensor.bfloat16 if ON_GPU else Tensor.to_mkldnn
+        Stopwatch.floors["tuned_floor"] = partial(hyfi_matrix_products, faster)
+    with tempfile.TemporaryDirectory() as run, redirect_stdout(sys.stderr):
+        words = [
+            f"--config={ROWS[row][0]}",
+            *(f"--data.root={root}", f"--data.features={root}/features.npz"),
+            *(f"--data.cache_dir={root}/cache", f"--run_dir={run}", "--early_stopping=null"),
+            f"--trainer.max_epochs={50 if ON_GPU else 8}",
+            f"--trainer.callbacks={__name__}.Stopwatch",
+        ]
+        assert main(["fit", *words, *arguments]) == 0
+    return Stopwatch.latest.figures()
 
-    def now(device: torch.device) -> float:
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter()
 
-    def matrix_products(n_inputs: int, device: torch.device) -> float:
-        signals, first = (torch.randn(n, n_inputs, device=device) for n in (BATCH, WIDTH))
-        hidden, weight, square = torch.randn(3, BATCH, WIDTH, device=device)
-        start = now(device)
-        for offset in range(0, N_TRAIN, BATCH):
-            n = min(BATCH, N_TRAIN - offset)
-            x, h, scores = signals[:n], hidden[:n], square[:n, :n]
-            _ = x @ first.T, h.T @ x  # The first layer, and its weights' gradient.
-            _ = h @ weight.T, h.T @ h, h @ weight  # The residual layer, and both gradients.
-            for _view in range(2):
-                _ = h @ weight.T, h.T @ h
-            _ = h @ h.T, scores @ h, scores.T @ h  # The score matrix, and both gradients.
-        return now(device) - start
-
-    class Stopwatch(Callback):
-        """From one epoch's start to the next, so that logging and the checkpoint count."""
-
-        start: float | None = None
-
-        def on_train_epoch_start(self, trainer: Any, model: Any) -> None:
-            if self.start:
-                epochs.append(now(model.device) - self.start)
-                floors.append(
-                    matrix_products(model.spec.n_chans * model.spec.n_times, model.device)
-                )
-            self.start = now(model.device)
-
-    Stopwatch.__module__, Stopwatch.__qualname__ = "__main__", "Stopwatch"
-    vars(sys.modules["__main__"])["Stopwatch"] = Stopwatch
-    with redirect_stdout(sys.stderr):
-        assert main([*arguments, "--trainer.callbacks=__main__.Stopwatch"]) == 0
-    ratios = [epoch / floor for epoch, floor in zip(epochs, floors, strict=True)]
-    return {
-        "epoch_s": statistics.median(epochs),
-        "matrix_products_s": statistics.median(floors),
-        "ratio": statistics.median(ratios),
-    }
+def time_baseline(row: str) -> dict[str, float]:
+    _, n_chans, n_rows = ROWS[row]
+    encoder = baseline.ts_conv() if row == "tsconv" else baseline.eeg_project()
+    model = baseline.HyFI() if row == "hyfi" else baseline.NeuroBridge(encoder)
+    data = baseline.Pairs(n_rows, n_chans, n_views=2 if row == "hyfi" else 1)
+    with tempfile.TemporaryDirectory() as run, redirect_stdout(sys.stderr):
+        warnings.simplefilter("ignore")
+        trainer = Trainer(
+            max_epochs=8 if ON_GPU else 4, devices=1, callbacks=Stopwatch(), default_root_dir=run
+        )
+        trainer.fit(model, baseline.loader(data, BATCH, shuffle=True, drop_last=row != "hyfi"))
+    return Stopwatch.latest.figures()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch, "things-eeg2")
-        in_new_process(write_subject, root)
-        options = [
-            "--config=hyfi.yaml",
-            f"--data.root={root}",
-            f"--data.features={root}/features",
-            f"--data.cache_dir={scratch}/cache",
-            f"--trainer.max_epochs={EPOCHS}",
-            *sys.argv[1:],
-        ]
-        figures = {
-            "prepare, cold cache": measure(["prepare", *options]),
-            "fit, warm cache": measure(["fit", *options, f"--run_dir={scratch}/plain"]),
-            "epoch": in_new_process(time_epochs, ["fit", *options, f"--run_dir={scratch}/timed"]),
-        }
-    report("Generated data, 16,540 x 4 x 63 x 250", figures)
+    options = [word for word in sys.argv[1:] if word.startswith("--")]
+    with scratch_folder() as scratch:
+        for row in [word for word in sys.argv[1:] if word not in options] or ROWS:
+            _, n_chans, n_train = ROWS[row]
+            root = scratch / f"{n_train}_by_{n_chans}"
+            in_new_process(write_recordings, root, 10 if n_chans == 17 else 2, n_chans, n_train)
+            figures = {"brainalign": in_new_process(time_ours, row, root, options)}
+            if row != "hyfi_tenth":
+                figures["baseline"] = own = in_new_process(time_baseline, row)
+                own["times_ours"] = own["step_ms"] / figures["brainalign"]["step_ms"]
+            report(f"{row}, on generated data", figures)

@@ -53,10 +53,32 @@ def fit_all(name, *more):
         assert main(["fit", *words, *SMALL, *own, *more, f"--run_dir={name}/{method}"]) == 0
 
 
-def fit_all_as(rank, environment):
-    os.environ.update(environment, LOCAL_RANK=str(rank))
+def fit_all_together(environment):
+    os.environ.update(environment)
     torch.set_num_threads(1)
     fit_all("two", *DDP)
+
+
+def in_two_processes(function):
+    """It is given the environment that torchrun would set."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    warm_up(["brainalign.cli.study_run"], sharing_cores=False)
+    context = multiprocessing.get_context("forkserver")
+    processes = [
+        context.Process(target=function, args=[os.environ | place | {"LOCAL_RANK": rank}])
+        for rank in "01"
+    ]
+    try:
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(300)
+            assert process.exitcode == 0
+    finally:
+        for process in processes:
+            process.kill()
 
 
 @pytest.fixture
@@ -68,21 +90,7 @@ def odd_test_set():
 
 def test_every_model_matches_one_process(odd_test_set):
     fit_all("one")
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    warm_up(["brainalign.cli.study_run"], sharing_cores=False)
-    context = multiprocessing.get_context("forkserver")
-    processes = [
-        context.Process(target=fit_all_as, args=(rank, {**os.environ, **place}), daemon=True)
-        for rank in range(2)
-    ]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join(300)
-        assert process.exitcode == 0
-
+    in_two_processes(fit_all_together)
     models = set()
     for method in METHODS:
         one, two = (Run(Path(name, method), "") for name in ("one", "two"))

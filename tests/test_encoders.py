@@ -7,8 +7,8 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from brainalign.encoders import ATM, Braindecode, DeepNet, EEGNet, EEGProject, ShallowNet, TSConv
-from brainalign.encoders.dropout import Dropout
 from brainalign.errors import UserError
+from brainalign.layers import Dropout
 from brainalign.spec import DataSpec
 
 

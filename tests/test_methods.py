@@ -151,7 +151,7 @@ def test_ubp_trains_on_the_chosen_views_and_tests_on_the_medium_one():
     chosen = torch.stack([gallery["heavy"][4], gallery["light"][3], gallery["medium"][0]])
     brain = model.embed_brain(signals, None)
     expected = model.loss(brain[:3] @ torch.nn.functional.normalize(chosen).T)
-    assert_close(model.batch_loss(Batch(signals[:3], None, targets, gallery, rows)), expected)
+    assert_close(model.batch_loss(Batch(signals[:3], 0 * rows, targets, gallery, rows)), expected)
     assert_close(
         model(signals, None, gallery),
         torch.cosine_similarity(brain[:, None], gallery["medium"], dim=2),

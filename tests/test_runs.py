@@ -24,6 +24,11 @@ UBP = (
 )
 
 
+@pytest.fixture(params=[1e-3, 1e15], ids=["held back", "written"])
+def either_checkpoint(request, monkeypatch):
+    monkeypatch.setattr("brainalign.runs.callbacks._BYTES_PER_SECOND", request.param)
+
+
 class Poison(Callback):
     def on_before_optimizer_step(self, trainer, model, optimizer):
         if trainer.global_step == self.step:
@@ -165,6 +170,7 @@ def interrupted(cli, monkeypatch, *options, epoch=3):
     "options", [(), ("--data.val_fraction=0.25", "--select_by=val_loss"), AUGMENTED, UBP]
 )
 @pytest.mark.parametrize("epoch", [0, 3])
+@pytest.mark.usefixtures("either_checkpoint")
 def test_a_resumed_run_equals_an_unbroken_one(cli, things, monkeypatch, options, epoch):
     unbroken = cli.fit(*INTERRUPTIBLE, *options, name="unbroken")
     interrupted(cli, monkeypatch, *options, epoch=epoch)
@@ -203,6 +209,7 @@ def test_training_goes_on_from_a_checkpoint_in_a_new_folder(cli, things):
 
 
 @pytest.mark.parametrize("step", [6, 8], ids=["mid-epoch", "last step"])
+@pytest.mark.usefixtures("either_checkpoint")
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(
     cli, things, monkeypatch, step
 ):

@@ -1,7 +1,9 @@
 """The training and evaluation loop that every method shares."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -12,7 +14,9 @@ from brainalign.alignment import checkpoint as checkpoints
 from brainalign.alignment.distributed import embed_in_shares
 from brainalign.alignment.losses import Loss
 from brainalign.alignment.pairwise import Measure
+from brainalign.alignment.replay import side_by_side
 from brainalign.alignment.scale import Scale
+from brainalign.alignment.tuning import Tuning
 from brainalign.data import BrainData
 from brainalign.data.batches import Batch
 from brainalign.encoders import Encoder
@@ -55,6 +59,9 @@ class Alignment(Plugin, LightningModule, ABC):
     learn_brain_scale = False
     learn_image_scale = False
     lift_brain = True
+    # How to train on a GPU, if all the parts allow it. The command line sets both.
+    prefer_bfloat16 = False
+    prefer_cuda_graphs = True
 
     def __init__(
         self,
@@ -148,7 +155,8 @@ class Alignment(Plugin, LightningModule, ABC):
             return self.embed_images(features(share))
 
         if not self._distributed:
-            return brain(slice(None)), images(slice(None))
+            everything = slice(None)
+            return side_by_side(lambda: brain(everything), lambda: images(everything), self.device)
         n_rows, step = len(batch.signals), (self.seed, self.current_epoch, len(self._train_losses))
         return (
             embed_in_shares(brain, n_rows, self.trainer, derived_seed(*step, "brain")),
@@ -205,6 +213,8 @@ class Alignment(Plugin, LightningModule, ABC):
     def on_fit_start(self) -> None:
         self._record = checkpoints.record_of(self, self.data)
 
+        self.tuning = Tuning(self)
+
     def on_train_epoch_start(self) -> None:
         # A resumed run then draws the same order and dropout as an unbroken one.
         torch.manual_seed(derived_seed(self.seed, self.current_epoch))
@@ -212,15 +222,21 @@ class Alignment(Plugin, LightningModule, ABC):
 
     def training_step(self, batch: Batch) -> Tensor:
         self._last_batch = batch
-        loss = self.batch_loss(batch)
+        loss = self.tuning.step(batch, first_of_epoch=not self._train_losses)
         self._train_losses.append((loss.detach(), len(batch.signals)))
         return loss
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if not self.tuning.hand_over_gradients():
+            super().backward(loss, *args, **kwargs)
+
+    def on_train_end(self) -> None:
+        del self.tuning  # Its graphs hold the device's memory, and cannot be copied or pickled.
 
     def on_train_epoch_end(self) -> None:
         """Look at the device once an epoch, and before a checkpoint is written."""
         loss = _weighted_mean(self._train_losses)
-        extremes = [parameter.detach().abs().max().float() for parameter in self.parameters()]
-        if not torch.stack([loss.float(), *extremes]).isfinite().all():
+        if not (loss + nn.utils.get_total_norm(self.parameters())).isfinite():
             raise DivergedError(
                 f"The loss or the weights turned non-finite in epoch {self.current_epoch + 1}. "
                 "Lower --model.learning_rate, or check the scale of the data."
@@ -300,5 +316,7 @@ class Alignment(Plugin, LightningModule, ABC):
 
 
 def _weighted_mean(losses: list[tuple[Tensor, int]]) -> Tensor:
-    total = torch.stack([loss * size for loss, size in losses]).sum()
-    return total / sum(size for _, size in losses)
+    """Of losses with their batch sizes. Equal sizes are summed together, to launch few kernels."""
+    sizes = Counter(size for _, size in losses)
+    sums = (torch.stack([loss for loss, n in losses if n == size]).sum() * size for size in sizes)
+    return reduce(torch.add, sums) / sum(sizes.elements())

@@ -1,12 +1,13 @@
 """Checkpoints that describe themselves in plain values, and load without running code."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.utilities import move_data_to_device
+from torch import Tensor
 
 from brainalign.data import BrainData
 from brainalign.data.splits import check_disjoint
@@ -31,7 +32,7 @@ def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
     prepared = data.prepare()
     preprocessing = {
         subject: asdict(own.treatment)
-        | {"sessions": {name: _with_tensors(each) for name, each in own.whitening.items()}}
+        | {"sessions": {name: _as_tensors(each) for name, each in own.whitening.items()}}
         for subject, own in prepared.responses.items()
     }
     return {
@@ -47,7 +48,7 @@ def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
     }
 
 
-def _with_tensors(whitening: Whitening) -> dict[str, Any]:
+def _as_tensors(whitening: Whitening) -> dict[str, Any]:
     return {
         "channels": whitening.channels,
         "matrix": torch.tensor(whitening.matrix, dtype=torch.float64),
@@ -112,20 +113,38 @@ def check_fits(
     check_disjoint(record["trained_concepts"], scored, "concepts", path)
 
 
+def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    # Tensors that name a GPU would not load on a machine without one.
+    on_host = with_tensors(checkpoint, Tensor.cpu)
+    with atomic_file(path) as file:
+        try:
+            torch.save(on_host, file)
+        except RuntimeError as error:
+            # torch hides a full disk behind its own error.
+            raise error.__context__ or error from None
+
+
+def with_tensors(checkpoint: dict[str, Any], change: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+    """A copy with each tensor changed. Our record is shared, since it is fixed and on the host."""
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return change(value)
+        if isinstance(value, dict):
+            return {key: walk(item) for key, item in value.items()}
+        return [walk(item) for item in value] if isinstance(value, list) else value
+
+    return {key: value if key == KEY else walk(value) for key, value in checkpoint.items()}
+
+
 class SafeCheckpointIO(TorchCheckpointIO):
     """Writes atomically on any file system, and reads only tensors and plain values."""
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        # Tensors that name a GPU would not load on a machine without one.
-        on_host = move_data_to_device(checkpoint, torch.device("cpu"))
-        with atomic_file(Path(path)) as file:
-            try:
-                torch.save(on_host, file)
-            except RuntimeError as error:
-                # torch hides a full disk behind its own error.
-                raise error.__context__ or error from None
+        """`storage_options` may be a function that takes the place of `write_checkpoint`."""
+        (storage_options or write_checkpoint)(checkpoint, Path(path))
 
     def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
         return read_checkpoint(path)

@@ -12,6 +12,7 @@ from brainalign.data.batches import Batch
 from brainalign.errors import UserError
 from brainalign.geometries import Geometry
 from brainalign.modes import evaluating
+from brainalign.precision import in_full_precision
 from brainalign.projectors import Linear
 from brainalign.registry import register
 from brainalign.spec import DataSpec
@@ -70,7 +71,8 @@ class InterpolatedAlignment(Alignment):
 
     def position(self, features: dict[str, Tensor]) -> Tensor:
         """t (n, 1), from the gate's input: 0 at the semantic end and 1 at the perceptual."""
-        return self.gate(features[self.gate_input]).sigmoid()
+        linear = in_full_precision(functional.linear)
+        return linear(features[self.gate_input], self.gate.weight, self.gate.bias).sigmoid()
 
     def ends(self, features: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The semantic and the perceptual points, each (images, width)."""

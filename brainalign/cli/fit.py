@@ -30,6 +30,7 @@ _INCIDENTAL = (
     "enable_progress_bar",
     "enable_model_summary",
     "plugins",
+    "cuda_graphs",
     "wandb",
 )
 # How the processes that DDP starts learn the name of a new folder.

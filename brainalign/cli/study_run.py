@@ -40,6 +40,7 @@ def carry_out(words: list[str], log_file: Path) -> bool:
             return False
     # A model and its Trainer hold each other, and the device's memory with them.
     gc.collect()
+    torch.cuda.empty_cache()
     return True
 
 

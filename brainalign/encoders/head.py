@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from brainalign.encoders.dropout import Dropout
+from brainalign.layers import Dropout, FastLinear
 
 
 class Head(nn.Module):
@@ -10,8 +10,8 @@ class Head(nn.Module):
 
     def __init__(self, in_features: int, out_features: int, dropout: float) -> None:
         super().__init__()
-        self.linear = nn.Linear(in_features, out_features)
-        self.residual = nn.Linear(out_features, out_features)
+        self.linear = FastLinear(in_features, out_features)
+        self.residual = FastLinear(out_features, out_features)
         self.dropout = Dropout(dropout)
         self.norm = nn.LayerNorm(out_features)
 

@@ -1,8 +1,10 @@
 """TSConv (Song et al. 2024), the encoder of NICE."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from brainalign.encoders.convolutional import ConvEncoder, activation, mean_pool, spatial, temporal
+from brainalign.encoders.folded import convolve_in_pieces
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 
@@ -29,6 +31,16 @@ class TSConv(ConvEncoder):
         for layer in self.modules() if init_std else ():
             if isinstance(layer, nn.Conv2d | nn.Linear | nn.BatchNorm2d):
                 nn.init.normal_(layer.weight, isinstance(layer, nn.BatchNorm2d), init_std or 0)
+
+    def forward(self, signals: Tensor, subjects: Tensor) -> Tensor:
+        pool, first, norm, _, second, *rest = self.layers
+        wide = signals.dtype in (torch.float32, torch.float64)
+        if not (norm.training and signals.is_cpu and wide) or torch.is_autocast_enabled("cpu"):
+            return super().forward(signals, subjects)
+        maps = convolve_in_pieces(pool(signals[:, None]), first, norm, second)  # type: ignore[arg-type]
+        for layer in rest:
+            maps = layer(maps)
+        return self.head(maps.flatten(1))
 
 
 def ts_conv_layers(spec: DataSpec, pointwise: bool, dropout: float) -> list[nn.Module]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from brainalign.errors import UserError
 from brainalign.geometries.base import Geometry
-from brainalign.geometries.numerics import bounded, norm
+from brainalign.geometries.numerics import acosh, bounded, norm
 from brainalign.precision import scalar_parameter
 from brainalign.registry import register
 
@@ -52,26 +52,27 @@ class Lorentz(Geometry):
         return vectors * (radius.clamp_max(_MAX_RADIUS).sinh() / radius)
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return _distance(x, y, self.curvature)
+        k = self.curvature
+        return _angle(x, y, k) * k**-0.5
 
     def affinity(self, x: Tensor, y: Tensor) -> Tensor:
-        return -_distance(x, y, self.loss_curvature or self.curvature)
+        k = self.loss_curvature or self.curvature
+        return _angle(x, y, k) * -(k**-0.5)
 
     def interpolate(self, start: Tensor, end: Tensor, t: Tensor) -> Tensor:
         excess = _cosh_excess(start, end, self.curvature)
-        return torch.addcmul(_sinh_ratio(1 - t, excess) * start, _sinh_ratio(t, excess), end)
+        # Both weights at once: on a GPU, it is the number of small kernels that counts.
+        weights = _sinh_ratio(torch.cat([1 - t, t], -1), excess).split(1, -1)
+        return torch.addcmul(weights[0] * start, weights[1], end)
 
     def logged_values(self) -> dict[str, Tensor]:
         return {"curvature": self.curvature}
 
 
-def _distance(x: Tensor, y: Tensor, k: Tensor | float) -> Tensor:
-    """(n, width) and (m, width) to (n, m)."""
+def _angle(x: Tensor, y: Tensor, k: Tensor | float) -> Tensor:
+    """sqrt(k) times the distance: (n, width) and (m, width) to (n, m)."""
     x_time, y_time = ((1 / k + norm(points).square()).sqrt() for points in (x, y))
-    cosh = k * torch.addmm(x_time @ y_time.T, x, y.T, alpha=-1)
-    cosh = cosh.clamp_min(1 + torch.finfo(cosh.dtype).eps)
-    # acosh, written out because torch's own is not vectorised on the CPU.
-    return torch.addcmul(cosh, (cosh - 1).sqrt(), (cosh + 1).sqrt()).log() / k**0.5
+    return acosh(k * torch.addmm(x_time * y_time.T, x, y.T, alpha=-1))
 
 
 def _cosh_excess(x: Tensor, y: Tensor, k: Tensor) -> Tensor:

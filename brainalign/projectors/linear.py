@@ -1,7 +1,8 @@
 """Projectors without a hidden layer."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from brainalign.layers import FastLinear
 from brainalign.projectors.base import Projector
 from brainalign.registry import register
 
@@ -30,7 +31,7 @@ class Linear(Projector):
     def __init__(self, in_features: int, width: int | None = None, bias: bool = True) -> None:
         super().__init__()
         self.out_features = width or in_features
-        self.linear = nn.Linear(in_features, self.out_features, bias)
+        self.linear = FastLinear(in_features, self.out_features, bias)
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.linear(vectors)

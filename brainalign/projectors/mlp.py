@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from brainalign.layers import FastLinear
 from brainalign.projectors.base import Projector
 from brainalign.registry import register
 
@@ -22,7 +23,7 @@ class MLP(Projector):
         self.out_features = width or in_features
         hidden = hidden or self.out_features
         self.layers = nn.Sequential(
-            nn.Linear(in_features, hidden), nn.ReLU(), nn.Linear(hidden, self.out_features)
+            FastLinear(in_features, hidden), nn.ReLU(), FastLinear(hidden, self.out_features)
         )
 
     def forward(self, vectors: Tensor) -> Tensor:

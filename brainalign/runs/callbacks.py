@@ -1,19 +1,32 @@
 """The callbacks that every run has."""
 
+import time
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from torch import Tensor
 from tqdm import tqdm
 
 from brainalign.alignment import Alignment
-from brainalign.alignment.checkpoint import KEY, check_fits, read_checkpoint
+from brainalign.alignment.checkpoint import (
+    KEY,
+    check_fits,
+    read_checkpoint,
+    with_tensors,
+    write_checkpoint,
+)
 from brainalign.data import BrainData
+
+# At this rate, writing takes a fiftieth of the time on a disk of 200 MB/s.
+_BYTES_PER_SECOND = 4e6
 
 
 class LastCheckpoint(Checkpoint):
-    """Saves after every whole epoch, once the model has found its loss and weights finite.
+    """Saves the last whole epoch, once the model has found its loss and weights finite.
+
+    A short epoch's checkpoint is only copied, and is written if training is broken off.
 
     Args:
         path: Where to save.
@@ -24,6 +37,12 @@ class LastCheckpoint(Checkpoint):
         self.path = path
         self.resuming = resuming
         self.training_over = False
+        self._held: dict[str, Any] | None = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Each weight comes with AdamW's two averages.
+        size = 3 * sum(parameter.nbytes for parameter in pl_module.parameters())
+        self._interval, self._last_written = size / _BYTES_PER_SECOND, time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         epochs = trainer.current_epoch + 1
@@ -32,7 +51,25 @@ class LastCheckpoint(Checkpoint):
             or trainer.global_step == trainer.max_steps
             or (trainer.should_stop and epochs >= (trainer.min_epochs or 0))
         )
-        trainer.save_checkpoint(self.path, weights_only=False)
+        trainer.save_checkpoint(self.path, weights_only=False, storage_options=self._take)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._write_held()
+
+    def on_exception(self, *_: Any) -> None:
+        self._write_held()
+
+    def _take(self, checkpoint: dict[str, Any], path: Path) -> None:
+        if self.training_over or time.monotonic() >= self._last_written + self._interval:
+            write_checkpoint(checkpoint, path)
+            self._held, self._last_written = None, time.monotonic()
+        else:
+            self._held = with_tensors(checkpoint, Tensor.clone)
+
+    def _write_held(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            write_checkpoint(held, self.path)
 
     def state_dict(self) -> dict[str, Any]:
         return {"training_over": self.training_over}

@@ -65,5 +65,11 @@ def add_run_options(parser: ArgumentParser) -> None:
         help="Which epoch's weights are tested.",
     )
     parser.add_argument(
+        "--cuda_graphs",
+        type=bool,
+        default=True,
+        help="On a GPU, replay each training step from a graph, where the model allows it.",
+    )
+    parser.add_argument(
         "--wandb", type=Tracking | None, help="Where to log in Weights & Biases. Default: nowhere."
     )

@@ -1,5 +1,6 @@
 """Long-lived worker processes that take one task at a time and never outlive their parent."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -110,6 +111,8 @@ def _start(environment: dict[str, str], lifeline: Any) -> None:
     os.environ.clear()
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The imports need never be searched for garbage.
+    gc.freeze()
 
     def follow_parent() -> None:
         # The pipe closes however the parent ends. Every write is atomic, so any moment is safe.

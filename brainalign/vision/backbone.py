@@ -15,6 +15,8 @@ class Backbone(Plugin, ABC):
     """A frozen image model. Its constructor only notes options: `load` does the work."""
 
     kind = "backbone"
+    # Whether its features are as good in float16, which a GPU then uses.
+    tunable = False
 
     @property
     def name(self) -> str:

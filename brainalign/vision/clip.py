@@ -21,6 +21,8 @@ class OpenCLIP(Pretrained):
         weights: A local file of those weights, in place of the download.
     """
 
+    tunable = True
+
     def __init__(
         self, model: str = "RN50", pretrained: str = "openai", weights: str | None = None
     ) -> None:

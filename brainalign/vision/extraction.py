@@ -1,9 +1,8 @@
 """Image files to features, computing only what the cache lacks."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import cached_property
-from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from brainalign.errors import UserError
 from brainalign.files import lock_for
 from brainalign.vision.backbone import Backbone
 from brainalign.vision.feature_cache import FeatureCache
-from brainalign.vision.images import DECODING_VERSION, check_header, read_image
+from brainalign.vision.images import DECODING_VERSION, check_header, read_ahead
 
 # An interruption loses at most this many images.
 IMAGES_PER_SHARD = 128
@@ -69,15 +68,12 @@ class FeatureExtractor:
 
     def _fill(self, images: list[str], files: Mapping[str, Path]) -> None:
         title = f"{self.backbone.name} features"
+        shards = [images[i : i + IMAGES_PER_SHARD] for i in range(0, len(images), IMAGES_PER_SHARD)]
         sizes = sorted({view.input_size for view in self.views.values()})
-        with ThreadPoolExecutor() as pool, tqdm(total=len(images), desc=title, unit="image") as bar:
-            for start in range(0, len(images), IMAGES_PER_SHARD):
-                shard = images[start : start + IMAGES_PER_SHARD]
-                decoded = pool.map(read_image, [files[image] for image in shard], repeat(sizes))
-                pixels = {
-                    size: torch.from_numpy(np.stack(pictures)).to(self.device)
-                    for size, *pictures in zip(sizes, *decoded, strict=True)
-                }
+        decoded = read_ahead([[files[image] for image in shard] for shard in shards], sizes)
+        with closing(decoded), tqdm(total=len(images), desc=title, unit="image") as bar:
+            for shard, pictures in zip(shards, decoded, strict=True):
+                pixels = {n: torch.from_numpy(own).to(self.device) for n, own in pictures.items()}
                 for key, view in self.views.items():
                     cache = self.caches[key]
                     if rows := [row for row, image in enumerate(shard) if image not in cache]:
@@ -88,9 +84,11 @@ class FeatureExtractor:
     @torch.no_grad()
     def _embed(self, view: View, pixels: Tensor) -> np.ndarray:
         """uint8 (n, 3, size, size) to float32 (n, width)."""
+        on_gpu = self.device.type == "cuda"
         # Small batches stay inside a CPU's caches.
-        batches = pixels.split(8 if self.device.type == "cpu" else IMAGES_PER_SHARD)
-        features = torch.cat([self._network(view(batch) / 255) for batch in batches]).float()
+        batches = [view(batch) for batch in pixels.split(IMAGES_PER_SHARD if on_gpu else 8)]
+        with torch.autocast("cuda", torch.float16, enabled=on_gpu and self.backbone.tunable):
+            features = torch.cat([self._network(batch / 255) for batch in batches]).float()
         if not features.isfinite().all():
             raise UserError(
                 f"The backbone {self.backbone.name} gave NaN or infinite features for the view "

@@ -1,8 +1,10 @@
 """Image files to pixels."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -51,3 +53,17 @@ def read_image(path: Path, sizes: Iterable[int]) -> list[np.ndarray]:
         image = image.convert("RGB")
     resized = (image.resize((size, size), Image.Resampling.BICUBIC) for size in sizes)
     return [np.asarray(picture).transpose(2, 0, 1) for picture in resized]
+
+
+def read_ahead(
+    groups: Sequence[Sequence[Path]], sizes: Sequence[int]
+) -> Generator[dict[int, np.ndarray]]:
+    """Each group's pictures (n, 3, size, size) by size. The next is decoded while one is used."""
+    with ThreadPoolExecutor() as pool:
+        started = [pool.map(read_image, group, repeat(sizes)) for group in groups[:1]]
+        for number in range(len(groups)):
+            started += [
+                pool.map(read_image, own, repeat(sizes)) for own in groups[number + 1 :][:1]
+            ]
+            by_size = zip(sizes, *started.pop(0), strict=True)
+            yield {size: np.stack(pictures) for size, *pictures in by_size}

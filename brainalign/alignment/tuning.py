@@ -1,0 +1,79 @@
+"""Choose the fastest way to take a training step that the device and the model allow."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from lightning import Callback
+from torch import Tensor, nn
+
+from brainalign.alignment.replay import Replay
+from brainalign.data.batches import Batch
+
+if TYPE_CHECKING:
+    from brainalign.alignment.base import Alignment
+
+_STEP_HOOKS = (
+    *("on_train_batch_start", "on_train_batch_end", "on_before_zero_grad"),
+    *("on_before_backward", "on_after_backward", "on_before_optimizer_step"),
+)
+
+
+class Tuning:
+    """One fit's steps. On a CPU, or with a part that is not known to be tunable, they are plain."""
+
+    def __init__(self, model: "Alignment") -> None:
+        self._model, trainer = model, model.trainer
+        tunable = model.device.type == "cuda" and is_tunable(model)
+        self.in_bfloat16 = (
+            tunable
+            and model.prefer_bfloat16
+            and trainer.precision == "32-true"
+            and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
+        # DDP and float16's scaler need Lightning's own backward pass.
+        self._replayable = (
+            tunable
+            and model.prefer_cuda_graphs
+            and trainer.world_size == 1
+            and trainer.precision in ("32-true", "bf16-mixed")
+            and not trainer._detect_anomaly
+        )
+        self._changes_any_step = any(
+            getattr(type(callback), hook) is not getattr(Callback, hook)
+            for callback in trainer.callbacks  # type: ignore[attr-defined]
+            for hook in _STEP_HOOKS
+        )
+        self.replay: Replay | None = None
+
+    def step(self, batch: Batch, first_of_epoch: bool) -> Tensor:
+        """The batch's loss."""
+        if self._replayable and (first_of_epoch or self._changes_any_step):
+            self.replay = self.replay or Replay(self._model, self._loss)
+            if self._model.trainer.accumulate_grad_batches > 1 or not self.replay.holds():
+                self._replayable, self.replay = False, None
+        if not self.replay:
+            return self._loss(batch)
+        loss, self._gradients = self.replay.step(batch)
+        return loss
+
+    def hand_over_gradients(self) -> bool:
+        """In place of the backward pass, if the step has included it."""
+        if self.replay:
+            for parameter, gradient in zip(self.replay.parameters, self._gradients, strict=True):
+                parameter.grad = gradient
+        return self.replay is not None
+
+    def _loss(self, batch: Batch) -> Tensor:
+        if not self.in_bfloat16:
+            return self._model.batch_loss(batch)
+        with torch.autocast("cuda", torch.bfloat16):
+            return self._model.batch_loss(batch)
+
+
+def is_tunable(model: nn.Module) -> bool:
+    """Whether every part is known to work in bfloat16, and to do the same at every step."""
+    return all(
+        type(part).__module__.startswith(("brainalign.", "torch.nn."))
+        or getattr(part, "tunable", False)
+        for part in model.modules()
+    )

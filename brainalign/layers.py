@@ -1,0 +1,70 @@
+"""Stand-ins for torch's layers that compute the same, sooner."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# A GPU's fast kernels need half-precision rows of a multiple of 16 bytes, and 17 x 250 is none.
+_MULTIPLE = 8
+_FEWEST_PRODUCTS_FOR_ONEDNN = 2**25
+
+
+class FastLinear(nn.Linear):
+    """Under autocast it pads its input and weights with zeros, and on a CPU it trains by oneDNN."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        device = features.device.type
+        if not self.training or features.ndim != 2:
+            return super().forward(features)
+        if torch.is_autocast_enabled(device):
+            if self.in_features % _MULTIPLE and features.dtype != torch.float64:
+                dtype = torch.get_autocast_dtype(device)
+                padded = [_NarrowAndPad.apply(own, dtype) for own in (features, self.weight)]
+                return functional.linear(padded[0], padded[1], self.bias)
+        elif _suits_onednn(features, self.out_features):
+            return super().forward(features.to_mkldnn()).to_dense()
+        return super().forward(features)
+
+
+def _suits_onednn(features: Tensor, width: int) -> bool:
+    """torch's default is MKL, which leaves half of an AMD processor's speed unused."""
+    return (
+        features.is_cpu
+        and features.dtype == torch.float32
+        and features.numel() * width >= _FEWEST_PRODUCTS_FOR_ONEDNN
+        and torch.backends.mkl.is_available()
+        and torch.backends.mkldnn.is_available()
+    )
+
+
+class _NarrowAndPad(torch.autograd.Function):
+    """One pass each way, where a cast and a pad would take three."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor, dtype: torch.dtype) -> Tensor:
+        context.width, context.dtype = rows.shape[1], rows.dtype
+        padded = rows.new_empty(len(rows), context.width + -context.width % _MULTIPLE, dtype=dtype)
+        padded[:, : context.width] = rows
+        padded[:, context.width :] = 0
+        return padded
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient[:, : context.width].to(context.dtype), None
+
+
+class Dropout(nn.Dropout):
+    """On the CPU, torch draws its mask slowly and on one core.
+
+    This splits each 64-bit draw into four, so its probability is exact to 1 in 65,536.
+    """
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and values.is_cpu and 0 < self.p < 0.99):
+            return super().forward(values)
+        draws = torch.empty(values.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        uniform = draws.view(torch.int16)[: values.numel()].view(values.shape)
+        kept = uniform >= round((self.p - 0.5) * 2**16)
+        return values * kept.to(values.dtype).div_(1 - self.p)
