@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from brainalign.alignment import Alignment, Loss, load_model
     from brainalign.augmentations import Augmentation, RandomView, View
+    from brainalign.decoding import Decoder, load
     from brainalign.encoders import Encoder
     from brainalign.errors import UserError
     from brainalign.geometries import Geometry
@@ -22,6 +23,7 @@ __all__ = [
     "Augmentation",
     "Backbone",
     "DataSpec",
+    "Decoder",
     "Encoder",
     "Geometry",
     "Loss",
@@ -29,6 +31,7 @@ __all__ = [
     "RandomView",
     "UserError",
     "View",
+    "load",
     "load_model",
     "register",
 ]
@@ -38,6 +41,7 @@ _HOMES = {
     "Augmentation": "augmentations",
     "Backbone": "vision",
     "DataSpec": "spec",
+    "Decoder": "decoding",
     "Encoder": "encoders",
     "Geometry": "geometries",
     "Loss": "alignment",
@@ -45,6 +49,7 @@ _HOMES = {
     "RandomView": "augmentations",
     "UserError": "errors",
     "View": "augmentations",
+    "load": "decoding",
     "load_model": "alignment",
     "register": "registry",
 }

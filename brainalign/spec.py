@@ -41,5 +41,5 @@ class DataSpec:
         """The width that an encoder returns: that of the first view's features."""
         return next(iter(self.views.values()))
 
-    def subject_index(self, subject: Subject) -> int:
+    def subject_index(self, subject: Subject | None) -> int:
         return self.subjects.index(subject) if subject in self.subjects else self.n_subjects

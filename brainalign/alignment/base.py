@@ -85,6 +85,8 @@ class Alignment(Plugin, LightningModule, ABC):
         self.betas = betas
         self.seed = torch.initial_seed()
         self.spec: DataSpec | None = None
+        # Those that the weights had met before this run, and that no test may use either.
+        self.inherited_concepts: list[str] = []
         # Every process scores every query, so nothing is padded or counted twice.
         self.retrieval = Retrieval(sync_on_compute=False)
         # The latest validation's or test's scores (queries, gallery), on the host.
@@ -277,6 +279,7 @@ class Alignment(Plugin, LightningModule, ABC):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._record = checkpoint[checkpoints.KEY]
+        self.inherited_concepts = self._record["trained_concepts"]
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any) -> "Alignment":  # type: ignore[override]

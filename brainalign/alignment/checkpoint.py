@@ -1,6 +1,6 @@
 """Checkpoints that describe themselves in plain values, and load without running code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from brainalign.data import BrainData
 from brainalign.data.splits import check_disjoint
+from brainalign.data.stages import StageName
 from brainalign.data.whitening import Whitening
 from brainalign.differences import differences
 from brainalign.errors import UserError, reading
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 # Our entry in Lightning's checkpoint.
 KEY = "brainalign"
+OPTIMISER_OPTIONS = ("learning_rate", "weight_decay", "betas")
 
 
 def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
@@ -44,7 +46,7 @@ def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
         "simulated": data.simulated,
         "preprocessing": preprocessing,
         "trained_on": data.identity("train"),
-        "trained_concepts": prepared.stages["train"].concepts,
+        "trained_concepts": sorted({*prepared.stages["train"].concepts, *model.inherited_concepts}),
     }
 
 
@@ -71,8 +73,11 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 
 def load_model(path: str | Path) -> "Alignment":
     """The trained model in a checkpoint, on the CPU and ready to evaluate. It needs no data."""
-    checkpoint = read_checkpoint(path)
-    with reading(Path(path), "a checkpoint"), torch.random.fork_rng(devices=[]):
+    return model_in(read_checkpoint(path), Path(path))
+
+
+def model_in(checkpoint: dict[str, Any], path: Path) -> "Alignment":
+    with reading(path, "a checkpoint"), torch.random.fork_rng(devices=[]):
         model = from_recipe(checkpoint[KEY]["model"])
         model.build(DataSpec(**checkpoint[KEY]["spec"]))
         if checkpoint[KEY]["precision"] == "64-true":
@@ -81,35 +86,38 @@ def load_model(path: str | Path) -> "Alignment":
     return model.eval()
 
 
-def check_fits(
-    record: dict[str, Any], model: "Alignment", data: BrainData, path: Path, training: bool
-) -> None:
-    """Refuse weights that were trained for another model or input, or on the concepts to score."""
-    prepared = data.prepare()
+def mismatch(
+    record: dict[str, Any], model: "Alignment", data: BrainData, ignored: Collection[str]
+) -> str:
+    """How the model and its input differ from those in a checkpoint's record."""
+    now = {"model": to_recipe(model), "spec": asdict(data.prepare().spec), "data": to_recipe(data)}
     stored, current = (
         {
             "model": own["model"],
-            "data": own["spec"]
+            "data": asdict(DataSpec(**own["spec"]))
             | {key: own["data"]["options"][key] for key in ("views", "backbone")},
         }
-        for own in (
-            record,
-            {"model": to_recipe(model), "spec": asdict(prepared.spec), "data": to_recipe(data)},
-        )
+        for own in (record, now)
     )
+    return differences(with_defaults(stored), current, ignored)
+
+
+def check_fits(
+    record: dict[str, Any], model: "Alignment", data: BrainData, path: Path, stage: StageName
+) -> None:
+    """Refuse weights that were trained for another model or input, or on the concepts to score."""
     # A restored optimiser would silently keep its own settings.
-    ignored = () if training else ("learning_rate", "weight_decay", "betas")
-    if changed := differences(with_defaults(stored), current, ignored):
+    if changed := mismatch(record, model, data, () if stage == "train" else OPTIMISER_OPTIONS):
         raise UserError(
             f"{path} was trained with other settings (checkpoint -> now):\n{changed}\n"
             "Use its run's config.yaml. To score other subjects, set --data.test_subjects."
         )
-    if training and record["trained_on"] != data.identity("train"):
+    if stage == "train" and record["trained_on"] != data.identity("train"):
         raise UserError(
             f"The training data have changed since {path} was written.\n"
             "Restore them, or start a new run."
         )
-    scored = prepared.stages["val"].concepts + prepared.stages["test"].concepts
+    scored = data.prepare().stages["val" if stage == "val" else "test"].concepts
     check_disjoint(record["trained_concepts"], scored, "concepts", path)
 
 

@@ -4,16 +4,14 @@ from argparse import ArgumentParser
 
 from lightning import Trainer
 
-from brainalign.alignment.checkpoint import KEY, load_model, read_checkpoint
-from brainalign.cli.plugins import import_plugins, is_remembered
+from brainalign.alignment.checkpoint import KEY, model_in, read_checkpoint
+from brainalign.cli.plugins import import_trusted
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.results import Result, describe
 from brainalign.files import claimed
-from brainalign.registry import from_recipe
 from brainalign.runs.callbacks import CheckpointCheck, LastCheckpoint
 from brainalign.runs.folder import RunFolder
-
-_PLACES = ("root", "images", "features", "cache_dir")
+from brainalign.runs.reopening import PLACES, data_in
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -21,7 +19,7 @@ def run(command: str, arguments: list[str]) -> None:
     parser.add_argument("run_dir", metavar="RUN_DIR")
     parser.add_argument("--plugins", action="append", default=[], metavar="FILE_OR_MODULE")
     parser.add_argument("--trainer.accelerator", dest="accelerator", default="auto")
-    for place in _PLACES:
+    for place in PLACES:
         parser.add_argument(f"--data.{place}", dest=place, help="If it has moved.")
     options = vars(parser.parse_args(arguments))
 
@@ -31,18 +29,18 @@ def run(command: str, arguments: list[str]) -> None:
     path = folder.tested_checkpoint
     if not (folder.finished or _training_over(folder)):
         raise UserError(f"{folder.path} has not finished. Repeat its `brainalign fit` command.")
-    import_plugins(options["plugins"] or filter(is_remembered, folder.config().get("plugins", [])))
+    import_trusted(options["plugins"], folder.config())
 
-    model, record = load_model(path), read_checkpoint(path)[KEY]
-    record["data"]["options"] |= {place: options[place] for place in _PLACES if options[place]}
-    data = from_recipe(record["data"])
+    checkpoint = read_checkpoint(path)
+    record = checkpoint[KEY]
+    model, data = model_in(checkpoint, path), data_in(record, options)
     trainer = Trainer(
         accelerator=options["accelerator"],
         devices=1,
         precision=record["precision"],
         logger=False,
         enable_progress_bar=False,
-        callbacks=[CheckpointCheck(path, training=False)],
+        callbacks=[CheckpointCheck(path, "test", record)],
     )
     trainer.test(model, datamodule=data, verbose=False)
 

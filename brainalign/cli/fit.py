@@ -10,16 +10,17 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 
 from brainalign.alignment.base import DivergedError
+from brainalign.alignment.fine_tuning import start_from
 from brainalign.cli.lightning import BrainalignCLI, as_list
 from brainalign.cli.plugins import remember
 from brainalign.data.kept import Kept
 from brainalign.data.summary import summarise
 from brainalign.differences import differences
-from brainalign.errors import UserError
+from brainalign.errors import UserError, listing
 from brainalign.evaluation.results import Result, describe
 from brainalign.files import absolute, claimed
 from brainalign.runs.callbacks import CheckpointCheck, LastCheckpoint
-from brainalign.runs.folder import RunFolder
+from brainalign.runs.folder import RunFolder, checkpoint_at
 from brainalign.runs.options import better_when
 from brainalign.runs.tracking import finishing_wandb
 
@@ -75,7 +76,12 @@ def _fit(cli: BrainalignCLI, folder: RunFolder, leading: bool) -> None:
     cli.datamodule.check_trainable()
     cli.model.set_up_for(cli.datamodule)
     if start:
-        CheckpointCheck(start, training=True).check(cli.model, cli.datamodule)
+        CheckpointCheck(start, "train").check(cli.model, cli.datamodule)
+    elif cli.config.init_from and not folder.last_checkpoint.is_file():
+        fresh = start_from(checkpoint_at(cli.config.init_from), cli.model, cli.datamodule)
+        if leading:
+            rest = f", apart from {listing(fresh)}" if fresh else ""
+            print(f"Starting from the weights in {cli.config.init_from}{rest}", flush=True)
 
     with claimed(folder.path, "--run_dir") if leading else nullcontext(), finishing_wandb():
         check_folder(cli, folder)
@@ -129,7 +135,7 @@ def _make_trainer(
     cli: BrainalignCLI, folder: RunFolder, start: Path | None, tracked: Any
 ) -> Trainer:
     options = cli.config_init
-    callbacks: list[Callback] = [CheckpointCheck(start, training=True)] if start else []
+    callbacks: list[Callback] = [CheckpointCheck(start, "train")] if start else []
     if options.early_stopping:
         callbacks.append(options.early_stopping.callback())
     if options.select_by != "last_epoch":

@@ -19,6 +19,7 @@ from brainalign.cli.arguments import Arguments
 from brainalign.cli.plugins import import_plugins, resolved
 from brainalign.data import BrainData
 from brainalign.errors import UserError
+from brainalign.files import absolute
 from brainalign.registry import plugins
 from brainalign.runs.callbacks import EpochProgress
 from brainalign.runs.options import add_run_options
@@ -68,6 +69,7 @@ class BrainalignCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = self._arguments.parse(parser)
+        self.config.init_from = self.config.init_from and str(absolute(self.config.init_from))
         self.config.plugins = [resolved(name) for name in self._arguments.plugins]
 
     def instantiate_classes(self) -> None:

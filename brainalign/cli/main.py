@@ -16,6 +16,8 @@ _COMMANDS = {
     "predict": ("score", "Write a checkpoint's scores for the test set"),
     "evaluate": ("evaluate", "Score a finished run again"),
     "study": ("study", "Many runs, one table"),
+    "decode": ("decode", "Rank images for new recordings"),
+    "report": ("report", "Write a page of figures for a run or a study"),
     "download": ("download", "Fetch and verify a public data set"),
     "prepare": ("prepare", "Fill the caches only"),
     "list": ("list", "Show presets and plug-ins"),

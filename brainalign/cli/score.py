@@ -18,7 +18,7 @@ def run(command: str, arguments: list[str]) -> None:
     if command == "validate" and not data.val_fraction:
         raise UserError("There are no validation data. Train with --data.val_fraction 0.05.")
     trainer = cli.make_lone_trainer(
-        [CheckpointCheck(checkpoint, training=False)],
+        [CheckpointCheck(checkpoint, "val" if command == "validate" else "test")],
         logger=cli.config_init.trainer.logger or False,
     )
     if command == "validate":

@@ -13,10 +13,9 @@ from brainalign.data.averaging import Averager
 from brainalign.data.channels import Channels, pick_channels
 from brainalign.data.source import SPLITS, Method, Source, Span, Split, Trials, piece_slices
 from brainalign.data.timing import TimeAxis, check_same_times
-from brainalign.data.whitening import Whitening, mvnn, z_score
+from brainalign.data.whitening import ESTIMATORS, Whitening
 from brainalign.errors import UserError, listing
 
-_ESTIMATORS = {"mvnn": mvnn, "zscore": z_score}
 # Whitening passes over the training trials twice. Up to this size, they are read only once.
 _MOST_VALUES_HELD = 2**28
 
@@ -192,7 +191,7 @@ class _Conversion:
                 "test trials are never used for that.\n"
                 "Mark some trials as train, or set --data.whitening none."
             )
-        matrix, offset = _ESTIMATORS[self.treatment.whitening](chain.from_iterable(pieces))
+        matrix, offset = ESTIMATORS[self.treatment.whitening](chain.from_iterable(pieces))
         return Whitening(self.inputs, matrix[: len(self.channels)].tolist(), offset.tolist())
 
     def _average(

@@ -2,11 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from brainalign.augmentations import View
 from brainalign.data.search import entries
 from brainalign.data.source import Split
 from brainalign.errors import UserError, listing, reading, suggestion
@@ -20,24 +23,51 @@ _NEUROBRIDGE_VIEWS = {
 }
 
 
+def assembled(
+    view: View, stored: Collection[str], fetch: Callable[[View], np.ndarray]
+) -> np.ndarray:
+    """A view's features: those stored under its own name, or else made of its parts'."""
+    return np.mean(
+        [fetch(own) for own in ([view] if view.name in stored else view.parts())], axis=0
+    )
+
+
+@contextmanager
+def open_features(path: Path, needed: Sequence[str]) -> Iterator[Any]:
+    with reading(path, "an .npz archive of plain arrays"), np.load(path) as archive:
+        for name in needed:
+            if name not in archive:
+                raise UserError(
+                    f"{path} has no array {name}. It has {listing(archive.files, limit=12)}."
+                )
+        yield archive
+
+
+def check_rows(shape: tuple[int, ...], ids: Sequence[str], view: str, path: Path) -> None:
+    if len(shape) != 2 or shape[0] != len(ids):
+        raise UserError(
+            f"{path} names {len(ids):,} images, but {view} has the shape {shape}. "
+            "It needs one row for each image."
+        )
+
+
+def check_finite(rows: np.ndarray, images: Sequence[str], path: Path) -> np.ndarray:
+    if not (finite := np.isfinite(rows).all(axis=1)).all():
+        raise UserError(
+            f"{path} has NaN or infinite features for {listing(np.array(images)[~finite])}. "
+            "Compute them again."
+        )
+    return rows
+
+
 def features_by_id(
     path: Path, view: str, images: Sequence[str], identify: Callable[[str], str]
 ) -> np.ndarray:
     """One view's features (n, width) from an `.npz` that names its rows in `images`."""
-    with reading(path, "an .npz archive of plain arrays"), np.load(path) as archive:
-        for name in ("images", view):
-            if name not in archive:
-                raise UserError(
-                    f"--data.features: {path} has no array {name}. It has "
-                    f"{listing(archive.files, limit=12)}."
-                )
+    with open_features(path, ["images", view]) as archive:
         ids = [identify(name) for name in archive["images"].astype(str).tolist()]
         features = archive[view].astype(np.float32)
-    if features.ndim != 2 or len(features) != len(ids):
-        raise UserError(
-            f"{path} names {len(ids):,} images, but {view} has the shape {features.shape}. "
-            "It needs one row for each image."
-        )
+    check_rows(features.shape, ids, view, path)
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
         raise UserError(f"{path} names these images more than once: {listing(repeated)}.")
     return _rows(features, ids, images, path)
@@ -71,7 +101,7 @@ def stored_views(path: Path, backbone: str, split: Split) -> list[str]:
     """The names of the views in an `.npz` or in an authors' folder."""
     if path.is_dir():
         return list(_files_by_view(path, backbone, split))
-    with reading(path, "an .npz archive of plain arrays"), np.load(path) as archive:
+    with open_features(path, []) as archive:
         return archive.files
 
 
@@ -129,10 +159,4 @@ def _rows(
             f"{listing(missing, limit=3)}.\nIts ids look like {listing(ids[:1])}. "
             "Use the features of this data set."
         )
-    rows = features[[row_of[image] for image in images]]
-    if not (finite := np.isfinite(rows).all(axis=1)).all():
-        raise UserError(
-            f"{path} has NaN or infinite features for {listing(np.array(images)[~finite])}. "
-            "Compute them again."
-        )
-    return rows
+    return check_finite(features[[row_of[image] for image in images]], images, path)

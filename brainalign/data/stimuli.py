@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from brainalign.augmentations import View
 from brainalign.data.names import image_id
 from brainalign.data.ready_features import (
+    assembled,
     features_by_id,
     features_by_position,
     find_feature_file,
@@ -85,22 +87,22 @@ def ready_features(
     views: Mapping[str, View],
 ) -> tuple[dict[Split, Features], list[str]]:
     """The features in `path`, and notes on what was assumed about them."""
-    features: dict[Split, Features] = {split: {} for split in images}
     notes = []
-    for split, ids in images.items():
+
+    def fetch(split: Split, view: View) -> np.ndarray:
+        ids = images[split]
+        if not path.is_dir():
+            return features_by_id(path, view.name, ids, stimuli.identify)
         orders = stimuli.orders(split) | {"the order of the responses' images": list(ids)}
-        stored = stored_views(path, backbone.name, split)
-        for role, view in views.items():
-            parts = []
-            for part in [view] if view.name in stored else view.parts():
-                if path.is_dir():
-                    file = find_feature_file(path, backbone.name, part.name, split)
-                    rows, note = features_by_position(file, ids, orders)
-                    notes.append(note)
-                else:
-                    rows = features_by_id(path, part.name, ids, stimuli.identify)
-                parts.append(rows)
-            features[split][role] = np.mean(parts, axis=0)
+        file = find_feature_file(path, backbone.name, view.name, split)
+        rows, note = features_by_position(file, ids, orders)
+        notes.append(note)
+        return rows
+
+    features: dict[Split, Features] = {}
+    for split in images:
+        stored, own = stored_views(path, backbone.name, split), partial(fetch, split)
+        features[split] = {role: assembled(view, stored, own) for role, view in views.items()}
     for role, view in views.items():
         if len({rows[role].shape[1] for rows in features.values()}) > 1:
             raise UserError(f"{path}: training and test features of {view.name} differ in width.")

@@ -76,3 +76,6 @@ def _shrunk_covariances(trials: Tensor) -> Tensor:
     shrinkage = (sampling_error / off_diagonal.clamp_min(1e-12)).clamp(0, 1)[:, None, None]
     shrunk = (1 - shrinkage) * correlation + shrinkage * live.diag_embed()
     return shrunk * spread[:, :, None] * spread[:, None, :]
+
+
+ESTIMATORS = {"mvnn": mvnn, "zscore": z_score}

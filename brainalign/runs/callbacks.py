@@ -18,6 +18,7 @@ from brainalign.alignment.checkpoint import (
     write_checkpoint,
 )
 from brainalign.data import BrainData
+from brainalign.data.stages import StageName
 
 # At this rate, writing takes a fiftieth of the time on a disk of 200 MB/s.
 _BYTES_PER_SECOND = 4e6
@@ -89,17 +90,17 @@ class LastCheckpoint(Checkpoint):
 class CheckpointCheck(Callback):
     """Before a checkpoint's weights are loaded, makes sure that they belong here."""
 
-    def __init__(self, path: Path, training: bool) -> None:
-        self.record = read_checkpoint(path)[KEY]
+    def __init__(self, path: Path, stage: StageName, record: dict[str, Any] | None = None) -> None:
+        self.record = record or read_checkpoint(path)[KEY]
         self.path = path
-        self.training = training
+        self.stage = stage
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         self.check(pl_module, pl_module.data)
 
     def check(self, model: Alignment, data: BrainData) -> None:
         model.set_up_for(data)
-        check_fits(self.record, model, data, self.path, self.training)
+        check_fits(self.record, model, data, self.path, self.stage)
 
 
 class EpochProgress(ProgressBar):

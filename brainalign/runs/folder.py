@@ -89,3 +89,13 @@ class RunFolder:
         result.save_scores(self.scores_file)
         selected_by = self.manifest()["selected_by"]
         write_json(self.metrics_file, {"selected_by": selected_by} | result.metrics())
+
+
+def checkpoint_at(path: str | Path) -> Path:
+    """The checkpoint that a run's folder tested, or else the file itself."""
+    folder = RunFolder(path)
+    if not folder.path.is_dir():
+        return folder.path
+    if not folder.started:
+        raise UserError(f"{folder.path} is not a run's folder. Name one, or a checkpoint.")
+    return folder.tested_checkpoint

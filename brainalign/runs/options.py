@@ -56,6 +56,11 @@ def add_run_options(parser: ArgumentParser) -> None:
         help="The checkpoint to score, or to train on from. Default: the one in --run_dir.",
     )
     parser.add_argument(
+        "--init_from",
+        type=str | None,
+        help="Fine-tune: a run's folder or a checkpoint, whose weights a new run starts from.",
+    )
+    parser.add_argument(
         "--early_stopping", type=Stopping | None, help="When to stop early, or null for never."
     )
     parser.add_argument(

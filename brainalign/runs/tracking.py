@@ -22,7 +22,6 @@ class Tracking:
         group: Default: in a study, its folder's name.
         name: Default: the run's folder.
         offline: Only write files, for `wandb sync`.
-        images: Let a report upload figures that show stimulus images.
     """
 
     project: str = "brainalign"
@@ -30,7 +29,6 @@ class Tracking:
     group: str | None = None
     name: str | None = None
     offline: bool = False
-    images: bool = False
 
     def start(self, folder: Path, job_type: str, config: dict[str, Any] | None = None) -> Any:
         """The W&B run of this folder, which is the same one each time."""

@@ -49,9 +49,16 @@ class FeatureExtractor:
 
     def extract(self, images: Sequence[str], files: Mapping[str, Path]) -> dict[str, np.ndarray]:
         """Features (n, width) by role, for the images with these digests."""
+        self.fill(images, files)
+        return self.features(images)
+
+    def fill(self, images: Sequence[str], files: Mapping[str, Path]) -> None:
         if self._missing(images):
             with self._lock:
                 self._fill(self._missing(images), files)
+
+    def features(self, images: Sequence[str]) -> dict[str, np.ndarray]:
+        """Those of images that are in the cache."""
         return {
             role: np.mean([self.caches[key].get(images) for key in keys], axis=0)
             for role, keys in self._keys.items()

@@ -16,7 +16,8 @@ class FeatureCache:
 
     def __init__(self, cache_dir: Path, key: object) -> None:
         self.folder = cache_dir / "features" / f"v{FORMAT_VERSION}" / digest(key)[:32]
-        self._rows: dict[str, np.ndarray] = {}
+        # Only the index is held, since a gallery's features may be larger than memory.
+        self._places: dict[str, tuple[Path, int]] = {}
         self._shards_read: set[Path] = set()
 
     def refresh(self) -> None:
@@ -24,20 +25,32 @@ class FeatureCache:
         for shard in sorted(set(self.folder.glob("*.npz")) - self._shards_read):
             try:
                 with np.load(shard) as content:
-                    self._rows.update(zip(content["images"], content["features"], strict=True))
+                    self._note(shard, content["images"][: len(content["features"])].tolist())
             except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
                 continue  # Its images count as missing, and are extracted again.
-            self._shards_read.add(shard)
 
     def __contains__(self, image: str) -> bool:
-        return image in self._rows
+        return image in self._places
 
     def add(self, images: Sequence[str], features: np.ndarray) -> None:
         """Store features (n, width) under their images' digests."""
-        with atomic_file(self.folder / f"{digest(list(images))[:32]}.npz") as file:
+        shard = self.folder / f"{digest(list(images))[:32]}.npz"
+        with atomic_file(shard) as file:
             np.savez(file, images=np.array(images), features=features)
-        self._rows.update(zip(images, features, strict=True))
+        self._note(shard, images)
 
     def get(self, images: Sequence[str]) -> np.ndarray:
         """(n, width)."""
-        return np.stack([self._rows[image] for image in images])
+        wanted: dict[Path, dict[str, int]] = {}
+        for image in images:
+            shard, row = self._places[image]
+            wanted.setdefault(shard, {})[image] = row
+        found: dict[str, np.ndarray] = {}
+        for shard, rows in wanted.items():
+            with np.load(shard) as content:
+                found.update(zip(rows, content["features"][list(rows.values())], strict=True))
+        return np.stack([found[image] for image in images])
+
+    def _note(self, shard: Path, images: Sequence[str]) -> None:
+        self._places.update((image, (shard, row)) for row, image in enumerate(images))
+        self._shards_read.add(shard)

@@ -1,0 +1,132 @@
+"""Candidate images, as files or as ready features, read a piece at a time."""
+
+import os
+import zipfile
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.lib import format as npy
+
+from brainalign.augmentations import View
+from brainalign.data.names import image_id
+from brainalign.data.ready_features import assembled, check_finite, check_rows, open_features
+from brainalign.data.stimuli import Features
+from brainalign.errors import UserError, listing, reading
+from brainalign.files import file_digest, is_litter
+from brainalign.registry import to_recipe
+from brainalign.vision import Backbone
+from brainalign.vision.extraction import FeatureExtractor
+from brainalign.vision.images import SUFFIXES
+
+IMAGES_AT_ONCE = 4096
+
+
+class Candidates(ABC):
+    """`key` changes whenever the features would."""
+
+    ids: list[str]
+    key: object
+
+    @abstractmethod
+    def pieces(self) -> Iterator[Features]:
+        """The features of `ids` in order, by view role."""
+
+
+class ImageFiles(Candidates):
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        backbone: Backbone,
+        views: Mapping[str, View],
+        cache_dir: Path,
+        device: torch.device,
+    ) -> None:
+        self.ids = [image_id(str(path.absolute())) for path in paths]
+        _check_ids(self.ids, "The candidates")
+        if missing := [path for path in paths if not path.is_file()]:
+            raise UserError(f"These images do not exist: {listing(missing, limit=3)}.")
+        self._digests = [file_digest(path) for path in paths]
+        self._files = dict(zip(self._digests, paths, strict=True))
+        self._extractor = FeatureExtractor(backbone, views, cache_dir, device)
+        folders = [cache.folder.name for cache in self._extractor.caches.values()]
+        self.key = [self._digests, folders]
+
+    def pieces(self) -> Iterator[Features]:
+        self._extractor.check(self._files)
+        self._extractor.fill(self._digests, self._files)
+        for start in range(0, len(self.ids), IMAGES_AT_ONCE):
+            yield self._extractor.features(self._digests[start : start + IMAGES_AT_ONCE])
+
+
+class FeatureFile(Candidates):
+    def __init__(self, path: Path, views: Mapping[str, View]) -> None:
+        self._path, self._views = path, views
+        with open_features(path, ["images"]) as archive:
+            self.ids = [image_id(name) for name in archive["images"].astype(str).tolist()]
+            self._stored = archive.files
+        _check_ids(self.ids, str(path))
+        self.key = [file_digest(path), to_recipe(dict(views))]
+
+    def pieces(self) -> Iterator[Features]:
+        streams: dict[str, Iterator[np.ndarray]] = {}
+        piece: dict[str, np.ndarray] = {}
+
+        def fetch(view: View) -> np.ndarray:
+            if view.name not in piece:
+                piece[view.name] = next(streams.setdefault(view.name, self._rows(view.name)))
+            return piece[view.name]
+
+        for _ in range(0, len(self.ids), IMAGES_AT_ONCE):
+            piece.clear()
+            yield {role: assembled(own, self._stored, fetch) for role, own in self._views.items()}
+
+    def _rows(self, name: str) -> Iterator[np.ndarray]:
+        """np.load would read the whole array."""
+        with (
+            open_features(self._path, [name]) as archive,
+            zipfile.Path(archive.zip, f"{name}.npy").open("rb") as file,
+        ):
+            old = npy.read_magic(file) == (1, 0)
+            header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+            shape, by_column, dtype = header(file)
+            check_rows(shape, self.ids, name, self._path)
+            whole = archive[name] if by_column else None
+            for start in range(0, len(self.ids), IMAGES_AT_ONCE):
+                ids = self.ids[start : start + IMAGES_AT_ONCE]
+                if whole is None:
+                    content = file.read(len(ids) * shape[1] * dtype.itemsize)
+                    rows = np.frombuffer(content, dtype).reshape(len(ids), shape[1])
+                else:
+                    rows = whole[start : start + len(ids)]
+                yield check_finite(rows.astype(np.float32), ids, self._path)
+
+
+def images_under(folder: Path) -> list[Path]:
+    with reading(folder, "a folder of images", "Name the folder that holds them."):
+        next(folder.iterdir(), None)
+    # Concept folders may be links, which rglob would pass over.
+    found = (
+        Path(parent, name)
+        for parent, _, names in os.walk(folder, followlinks=True)
+        for name in names
+    )
+    return sorted(
+        path
+        for path in found
+        if path.suffix.lower() in SUFFIXES
+        and not any(is_litter(Path(part)) for part in path.relative_to(folder).parts)
+    )
+
+
+def _check_ids(ids: list[str], where: str) -> None:
+    if not ids:
+        raise UserError(f"{where}: there are no images. They may be {listing(SUFFIXES, limit=12)}.")
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        raise UserError(
+            f"{where}: these images come more than once: {listing(repeated)}.\n"
+            "An image is known by its folder and file name, so these must be unique."
+        )

@@ -1,0 +1,200 @@
+"""A trained model with all that it needs to take new recordings and images."""
+
+import hashlib
+import logging
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from brainalign.alignment.checkpoint import KEY, model_in, read_checkpoint
+from brainalign.data.stimuli import Features
+from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles, images_under
+from brainalign.decoding.gallery import Gallery
+from brainalign.decoding.responses import Responses
+from brainalign.errors import UserError, suggestion
+from brainalign.files import absolute, default_cache_dir, digest
+from brainalign.registry import from_recipe
+from brainalign.runs.folder import checkpoint_at
+from brainalign.spec import DataSpec, Subject
+
+log = logging.getLogger(__name__)
+
+# A folder, an .npz of ready features, image files, or a gallery made from one of these.
+Images = str | Path | Iterable[str | Path] | Gallery
+
+MAX_ROWS = 20_000_000
+_RESPONSES_AT_ONCE = 256
+
+
+def load(
+    path: str | Path,
+    device: str | torch.device = "cpu",
+    cache_dir: str | Path | None = None,
+    weights: str | Path | None = None,
+) -> "Decoder":
+    """The decoder in a run's folder or a lone checkpoint. It needs none of the training data.
+
+    Args:
+        path: The folder or the checkpoint.
+        device: Where the model and the backbone run.
+        cache_dir: For features and galleries. Default: BRAINALIGN_CACHE, else the user's cache.
+        weights: A local file of the backbone's weights, if they have moved or cannot be fetched.
+    """
+    cache = absolute(cache_dir) if cache_dir else default_cache_dir()
+    return Decoder(checkpoint_at(path), torch.device(device), cache, weights)
+
+
+class Decoder:
+    """Ranks images for `mne.Epochs`. `brainalign.load` makes it."""
+
+    def __init__(
+        self, path: Path, device: torch.device, cache_dir: Path, weights: str | Path | None
+    ) -> None:
+        checkpoint = read_checkpoint(path)
+        self.model = model_in(checkpoint, path).to(device)
+        self._record = checkpoint[KEY]
+        self.spec = DataSpec(**self._record["spec"])
+        self.simulated: bool = self._record["simulated"]
+        self._cache_dir = cache_dir
+        self._weights = weights
+
+    @torch.inference_mode()
+    def rank(
+        self,
+        epochs: Any,
+        images: Images,
+        top_k: int = 5,
+        *,
+        average_by: str | None = None,
+        subject: Subject | None = None,
+        session: str | None = None,
+        preprocessed: bool | None = None,
+    ) -> pd.DataFrame:
+        """The columns `epoch`, `rank`, `image` and `score`. `attrs["notes"]` says what was done.
+
+        Args:
+            epochs: `mne.Epochs`, with the stimulus at time 0.
+            images: The candidates.
+            top_k: Images for each epoch.
+            average_by: A metadata column. Epochs with the same value are averaged, and named by it.
+            subject: Default: from the name of the epochs' file, else a new subject.
+            session: Default: for a model of several, from the metadata or the file's name.
+            preprocessed: Whether the epochs are already whitened. Default: judged by their scale.
+        """
+        if top_k < 1:
+            raise UserError(f"top_k must be at least 1, not {top_k}.")
+        responses = Responses(epochs, self._record, subject, session, preprocessed)
+        labels, queries = self._embed(responses, epochs, average_by)
+        gallery = self.gallery(images)
+        if len(queries) * min(top_k, len(gallery)) > MAX_ROWS:
+            raise UserError(f"The table would have over {MAX_ROWS:,} rows. Lower top_k.")
+        scores, best = gallery.best(queries, self.model.score, top_k)
+        table = pd.DataFrame(
+            {
+                "epoch": np.repeat(labels, best.shape[1]),
+                "rank": np.tile(np.arange(1, best.shape[1] + 1), len(best)),
+                "image": [gallery.ids[number] for number in best.ravel().tolist()],
+                "score": scores.ravel(),
+            }
+        )
+        table.attrs["notes"] = responses.notes
+        return table
+
+    @torch.inference_mode()
+    def embed_brain(
+        self, epochs: Any, *, average_by: str | None = None, **options: Any
+    ) -> np.ndarray:
+        """Points (epochs, width), or one for each average. The options are those of `rank`."""
+        responses = Responses(epochs, self._record, **options)
+        return self._embed(responses, epochs, average_by)[1].cpu().numpy()
+
+    def embed_images(self, images: Images) -> np.ndarray:
+        """Points (images, width), in the order of `gallery(images).ids`."""
+        return torch.cat(list(self.gallery(images).pieces())).numpy()
+
+    def gallery(self, images: Images) -> Gallery:
+        """Prepare images once, to rank them many times."""
+        if not isinstance(images, Gallery):
+            candidates = self._candidates(images)
+            return Gallery(candidates, self._embed_features, self._key, self._cache_dir)
+        if images.model_key != self._key:
+            raise UserError("This gallery was prepared by another model.")
+        return images
+
+    def _candidates(self, images: Any) -> Candidates:
+        options = self._record["data"]["options"]
+        views = {role: from_recipe(options["views"][role]) for role in self.model.view_roles}
+        if isinstance(images, str | Path):
+            if absolute(images).suffix.lower() == ".npz":
+                return FeatureFile(absolute(images), views)
+            images = images_under(absolute(images))
+        moved = {"weights": str(self._weights)} if self._weights else {}
+        recipe = options["backbone"]
+        backbone = from_recipe(recipe | {"options": recipe["options"] | moved})
+        paths = [Path(path).expanduser() for path in images]
+        return ImageFiles(paths, backbone, views, self._cache_dir, self.model.device)
+
+    @torch.inference_mode()
+    def _embed_features(self, features: Features) -> Tensor:
+        for role, rows in features.items():
+            if rows.shape[-1] != self.spec.views[role]:
+                raise UserError(
+                    f"The {role} features are {rows.shape[-1]} wide, and the model's are "
+                    f"{self.spec.views[role]}. Use those of the backbone it was trained with."
+                )
+        return self.model.embed_images({role: self._placed(own) for role, own in features.items()})
+
+    def _embed(
+        self, responses: Responses, epochs: Any, average_by: str | None
+    ) -> tuple[np.ndarray, Tensor]:
+        """Each query's name and point."""
+        labels, pieces = np.arange(len(responses)), responses.pieces()
+        if average_by is not None:
+            groups, labels = _groups(epochs.metadata, average_by)
+            sums, start = torch.zeros(len(labels), self.spec.n_chans, self.spec.n_times), 0
+            for piece in pieces:
+                sums.index_add_(0, groups[start : start + len(piece)], piece)
+                start += len(piece)
+            pieces = iter([sums.div_(groups.bincount()[:, None, None])])
+        subject = self.spec.subject_index(responses.subject)
+        points = [
+            self.model.embed_brain(
+                self._placed(signals),
+                torch.full((len(signals),), subject, device=self.model.device),
+            )
+            for piece in pieces
+            for signals in piece.split(_RESPONSES_AT_ONCE)
+        ]
+        for note in responses.notes:
+            log.log(logging.WARNING if "estimated" in note else logging.DEBUG, note)
+        return labels, torch.cat(points)
+
+    def _placed(self, values: Tensor | np.ndarray) -> Tensor:
+        return torch.as_tensor(values).to(self.model.device, self.model.dtype)
+
+    @cached_property
+    def _key(self) -> str:
+        content = hashlib.sha256()
+        for tensor in self.model.state_dict().values():
+            content.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+        views = self._record["data"]["options"]["views"]
+        return digest([self._record["model"], views, content.hexdigest()])
+
+
+def _groups(metadata: pd.DataFrame | None, column: str) -> tuple[Tensor, np.ndarray]:
+    """Each epoch's group, and the groups' names in the order of their first epochs."""
+    if metadata is None or column not in metadata:
+        hint = "" if metadata is None else suggestion(column, map(str, metadata.columns))
+        raise UserError(f"average_by: the epochs' metadata have no column {column}. {hint}".strip())
+    groups, labels = pd.factorize(metadata[column])
+    if (groups < 0).any():
+        raise UserError(
+            f"average_by: epoch {groups.argmin()} has no {column}. Fill it in or drop it."
+        )
+    return torch.from_numpy(groups), np.asarray(labels)

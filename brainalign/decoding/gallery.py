@@ -1,0 +1,69 @@
+"""Candidate images as a model's points, cached on disk and scored a piece at a time."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from brainalign.data.stimuli import Features
+from brainalign.decoding.candidates import Candidates
+from brainalign.files import atomic_file, atomic_folder, digest, lock_for
+
+FORMAT_VERSION = 1
+_QUERIES_AT_ONCE = 1024
+
+
+class Gallery:
+    """Images that are ready to be ranked by one model. `Decoder.gallery` makes it."""
+
+    def __init__(
+        self,
+        candidates: Candidates,
+        embed: Callable[[Features], Tensor],
+        model_key: str,
+        cache_dir: Path,
+    ) -> None:
+        self.ids = candidates.ids
+        self.model_key = model_key
+        key = digest([model_key, candidates.key])[:32]
+        folder = cache_dir / "galleries" / f"v{FORMAT_VERSION}" / key
+        with lock_for(folder):
+            if not folder.is_dir():
+                with atomic_folder(folder) as partial:
+                    for number, features in enumerate(candidates.pieces()):
+                        with atomic_file(partial / f"{number:06d}.safetensors") as file:
+                            file.write(save({"points": embed(features).cpu().contiguous()}))
+        self._files = sorted(folder.glob("*.safetensors"))
+        self._held: list[Tensor] = []
+        if len(self._files) == 1:
+            self._held = [own.clone() for own in self.pieces()]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def pieces(self) -> Iterator[Tensor]:
+        """The points in order, as (n, width) on the host."""
+        return iter(self._held) if self._held else (load_file(own)["points"] for own in self._files)
+
+    def best(
+        self, queries: Tensor, score: Callable[[Tensor, Tensor], Tensor], count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For points (queries, width): the best scores and their images, (queries, count) each."""
+        groups = queries.split(_QUERIES_AT_ONCE)
+        scores = [queries.new_empty(len(group), 0) for group in groups]
+        images = [own.long() for own in scores]
+        start = 0
+        for piece in self.pieces():
+            points = piece.to(queries.device)
+            numbers = torch.arange(start, start + len(points), device=queries.device)
+            start += len(points)
+            for n, group in enumerate(groups):
+                merged = torch.cat([scores[n], score(group, points)], 1)
+                scores[n], kept = merged.topk(min(count, merged.shape[1]))
+                images[n] = torch.cat([images[n], numbers.expand(len(group), -1)], 1).gather(
+                    1, kept
+                )
+        return torch.cat(scores).cpu().numpy(), torch.cat(images).cpu().numpy()
