@@ -31,7 +31,7 @@ def measure(arguments: list[str]) -> dict[str, float]:
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """A child's peak memory starts at its parent's, so the parent must stay small."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
         return pool.submit(function, *arguments).result()
 
 

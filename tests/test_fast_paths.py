@@ -1,6 +1,8 @@
 """Each fast path on the CPU against the plain one. Those of a GPU are in test_gpu."""
 
 import copy
+import os
+import sys
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from lightning import Callback
 from torch import nn
 from torch.testing import assert_close
 
+from brainalign import UserError, parallel
 from brainalign.encoders import TSConv, folded
 from brainalign.encoders.convolutional import ConvEncoder
 from brainalign.geometries.numerics import acosh, norm
@@ -75,3 +78,18 @@ def test_short_epochs_hold_their_checkpoints_back(cli, things, monkeypatch, rate
     monkeypatch.setattr(Written, "seen", [], raising=False)
     run = cli.fit("--trainer.callbacks=test_fast_paths.Written", "--trainer.max_epochs=3")
     assert Written.seen == seen and run.checkpoint["epoch"] == 2
+
+
+def halved(number):
+    if number == 30:
+        raise UserError("Thirty will not do.")
+    return number / 2, os.getpid()
+
+
+def test_work_in_other_processes_keeps_its_order_and_its_messages(monkeypatch):
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 3)
+    values, processes = zip(*parallel.map_ahead(halved, range(20)), strict=True)
+    assert values == tuple(number / 2 for number in range(20))
+    assert len(set(processes) - {os.getpid()}) == 2 * (sys.platform == "linux")
+    with pytest.raises(UserError, match=r"^Thirty will not do\.$"):
+        list(parallel.map_ahead(halved, range(40)))

@@ -23,7 +23,8 @@ def decoded(monkeypatch):
     """The files that extraction decodes."""
     paths = []
     monkeypatch.setattr(
-        extraction, "read_image", lambda path, sizes: paths.append(path) or read_image(path, sizes)
+        "brainalign.vision.images.read_image",
+        lambda path, sizes: paths.append(path) or read_image(path, sizes),
     )
     return paths
 

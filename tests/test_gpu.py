@@ -10,6 +10,7 @@ import torch
 from conftest import Run
 from fakes import options
 from lightning import Callback, Trainer, seed_everything
+from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.strategies import DDPStrategy
 from test_ddp import Record, in_two_processes
 from test_runs import INTERRUPTIBLE, interrupted
@@ -143,6 +144,29 @@ def test_graphs_train_the_very_weights_of_plain_steps(cli, things, method):
     assert Look.bfloat16 == all("precision" not in word for word in method)
 
 
+@pytest.mark.parametrize("length", [0, 1e-3, 1, 5, 30])
+@pytest.mark.parametrize("gap", [0, 1e-2, 1])
+def test_lorentzs_kernels_match_its_plain_formulas(length, gap, device="cuda"):
+    u = length * torch.nn.functional.normalize(torch.randn(9, 100))
+    v = u + gap * length * torch.randn_like(u) / 10
+    t, weights = torch.rand(9, 1), torch.randn(9, 100)
+    fast, plain = Lorentz(0.7).to(device), Lorentz(0.7).double()
+    assert fast._kernels_for(u.to(device))
+    with torch.no_grad():
+        ends = [plain.lift(own).float() for own in (u, v)]
+    for name, inputs in ("lift", [u]), ("interpolate", [*ends, t]):
+        results = []
+        for geometry in fast, plain:
+            k = geometry.log_curvature
+            leaves = [own.to(k).detach().requires_grad_() for own in inputs]
+            points = getattr(geometry, name)(*leaves)
+            results.append([points, *torch.autograd.grad(points, [*leaves, k], weights.to(k))])
+        for ours, expected in zip(*results, strict=True):
+            # The gradients of t and k are sums that cancel, so their scale is that of the terms.
+            scale = expected.norm() + (results[1][0].norm() if expected.shape != u.shape else 0)
+            assert (ours.cpu() - expected).norm() <= 1e-4 * scale + 1e-9
+
+
 def test_a_callback_may_change_the_model_at_any_step(cli, things):
     words = *LOOK, "--trainer.callbacks=test_gpu.Meddle"
     assert cli.fit(*words).same_weights(cli.fit(*words, "--cuda_graphs=false", name="plain"))
@@ -194,16 +218,21 @@ def test_workers_on_a_gpu_train_what_a_lone_fit_does(cli, things):
     assert Run(Path("study", pd.read_csv("study/results.csv")["run"][3]), "").same_weights(alone)
 
 
+class Twice(CUDAAccelerator):
+    @staticmethod
+    def get_parallel_devices(devices):
+        return [torch.device("cuda", 0)] * 2
+
+
 def fit_with_batch_norm(name, environment=None):
     os.environ.update(environment or {})
     seed_everything(0)
-    both = [torch.device("cuda", 0)] * 2
-    strategy = environment and DDPStrategy(parallel_devices=both, process_group_backend="gloo")
+    strategy = environment and DDPStrategy(process_group_backend="gloo")
     model = InterpolatedAlignment(Lorentz(), encoder=partial(TSConv, dropout=0), loss=InfoNCE())
     Path(name).mkdir(exist_ok=True)
     Trainer(
-        accelerator="cuda",
-        devices=2 if environment else 1,
+        accelerator=Twice() if environment else "cuda",
+        devices=1,
         strategy=strategy or "auto",
         precision=64,
         max_steps=3,

@@ -14,7 +14,6 @@ from brainalign.alignment import checkpoint as checkpoints
 from brainalign.alignment.distributed import embed_in_shares
 from brainalign.alignment.losses import Loss
 from brainalign.alignment.pairwise import Measure
-from brainalign.alignment.replay import side_by_side
 from brainalign.alignment.scale import Scale
 from brainalign.alignment.tuning import Tuning
 from brainalign.data import BrainData
@@ -157,8 +156,7 @@ class Alignment(Plugin, LightningModule, ABC):
             return self.embed_images(features(share))
 
         if not self._distributed:
-            everything = slice(None)
-            return side_by_side(lambda: brain(everything), lambda: images(everything), self.device)
+            return brain(slice(None)), images(slice(None))
         n_rows, step = len(batch.signals), (self.seed, self.current_epoch, len(self._train_losses))
         return (
             embed_in_shares(brain, n_rows, self.trainer, derived_seed(*step, "brain")),
@@ -222,30 +220,62 @@ class Alignment(Plugin, LightningModule, ABC):
         torch.manual_seed(derived_seed(self.seed, self.current_epoch))
         self._train_losses: list[tuple[Tensor, int]] = []
 
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self.tuning.check(first_of_epoch=not self._train_losses)
+
     def training_step(self, batch: Batch) -> Tensor:
-        self._last_batch = batch
-        loss = self.tuning.step(batch, first_of_epoch=not self._train_losses)
+        loss = self.tuning.step(batch)
         self._train_losses.append((loss.detach(), len(batch.signals)))
+        self._last_batch = batch
         return loss
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        if not self.tuning.hand_over_gradients():
+        if not self.tuning.backward():
             super().backward(loss, *args, **kwargs)
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
+        if not self.tuning.replay:
+            optimizer.zero_grad()
+
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
+    ) -> None:
+        if self.tuning.steps_optimizer:
+            optimizer_closure()
+        else:
+            optimizer.step(closure=optimizer_closure)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this forty times a step, and a Module searches itself each time.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def on_train_end(self) -> None:
         del self.tuning  # Its graphs hold the device's memory, and cannot be copied or pickled.
 
     def on_train_epoch_end(self) -> None:
         """Look at the device once an epoch, and before a checkpoint is written."""
-        loss = _weighted_mean(self._train_losses)
-        if not (loss + nn.utils.get_total_norm(self.parameters())).isfinite():
+        with torch.no_grad(), self.trainer.precision_plugin.forward_context():
+            found = {"train_loss": _weighted_mean(self._train_losses)}
+            found |= self.logged_values(self._last_batch)
+            size = nn.utils.get_total_norm(self.parameters())
+        *values, size = torch.stack(
+            [own.float().reshape(()) for own in (*found.values(), size)]
+        ).cpu()
+        if not (values[0] + size).isfinite():
             raise DivergedError(
                 f"The loss or the weights turned non-finite in epoch {self.current_epoch + 1}. "
                 "Lower --model.learning_rate, or check the scale of the data."
             )
-        with torch.no_grad(), self.trainer.precision_plugin.forward_context():
-            learned = self.logged_values(self._last_batch)
-        self._log({"train_loss": loss, **learned})
+        # On a GPU, `self.log` takes as long for each value as a whole step.
+        logged = dict(zip(found, values, strict=True))
+        self.trainer.callback_metrics.update(logged)
+        row = {name: value.item() for name, value in logged.items()} | {"epoch": self.current_epoch}
+        for logger in self.loggers:
+            logger.log_metrics(row, step=self.global_step - 1)
+            logger.save()
 
     def on_validation_epoch_start(self) -> None:
         self._start_scoring()

@@ -54,9 +54,14 @@ class InfoNCE(Loss):
         logits = self.scale * affinities
         # A lone pair has no negatives. It gets the ordinary loss, which is zero.
         if self.positive_in_denominator or len(logits) == 1:
-            return -(logits.log_softmax(0).diagonal() + logits.log_softmax(1).diagonal()).mean() / 2
+            return -(_down_columns(logits).diagonal() + logits.log_softmax(1).diagonal()).mean() / 2
         negatives = logits.diagonal_scatter(torch.full_like(logits[0], -torch.inf))
         return ((negatives.logsumexp(0) + negatives.logsumexp(1)) / 2 - logits.diagonal()).mean()
 
     def logged_values(self) -> dict[str, Tensor]:
         return {"logit_scale": self.scale}
+
+
+def _down_columns(logits: Tensor) -> Tensor:
+    """`log_softmax(0)`, which on a GPU takes as long as all the rest of a step."""
+    return logits.T.log_softmax(1).T if logits.is_cuda else logits.log_softmax(0)

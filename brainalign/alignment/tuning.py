@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 import torch
 from lightning import Callback
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from brainalign.alignment.replay import Replay
 from brainalign.data.batches import Batch
@@ -38,30 +40,45 @@ class Tuning:
             and trainer.precision in ("32-true", "bf16-mixed")
             and not trainer._detect_anomaly
         )
-        self._changes_any_step = any(
+        self._watched = any(
             getattr(type(callback), hook) is not getattr(Callback, hook)
             for callback in trainer.callbacks  # type: ignore[attr-defined]
+            if type(callback) is not ModelCheckpoint
             for hook in _STEP_HOOKS
         )
         self.replay: Replay | None = None
 
-    def step(self, batch: Batch, first_of_epoch: bool) -> Tensor:
-        """The batch's loss."""
-        if self._replayable and (first_of_epoch or self._changes_any_step):
-            self.replay = self.replay or Replay(self._model, self._loss)
+    def check(self, first_of_epoch: bool) -> None:
+        """Before each step: give the graphs up for good if they no longer hold."""
+        if self._replayable and (first_of_epoch or self._watched):
+            self.replay = self.replay or Replay(self._model, self._loss, self._lone_optimizer())
             if self._model.trainer.accumulate_grad_batches > 1 or not self.replay.holds():
                 self._replayable, self.replay = False, None
+
+    @property
+    def steps_optimizer(self) -> bool:
+        return bool(self.replay and self.replay.optimizer)
+
+    def step(self, batch: Batch) -> Tensor:
+        """The batch's loss."""
         if not self.replay:
             return self._loss(batch)
         loss, self._gradients = self.replay.step(batch)
         return loss
 
-    def hand_over_gradients(self) -> bool:
-        """In place of the backward pass, if the step has included it."""
-        if self.replay:
-            for parameter, gradient in zip(self.replay.parameters, self._gradients, strict=True):
-                parameter.grad = gradient
+    def backward(self) -> bool:
+        """Stand in for the backward pass, if the step has included it."""
+        if self.replay and not self.replay.optimizer:
+            self.replay.hand_over(self._gradients)
         return self.replay is not None
+
+    def _lone_optimizer(self) -> Optimizer | None:
+        """The optimiser, if nothing comes between the gradients and it, or changes its rate."""
+        trainer = self._model.trainer
+        optimizer = trainer.optimizers[0]
+        busy = self._watched or trainer.gradient_clip_val or trainer.lr_scheduler_configs
+        ours = type(self._model).__module__.startswith("brainalign.")
+        return optimizer if ours and not busy and optimizer.param_groups[0]["fused"] else None
 
     def _loss(self, batch: Batch) -> Tensor:
         if not self.in_bfloat16:

@@ -14,7 +14,8 @@ _MOST_DEVICES = 256
 def run(command: str, arguments: list[str]) -> None:
     options, fit_words = _parse(command, arguments)
     if not options.dry_run and options.slurm is None:
-        warm_up(["brainalign.cli.study_run"], sharing_cores=options.devices not in (None, 1))
+        several = options.devices not in (None, 1) or options.workers_per_device not in (None, 1)
+        warm_up(["brainalign.cli.study_run"], sharing_cores=several)
     # Imported only now, so that the workers' imports go on beside ours.
     import_module("brainalign.cli.study_driver").drive(options, fit_words)
 
@@ -34,6 +35,13 @@ def _parse(command: str, arguments: list[str]) -> tuple[Namespace, list[str]]:
         "--devices",
         default="auto",
         help="How many GPUs or CPU workers, or which GPUs, as in '[0, 2]'. Default: every GPU.",
+    )
+    parser.add_argument(
+        "--workers_per_device",
+        type=int,
+        choices=range(1, 17),
+        metavar="N",
+        help="Default: up to 4 on a GPU with room for them, else 1.",
     )
     parser.add_argument(
         "--slurm",

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
+import torch
+
 from brainalign.cli import fit
 from brainalign.cli.lightning import BrainalignCLI
 from brainalign.cli.study_plan import Plan
@@ -15,7 +17,7 @@ from brainalign.errors import UserError
 from brainalign.files import claimed
 from brainalign.runs.tracking import finishing_wandb
 from brainalign.studies import slurm
-from brainalign.studies.devices import worker_environments
+from brainalign.studies.devices import worker_environments, workers_per_gpu
 from brainalign.studies.folder import PlannedRun, StudyFolder
 from brainalign.studies.summary import Summary
 from brainalign.studies.tables import as_terminal, overview, write_results, write_summaries
@@ -45,10 +47,13 @@ def drive(options: Namespace, fit_words: list[str]) -> None:
         study.write_plan(plan.record)
         write_results(study, study.results_of(plan.runs))
         waiting = [run for run in plan.runs if not run.folder.finished]
-        _fill_caches(plan, waiting)
+        data_bytes = _fill_caches(plan, waiting)
         tasks = [Task((run.words, run.folder.log_file), run.data_key) for run in waiting]
         if options.slurm is None:
-            outcomes = in_workers(carry_out, tasks, environments)
+            each = options.workers_per_device or workers_per_gpu(
+                plan.device, len(environments), data_bytes
+            )
+            outcomes = in_workers(carry_out, tasks, environments * each)
         else:
             outcomes = array.run(carry_out, tasks, lambda number: waiting[number].folder.finished)
         try:
@@ -75,15 +80,20 @@ def _check_started(runs: list[PlannedRun]) -> None:
             fit.check_folder(BrainalignCLI("study", run.words), run.folder, "--study_dir")
 
 
-def _fill_caches(plan: Plan, runs: list[PlannedRun]) -> None:
-    """In the plan's order, since a feature's last bits depend on the batch it was computed in."""
-    kept = Kept()
+def _fill_caches(plan: Plan, runs: list[PlannedRun]) -> int:
+    """Returns the bytes of the largest run's signals."""
+    kept, sizes = Kept(), [0]
+    # In the plan's order, since a feature's last bits depend on the batch it was computed in.
     for key in dict.fromkeys(run.data_key for run in runs):
         try:
-            plan.data_of(key).prepare_from(kept, plan.device)
+            prepared = plan.data_of(key).prepare_from(kept, plan.device)
+            n_rows = sum(map(len, prepared.stages.values()))
+            sizes.append(4 * n_rows * prepared.spec.n_chans * prepared.spec.n_times)
         except Exception as error:
             # The runs on these data will meet it again, and log it. The others can go on.
             print(f"Some data cannot be prepared: {error}", file=sys.stderr)
+    torch.cuda.empty_cache()
+    return max(sizes)
 
 
 def _follow(

@@ -177,7 +177,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
         options = {name: own for name, own in recipe["options"].items() if name not in _SERVING}
         return digest([recipe["plugin"], options, list(self.views)])
 
-    def prepare_from(self, kept: Kept, device: torch.device) -> None:
+    def prepare_from(self, kept: Kept, device: torch.device) -> Prepared:
         """Prepare with whatever an earlier run has left in `kept`, and leave the rest there."""
 
         def afresh() -> Prepared:
@@ -186,6 +186,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
 
         self.kept = kept
         self._prepared = kept.get("prepared", self.content_key(), afresh)
+        return self._prepared
 
     def identity(self, stage: StageName) -> dict[str, str]:
         """Digests of a stage's content, which do not depend on where the files are."""

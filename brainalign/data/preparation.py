@@ -94,12 +94,13 @@ def _features(
         return data.kept.get(
             "features", key, lambda: ready_features(ready, stimuli, images, backbone, views)
         )
-    paths = {split: stimuli.files(ids, split) for split, ids in images.items()}
-    return data.kept.get(
-        "features",
-        [made_by, data.cache_dir, paths],
-        lambda: (extracted_features(paths, backbone, views, data.cache_dir, device), []),
-    )
+
+    def extract() -> tuple[dict[Split, Features], list[str]]:
+        paths = {split: stimuli.files(ids, split) for split, ids in images.items()}
+        return extracted_features(paths, backbone, views, data.cache_dir, device), []
+
+    places = [stimuli.places_of(ids, split) for split, ids in images.items()]
+    return data.kept.get("features", [made_by, data.cache_dir, places], extract)
 
 
 def _convert(data: "BrainData", sources: dict[Subject, Source]) -> dict[Subject, CachedResponses]:

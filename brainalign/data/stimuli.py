@@ -44,6 +44,10 @@ class Stimuli(ABC):
             )
         return paths
 
+    def places_of(self, images: Sequence[str], split: Split) -> object:
+        """Equal for images that are the same files."""
+        return self.files(images, split)
+
     def check(self, images: Sequence[str], split: Split) -> None:
         """Before any signals are read: refuse if images that are known to be needed are missing."""
         self.files(images, split)

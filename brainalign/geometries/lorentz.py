@@ -4,7 +4,11 @@ The space has curvature -k. A point is given by its space coordinates x, and its
 is sqrt(1/k + |x|^2).
 """
 
+import logging
 import math
+from functools import cache
+from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +19,10 @@ from brainalign.geometries.numerics import acosh, bounded, norm
 from brainalign.precision import scalar_parameter
 from brainalign.registry import register
 
+log = logging.getLogger(__name__)
+
 _MAX_RADIUS = math.asinh(2**15)
+_WIDEST_ROW = 2**13
 
 
 @register
@@ -47,6 +54,8 @@ class Lorentz(Geometry):
         return self.log_curvature.exp()
 
     def lift(self, vectors: Tensor) -> Tensor:
+        if kernels := self._kernels_for(vectors):
+            return kernels.Lift.apply(vectors.contiguous(), self.curvature, _MAX_RADIUS)
         vectors = bounded(vectors)
         radius = self.curvature.sqrt() * norm(vectors)
         return vectors * (radius.clamp_max(_MAX_RADIUS).sinh() / radius)
@@ -60,13 +69,34 @@ class Lorentz(Geometry):
         return _angle(x, y, k) * -(k**-0.5)
 
     def interpolate(self, start: Tensor, end: Tensor, t: Tensor) -> Tensor:
+        paired = start.shape == end.shape and t.shape == (len(start), 1)
+        if paired and (kernels := self._kernels_for(start, end, t)):
+            rows = (own.contiguous() for own in (start, end, t))
+            return kernels.Interpolate.apply(*rows, self.curvature)
         excess = _cosh_excess(start, end, self.curvature)
-        # Both weights at once: on a GPU, it is the number of small kernels that counts.
-        weights = _sinh_ratio(torch.cat([1 - t, t], -1), excess).split(1, -1)
-        return torch.addcmul(weights[0] * start, weights[1], end)
+        return torch.addcmul(_sinh_ratio(1 - t, excess) * start, _sinh_ratio(t, excess), end)
 
     def logged_values(self) -> dict[str, Tensor]:
         return {"curvature": self.curvature}
+
+    def _kernels_for(self, *rows: Tensor) -> Any:
+        """Only training calls these often enough to repay their start-up."""
+        suitable = self.training and all(
+            own.is_cuda and own.dtype == torch.float32 and own.ndim == 2 for own in rows
+        )
+        return suitable and rows[0].shape[1] <= _WIDEST_ROW and _kernels()
+
+
+@cache
+def _kernels() -> Any:
+    """None where Triton cannot run. It needs Linux, a recent GPU and a C compiler."""
+    try:
+        kernels = import_module("brainalign.geometries.lorentz_kernels")
+        import_module("triton").runtime.driver.active.get_current_target()
+    except Exception as error:
+        log.info("Training without Triton's kernels, and so more slowly: %s", error)
+        return None
+    return kernels if torch.cuda.get_device_capability() >= (8, 0) else None
 
 
 def _angle(x: Tensor, y: Tensor, k: Tensor | float) -> Tensor:

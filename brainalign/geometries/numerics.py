@@ -30,7 +30,7 @@ class _Norm(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
         vectors, length = context.saved_tensors
-        return vectors * torch.where(length > TINY, gradient / length, 0)
+        return vectors * torch.ops.aten.threshold_backward(gradient / length, length, TINY)
 
 
 def acosh(values: Tensor) -> Tensor:
@@ -65,8 +65,7 @@ class _Acosh(torch.autograd.Function):
 def bounded(vectors: Tensor) -> Tensor:
     """Shorten rows (..., width) whose squared norm could overflow, keeping their direction."""
     with torch.no_grad():
-        largest = torch.maximum(vectors.amax(-1, keepdim=True), -vectors.amin(-1, keepdim=True))
-        factor = (1e12 / largest.abs()).clamp_max(1)
+        factor = vectors.abs().amax(-1, keepdim=True).mul_(1e-12).clamp_min_(1).reciprocal_()
     return vectors * factor
 
 

@@ -2,15 +2,33 @@
 
 import os
 
+import psutil
 import torch
 
 from brainalign.errors import UserError
+from brainalign.parallel import usable_cores
+
+_MOST_PER_GPU = 4
+_BYTES_FOR_A_MODEL = 16 * 2**30
+_HOST_BYTES_FOR_A_WORKER = 8 * 2**30
+
+
+def workers_per_gpu(device: torch.device, n_devices: int, data_bytes: int) -> int:
+    """One worker leaves a large GPU idle between runs, and while Python queues each step."""
+    if device.type != "cuda":
+        return 1
+    # Signals are kept on the device only if they take at most half of what is free.
+    by_memory = torch.cuda.get_device_properties(device).total_memory // (
+        _BYTES_FOR_A_MODEL + 2 * data_bytes
+    )
+    by_host = psutil.virtual_memory().available // (n_devices * _HOST_BYTES_FOR_A_WORKER)
+    return max(1, min(_MOST_PER_GPU, by_memory, by_host, usable_cores() // (2 * n_devices)))
 
 
 def worker_environments(
     devices: int | list[int] | None, device: torch.device, was_chosen: bool
 ) -> list[dict[str, str]]:
-    """Each worker's environment variables. `device` is what a lone fit would use.
+    """The environment variables of a worker on each device. `device` is what a lone fit would use.
 
     A worker sees its GPU as the only one, so a run's configuration is the same on any of them.
     """

@@ -1,9 +1,9 @@
 """Image files to features, computing only what the cache lacks."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +13,10 @@ from tqdm import tqdm
 from brainalign.augmentations import View
 from brainalign.errors import UserError
 from brainalign.files import lock_for
+from brainalign.parallel import map_ahead
 from brainalign.vision.backbone import Backbone
 from brainalign.vision.feature_cache import FeatureCache
-from brainalign.vision.images import DECODING_VERSION, check_header, read_ahead
+from brainalign.vision.images import DECODING_VERSION, check_headers, read_images
 
 # An interruption loses at most this many images.
 IMAGES_PER_SHARD = 128
@@ -44,8 +45,7 @@ class FeatureExtractor:
 
     def check(self, files: Mapping[str, Path]) -> None:
         """Quickly refuse files that are no images. `files` gives each digest its file."""
-        for image in self._missing(list(files)):
-            check_header(files[image])
+        list(map_ahead(check_headers, _shards([files[own] for own in self._missing(list(files))])))
 
     def extract(self, images: Sequence[str], files: Mapping[str, Path]) -> dict[str, np.ndarray]:
         """Features (n, width) by role, for the images with these digests."""
@@ -75,11 +75,10 @@ class FeatureExtractor:
 
     def _fill(self, images: list[str], files: Mapping[str, Path]) -> None:
         title = f"{self.backbone.name} features"
-        shards = [images[i : i + IMAGES_PER_SHARD] for i in range(0, len(images), IMAGES_PER_SHARD)]
         sizes = sorted({view.input_size for view in self.views.values()})
-        decoded = read_ahead([[files[image] for image in shard] for shard in shards], sizes)
-        with closing(decoded), tqdm(total=len(images), desc=title, unit="image") as bar:
-            for shard, pictures in zip(shards, decoded, strict=True):
+        decoded = map_ahead(partial(read_images, sizes=sizes), _shards([files[i] for i in images]))
+        with tqdm(total=len(images), desc=title, unit="image") as bar:
+            for shard, pictures in zip(_shards(images), decoded, strict=True):
                 pixels = {n: torch.from_numpy(own).to(self.device) for n, own in pictures.items()}
                 for key, view in self.views.items():
                     cache = self.caches[key]
@@ -106,3 +105,7 @@ class FeatureExtractor:
     @cached_property
     def _network(self) -> nn.Module:
         return self.backbone.load().eval().to(self.device)
+
+
+def _shards(items: list[Any]) -> list[list[Any]]:
+    return [items[i : i + IMAGES_PER_SHARD] for i in range(0, len(items), IMAGES_PER_SHARD)]

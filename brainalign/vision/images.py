@@ -1,10 +1,8 @@
 """Image files to pixels."""
 
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -35,9 +33,11 @@ def open_image(path: Path) -> Iterator[Image.Image]:
             yield image
 
 
-def check_header(path: Path) -> None:
-    with warnings.catch_warnings(action="ignore"), open_image(path):
-        pass
+def check_headers(paths: Iterable[Path]) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        for path in paths:
+            with open_image(path):
+                pass
 
 
 def read_image(path: Path, sizes: Iterable[int]) -> list[np.ndarray]:
@@ -55,15 +55,7 @@ def read_image(path: Path, sizes: Iterable[int]) -> list[np.ndarray]:
     return [np.asarray(picture).transpose(2, 0, 1) for picture in resized]
 
 
-def read_ahead(
-    groups: Sequence[Sequence[Path]], sizes: Sequence[int]
-) -> Generator[dict[int, np.ndarray]]:
-    """Each group's pictures (n, 3, size, size) by size. The next is decoded while one is used."""
-    with ThreadPoolExecutor() as pool:
-        started = [pool.map(read_image, group, repeat(sizes)) for group in groups[:1]]
-        for number in range(len(groups)):
-            started += [
-                pool.map(read_image, own, repeat(sizes)) for own in groups[number + 1 :][:1]
-            ]
-            by_size = zip(sizes, *started.pop(0), strict=True)
-            yield {size: np.stack(pictures) for size, *pictures in by_size}
+def read_images(paths: Sequence[Path], sizes: Sequence[int]) -> dict[int, np.ndarray]:
+    """The pictures as (n, 3, size, size), by size."""
+    by_size = zip(sizes, *(read_image(path, sizes) for path in paths), strict=True)
+    return {size: np.stack(pictures) for size, *pictures in by_size}

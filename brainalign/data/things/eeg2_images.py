@@ -25,6 +25,9 @@ class Eeg2Images(ThingsImages):
             raise self.no_folder(IMAGE_FOLDERS[split][0])
         return folder / image
 
+    def places_of(self, images: Sequence[str], split: Split) -> object:
+        return self.folders[split], images
+
     def check(self, images: Sequence[str], split: Split) -> None:
         """The ids lie deep in large files, so this goes by the official list."""
         present = set(self.orders(split).get(BY_LISTING, []))

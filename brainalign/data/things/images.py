@@ -1,5 +1,6 @@
 """What the two data sets' images have in common."""
 
+import os
 from pathlib import Path
 from typing import ClassVar
 
@@ -45,10 +46,11 @@ class ThingsImages(Stimuli):
 
 def images_in(folder: Path) -> list[str]:
     """`concept/file` for each image, by folder and then by file."""
-    files = (path.relative_to(folder) for path in folder.glob("*/*"))
-    found = [
-        file.parts
-        for file in files
-        if file.suffix.lower() in SUFFIXES and not (is_litter(file) or is_litter(file.parent))
+    concepts = (own for own in sorted(folder.glob("*")) if own.is_dir() and not is_litter(own))
+    return [
+        f"{concept.name}/{name}"
+        for concept in concepts
+        # As text, since making a Path of each takes longer than listing them.
+        for name in sorted(os.listdir(concept))  # noqa: PTH208
+        if name.lower().endswith(SUFFIXES) and not name.startswith(".")
     ]
-    return ["/".join(parts) for parts in sorted(found)]
