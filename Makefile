@@ -11,7 +11,8 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/brainalign fit --config hyfi.yaml --config demo.yaml
+	$(BIN)/brainalign fit --config hyfi.yaml --config demo.yaml --run_dir runs/demo
+	$(BIN)/brainalign report runs/demo
 
 test: install
 	$(BIN)/pytest

@@ -4,7 +4,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 
 import torch
 
@@ -122,10 +121,7 @@ def _follow(
 def _track(study: StudyFolder, plan: Plan, summary: Summary) -> None:
     import wandb
 
-    group = plan.tracking.group or study.path.name
     with finishing_wandb():
-        tracked = replace(plan.tracking, group=group, name=f"{group} summary").start(
-            study.path, "summary", plan.record
-        )
+        tracked = plan.tracking.for_study(study.path).start(study.path, "summary", plan.record)
         tables = {"summary": overview(summary), "comparisons": summary.comparisons}
         tracked.log({name: wandb.Table(dataframe=table) for name, table in tables.items()})

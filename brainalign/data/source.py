@@ -69,6 +69,10 @@ class Source(ABC):
         """Whatever else `read` depends on, in plain types."""
         return None
 
+    def sensors(self) -> Any:
+        """The recording's `mne.Info`, if it has one."""
+        return None
+
     def known_images(self, split: Split) -> list[str]:
         """The split's image ids, if they can be had without reading the signals."""
         return []

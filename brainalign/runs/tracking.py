@@ -4,7 +4,7 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,11 @@ class Tracking:
     group: str | None = None
     name: str | None = None
     offline: bool = False
+
+    def for_study(self, folder: Path) -> "Tracking":
+        """The settings of the run that holds a study's summary."""
+        group = self.group or folder.name
+        return replace(self, group=group, name=f"{group} summary")
 
     def start(self, folder: Path, job_type: str, config: dict[str, Any] | None = None) -> Any:
         """The W&B run of this folder, which is the same one each time."""

@@ -9,13 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from brainalign.data.names import subject_label
+from brainalign.data.names import subject_id, subject_label
 from brainalign.differences import differences
 from brainalign.errors import UserError, reading
 from brainalign.files import absolute, digest, write_json
 from brainalign.runs.folder import RunFolder
 from brainalign.spec import Subject
-from brainalign.studies.grid import Variant
+from brainalign.studies.grid import Variant, variants
 
 FORMAT_VERSION = 1
 
@@ -94,6 +94,22 @@ class StudyFolder:
 
     def write_plan(self, plan: dict[str, Any]) -> None:
         write_json(self._plan_file, {"format_version": FORMAT_VERSION, **plan})
+
+    def runs(self) -> list[PlannedRun]:
+        """As the last `results.csv` lists them, without their command lines."""
+        spanned = variants(self.plan()["grid"])
+        with reading(self.results_file, "a study's results", "Repeat its `brainalign study`."):
+            listed = pd.read_csv(self.results_file, dtype=str, keep_default_na=False)
+            return [
+                PlannedRun(
+                    spanned[int(name.split("/")[1].partition("_")[0]) - 1],
+                    [subject_id(subject) for subject in rows["subject"]],
+                    int(rows["seed"].iloc[0]),
+                    RunFolder(self.path / name),
+                    words=[],
+                )
+                for name, rows in listed.groupby("run", sort=False)
+            ]
 
     def results_of(self, runs: Iterable[PlannedRun]) -> pd.DataFrame:
         """A row for each run and scored subject. A run that has not finished has no figures."""

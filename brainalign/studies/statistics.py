@@ -15,6 +15,13 @@ def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values.mean(-1) - half, values.mean(-1) + half
 
 
+def wilson(hits: int, count: int) -> tuple[float, float]:
+    """The 95 % interval of a share of independent trials."""
+    from scipy import stats
+
+    return tuple(stats.binomtest(hits, count).proportion_ci(method="wilson"))
+
+
 def paired_p(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Two-sided paired t-tests of rows (tests, subjects).
 

@@ -52,6 +52,9 @@ class EpochsFiles(LabFiles):
     def files(self) -> list[Path]:
         return [part for path in self._paths for part in parts_of(path)]
 
+    def sensors(self) -> Any:
+        return self._epochs[0].info
+
     def _read_file(self, number: int, split: Split, span: Span) -> Trials:
         epochs, table = self._epochs[number], self.tables[number]
         labels = table[table["split"] == split]
@@ -83,6 +86,9 @@ class ContinuousFiles(LabFiles):
 
     def settings(self) -> Any:
         return [super().settings(), self._notes]
+
+    def sensors(self) -> Any:
+        return self._raws[0].info
 
     def _read_file(self, number: int, split: Split, span: Span) -> Trials:
         import mne

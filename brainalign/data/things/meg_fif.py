@@ -37,6 +37,9 @@ class FifFiles(Source):
     def settings(self) -> Any:
         return self._labels.to_json()
 
+    def sensors(self) -> Any:
+        return self._epochs.info
+
     def known_images(self, split: Split) -> list[str]:
         return list(shown_in(self._labels, split))
 

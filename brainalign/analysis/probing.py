@@ -1,0 +1,117 @@
+"""Test accuracy when the responses are changed: parts of them masked, or fewer of them averaged."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from brainalign.alignment import Alignment
+from brainalign.data import BrainData
+from brainalign.data.averaging import Averager
+from brainalign.data.cache import cached_responses
+from brainalign.data.source import piece_slices
+from brainalign.evaluation.metrics import retrieval_metrics
+
+_QUERIES_AT_ONCE = 256
+_WINDOWS = 10
+
+
+class Probe:
+    """A model in evaluation mode with its test set. Nothing found here may choose a model."""
+
+    @torch.no_grad()
+    def __init__(self, model: Alignment, data: BrainData) -> None:
+        self.model, self.data = model, data
+        prepared = data.prepare(model.device)
+        self.spec, self.stage = prepared.spec, prepared.stages["test"]
+        blocks = self.stage.blocks
+        self.signals = torch.from_numpy(np.concatenate([own.signals[own.rows] for own in blocks]))
+        self.subjects = torch.tensor([self.spec.subject_index(own) for own in self.stage.subjects])
+        self.targets = torch.from_numpy(self.stage.targets)
+        self.features = {
+            role: torch.from_numpy(rows).to(model.device, model.dtype)
+            for role, rows in self.stage.features.items()
+        }
+        self.gallery = model.embed_images(self.features)
+
+    @torch.no_grad()
+    def embed(self, signals: Tensor, subjects: Tensor) -> Tensor:
+        model = self.model
+        pieces = zip(signals.split(_QUERIES_AT_ONCE), subjects.split(_QUERIES_AT_ONCE), strict=True)
+        return torch.cat(
+            [
+                model.embed_brain(own.to(model.device, model.dtype), who.to(model.device))
+                for own, who in pieces
+            ]
+        )
+
+    @torch.no_grad()
+    def scores(self, signals: Tensor, subjects: Tensor) -> Tensor:
+        return self.model.score(self.embed(signals, subjects), self.gallery).cpu()
+
+    def loss_by_window(self) -> pd.DataFrame:
+        """`start` and `end` in seconds, and the `loss` in top-1 accuracy when that is masked."""
+        windows = np.array_split(np.arange(self.spec.n_times), min(_WINDOWS, self.spec.n_times))
+        times = self.spec.times
+        return pd.DataFrame(
+            {
+                "start": [times[own[0]] for own in windows],
+                "end": [times[own[-1]] + 1 / self.spec.sfreq for own in windows],
+                "loss": self._losses((slice(None), slice(own[0], own[-1] + 1)) for own in windows),
+            }
+        )
+
+    def loss_by_channel(self) -> pd.Series:
+        masks = ((slice(own, own + 1), slice(None)) for own in range(self.spec.n_chans))
+        return pd.Series(self._losses(masks), list(self.spec.channels))
+
+    def _losses(self, masks: Iterable[tuple[slice, slice]]) -> list[float]:
+        """A masked part becomes its subject's mean response, which says nothing of the image.
+
+        Zeros would also remove what all responses share, which the model has never been without.
+        """
+        sizes = [len(block.rows) for block in self.stage.blocks]
+        means = torch.cat([own.mean(0).expand_as(own) for own in self.signals.split(sizes)])
+
+        def top1(signals: Tensor) -> float:
+            return retrieval_metrics(self.scores(signals, self.subjects), self.targets)["top1"]
+
+        whole, losses = top1(self.signals), []
+        for channels, times in masks:
+            masked = self.signals.clone()
+            masked[:, channels, times] = means[:, channels, times]
+            losses.append(whole - top1(masked))
+        return losses
+
+    def accuracy_by_repetitions(self) -> pd.DataFrame:
+        """The metrics by how many successive repetitions are averaged into a query."""
+        prepared, trials = self.data.prepare(), {}
+        train, test = self.data.chosen_subjects()
+        sources = self.data.open(list(dict.fromkeys(train + test)))[0]
+        for subject in test:
+            treatment = prepared.responses[subject].treatment
+            single = replace(treatment, repetitions=treatment.repetitions | {"test": 1})
+            trials[subject] = cached_responses(sources[subject], single, self.data.cache_dir).rows[
+                "test"
+            ]
+        counts = np.concatenate([pd.Series(own.images).value_counts() for own in trials.values()])
+        most = int(np.quantile(counts, 0.5, method="lower"))
+        column = {image: position for position, image in enumerate(self.stage.images)}
+        found = {}
+        for size in sorted({2**power for power in range(most.bit_length())} | {most}):
+            scores, targets = [], []
+            for subject, rows in trials.items():
+                averager = Averager(size, *rows.signals.shape[1:])
+                places = averager.assign(rows.images)
+                for piece in piece_slices(len(places), rows.signals[0].size):
+                    averager.add(places[piece], torch.tensor(rows.signals[piece]))
+                signals, images, _ = averager.finish()
+                if images:
+                    who = torch.full((len(images),), self.spec.subject_index(subject))
+                    scores.append(self.scores(torch.from_numpy(signals), who))
+                    targets += [column[image] for image in images]
+            found[size] = retrieval_metrics(torch.cat(scores), torch.tensor(targets))
+        return pd.DataFrame(found).T

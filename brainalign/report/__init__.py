@@ -1,0 +1,1 @@
+"""One self-contained page of figures for a run or a study."""

@@ -1,0 +1,136 @@
+"""How well the runs did, from what their folders hold."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator, NullFormatter
+
+from brainalign.data.names import subject_id, subject_label
+from brainalign.report.evidence import Evidence
+from brainalign.report.parts import CHANCE, Drawing, LeftOut, Part, new_figure, shortened
+from brainalign.studies.statistics import interval, wilson
+from brainalign.studies.summary import VariantSummary
+from brainalign.studies.tables import Table
+
+# Runs that may be averaged, by the name of their variant.
+Groups = dict[str, list[Evidence]]
+
+_CURVES = ("train_loss", "val_loss", "val_top1", "curvature", "t", "brain_scale")
+_MOST_CELLS = 1000
+
+
+def of_run(run: Evidence) -> Iterator[Part]:
+    subjects, ranks = run.stored["subjects"], run.stored["ranks"]
+    names = list(dict.fromkeys(subjects.tolist()))
+    labels = [subject_label(subject_id(name)) for name in names]
+    rows = [
+        [label, str((subjects == name).sum())] for label, name in zip(labels, names, strict=True)
+    ]
+    figure = new_figure(2.8)
+    for axes, k in zip(figure.subplots(1, 2), (1, 5), strict=True):
+        hits = [ranks[subjects == name] <= k for name in names]
+        found = 100 * np.array([[own.mean(), *wilson(own.sum(), len(own))] for own in hits])
+        axes.bar(labels, found[:, 0], 0.6, yerr=abs(found[:, 1:] - found[:, :1]).T, capsize=3)
+        _finish(axes, k, [run.metrics["gallery_size"]], labels)
+        for row, (mean, low, high) in zip(rows, found, strict=True):
+            row += [f"{mean:.1f}", f"{low:.1f} to {high:.1f}"]
+    yield Drawing(
+        "accuracy",
+        figure,
+        "With 95 % Wilson intervals over the queries. The dotted line is chance.",
+    )
+    head = ["subject", "queries", "top-1", "interval", "top-5", "interval"]
+    yield Table(f"Accuracy in %{' (simulated)' * run.metrics['simulated']}", [head, *rows])
+
+
+def of_study(
+    variants: list[VariantSummary], groups: Groups, transductive: bool
+) -> Iterator[Drawing]:
+    subjects = list(dict.fromkeys(own for one in variants for own in one.by_subject("top1").index))
+    labels = [*map(subject_label, subjects), "mean"]
+    figure, width = new_figure(5 + 0.2 * len(variants)), 0.8 / len(variants)
+    for axes, k in zip(figure.subplots(2), (1, 5), strict=True):
+        for number, variant in enumerate(variants):
+            by_seed = variant.rows.groupby("subject", sort=False)[f"top{k}"]
+            means, spreads = (own.reindex(subjects) for own in (by_seed.mean(), by_seed.std()))
+            values = means.dropna().to_numpy()
+            heights = 100 * np.array([*means, values.mean()])
+            errors = 100 * np.array([*spreads, interval(values)[1] - values.mean()])
+            places = np.arange(len(labels)) + (number + 0.5) * width - 0.4
+            label = shortened(variant.name, 40) if k == 1 else None
+            axes.bar(places, heights, width, yerr=errors, label=label and f" {label}")
+        _finish(axes, k, [own[0].metrics["gallery_size"] for own in groups.values()], labels)
+    figure.legend(loc="outside upper center", ncols=2)
+    caption = (
+        "A subject's bar shows the SD over seeds, and the mean's a 95 % interval over subjects."
+    )
+    if transductive:
+        figure.supylabel("Transductive")
+    yield Drawing("accuracy" + "_transductive" * transductive, figure, caption)
+
+
+def _finish(axes: Any, k: int, gallery_sizes: list[int], labels: list[str]) -> None:
+    for number, size in enumerate(sorted(set(gallery_sizes))):
+        chance = "chance" if k == 1 and number == 0 else None
+        axes.axhline(100 * min(1, k / size), **CHANCE, label=chance)
+    axes.set_xticks(range(len(labels)), labels, rotation=60 if len(labels) > 4 else 0)
+    axes.set(ylabel=f"Top-{k} accuracy (%)", xlim=(-0.8, len(labels) - 0.2))
+    axes.set_ylim(0, min(100, axes.get_ylim()[1]))
+
+
+def top_k(groups: Groups) -> Iterator[Part]:
+    figure = new_figure()
+    axes = figure.subplots()
+    for name, runs in groups.items():
+        ks = np.arange(1, runs[0].metrics["gallery_size"] + 1)
+        hits = [np.sort(run.stored["ranks"]).searchsorted(ks, "right") for run in runs]
+        curve = 100 * np.mean([own / own[-1] for own in hits], axis=0)
+        axes.plot(ks, curve, label=f" {shortened(name, 40)}")
+    for number, size in enumerate({runs[0].metrics["gallery_size"] for runs in groups.values()}):
+        ks = np.arange(1, size + 1)
+        axes.plot(ks, 100 * ks / size, **CHANCE, label=None if number else " chance")
+    axes.set(xscale="log", xlabel="k", ylabel="Top-k accuracy (%)", ylim=(0, 101))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    figure.legend(loc="outside upper center", ncols=2)
+    yield Drawing("top_k", figure, "How often the seen image is among the k best.")
+
+
+def training(groups: Groups) -> Iterator[Part]:
+    logs = {name: [run.history() for run in runs] for name, runs in groups.items()}
+    present = pd.concat([log for own in logs.values() for log in own])
+    if not (curves := [name for name in _CURVES if name in present]):
+        raise LeftOut("The run's folder holds no log of its epochs.")
+    n_columns = min(2, len(curves))
+    figure = new_figure(0.6 + 2 * (n_rows := -(-len(curves) // n_columns)))
+    for place, curve in enumerate(curves, start=1):
+        axes = figure.add_subplot(n_rows, n_columns, place)
+        for number, (name, own) in enumerate(logs.items()):
+            for count, log in enumerate(log for log in own if curve in log):
+                label = f" {shortened(name, 40)}" if (place, count) == (1, 0) else None
+                style = {"color": f"C{number}", "alpha": 1 if len(own) == 1 else 0.5}
+                axes.plot(
+                    log.index + 1, log[curve], ".-" if len(log) < 10 else "-", **style, label=label
+                )
+        axes.set(xlabel="Epoch", ylabel=curve)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    if len(logs) > 1:
+        figure.legend(loc="outside upper center", ncols=2)
+    yield Drawing("training", figure, "Each line is one run.")
+
+
+def score_matrix(run: Evidence) -> Iterator[Part]:
+    stored = run.stored
+    first = np.flatnonzero(stored["subjects"] == stored["subjects"][0])
+    rows = first[np.argsort(stored["targets"][first], kind="stable")][:_MOST_CELLS]
+    columns = stored["targets"][rows].max() + 1
+    figure = new_figure(5)
+    axes = figure.subplots()
+    shown = axes.imshow(stored["scores"][rows, :columns], aspect="auto", interpolation="nearest")
+    axes.set(xlabel="Image", ylabel="Query")
+    figure.colorbar(shown, label="Score")
+    who = subject_label(subject_id(stored["subjects"][0]))
+    caption = f"{len(rows):,} queries of {who}, sorted so that the true pairs lie on the diagonal."
+    yield Drawing("scores", figure, caption)

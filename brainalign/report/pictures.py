@@ -1,0 +1,110 @@
+"""The figures that show the stimuli themselves."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from brainalign.augmentations import View
+from brainalign.data.names import concept_name
+from brainalign.errors import UserError
+from brainalign.report.evidence import Evidence
+from brainalign.report.parts import WIDTH, Drawing, LeftOut, Part, new_figure, shortened
+from brainalign.studies.tables import Table
+from brainalign.text import one_line
+from brainalign.vision.images import read_image
+
+_ROWS, _NEAREST, _MOST_VIEWS = 4, 5, 4
+# A picture (3, size, size), the words above it, and whether it is framed.
+Cell = tuple[np.ndarray, str, bool]
+
+
+def retrievals(run: Evidence) -> Iterator[Part]:
+    stored, files = run.stored, run.image_files
+    ids, ranks = stored["gallery"].tolist(), stored["ranks"]
+    rows = [["outcome", "seen", "its rank", "ranked first"]]
+    for outcome, fitting in ("successes", ranks == 1), ("failures", ranks > 1):
+        grid = []
+        for query in evenly(np.flatnonzero(fitting), _ROWS):
+            seen = stored["targets"][query]
+            best = np.argsort(-stored["scores"][query], kind="stable")[:_NEAREST]
+            found = [(picture(files[own]), title_of(ids[own], ids), own == seen) for own in best]
+            grid.append([(picture(files[seen]), title_of(ids[seen], ids), False), *found])
+            rows.append([outcome, ids[seen], str(ranks[query]), ids[best[0]]])
+        if grid:
+            heads = ["Seen", *(f"Rank {rank}" for rank in range(1, len(grid[0])))]
+            caption = (
+                f"{len(grid)} of the {fitting.sum():,} {outcome}, evenly spaced. The seen image is "
+                "framed where it is among the best."
+            )
+            yield Drawing(outcome, picture_grid(grid, heads), caption, shows_stimuli=True)
+    yield Table("The queries shown", rows)
+
+
+def views(run: Evidence) -> Iterator[Part]:
+    files, probe = run.image_files, run.probe
+    ids = probe.stage.images
+    for number, (role, view) in enumerate(list(probe.data.views.items())[:_MOST_VIEWS], start=1):
+        features = torch.nn.functional.normalize(probe.features[role].flatten(1).cpu())
+        grid = []
+        for image in evenly(np.arange(len(ids)), _ROWS - 1):
+            likeness = features @ features[image]
+            likeness[image] = -torch.inf
+            nearest = likeness.topk(min(_NEAREST - 1, len(ids) - 1)).indices.tolist()
+            viewed = _viewed(files[image], view.parts()[-1])
+            first = [(picture(files[image]), title_of(ids[image], ids), False), (viewed, "", False)]
+            grid.append(
+                first + [(picture(files[own]), title_of(ids[own], ids), False) for own in nearest]
+            )
+        heads = ["Image", "View", *(f"Nearest {rank}" for rank in range(1, len(grid[0]) - 1))]
+        last = " The last of its parts is shown." if len(view.parts()) > 1 else ""
+        caption = (
+            f"The view {role} ({shortened(view.name, 80)}), and the other test images that are "
+            f"nearest by the cosine of its features.{last}"
+        )
+        yield Drawing(f"view_{number}", picture_grid(grid, heads), caption, shows_stimuli=True)
+
+
+def _viewed(path: Path, view: View) -> np.ndarray:
+    try:
+        return view(torch.tensor(picture(path, view.input_size))[None])[0].numpy()
+    except UserError as error:
+        raise LeftOut(f"The view {view.name} cannot be drawn here.") from error
+
+
+def picture(path: Path, size: int = 160) -> np.ndarray:
+    try:
+        return read_image(path, [size])[0]
+    except UserError as error:
+        raise LeftOut(f"{path.name} cannot be read as an image.") from error
+
+
+def title_of(image: str, gallery: Sequence[str]) -> str:
+    """Its concept, unless all the images share one folder."""
+    folder, _, name = image.rpartition("/")
+    alike = all(other.startswith(f"{folder}/") for other in gallery)
+    words = one_line(name if alike else concept_name(folder)).replace("_", " ")
+    return textwrap.fill(shortened(words, 26), 16)
+
+
+def evenly(values: np.ndarray, count: int) -> list[int]:
+    """Chosen by position alone, so that the examples are not the prettiest."""
+    places = np.linspace(0, len(values) - 1, min(count, len(values)))
+    return values[places.round().astype(int)].tolist()
+
+
+def picture_grid(grid: list[list[Cell]], heads: list[str]) -> Figure:
+    figure = new_figure(0.45 + len(grid) * (WIDTH / max(len(heads), 5) + 0.2))
+    places = figure.subplots(len(grid), len(heads), squeeze=False)
+    for row, cells in zip(places, grid, strict=True):
+        for axes, (pixels, title, framed) in zip(row, cells, strict=True):
+            axes.imshow(pixels.transpose(1, 2, 0))
+            axes.set(xticks=[], yticks=[])
+            axes.set_xlabel(title, fontsize=7, labelpad=2)
+            axes.spines[:].set(visible=framed, color="#009e73", linewidth=3.5)
+    for axes, head in zip(places[0], heads, strict=True):
+        axes.set_title(head, fontsize=9)
+    return figure
