@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from brainalign.decoding import Decoder, load
     from brainalign.encoders import Encoder
     from brainalign.errors import UserError
+    from brainalign.evaluation import Calibration
     from brainalign.geometries import Geometry
+    from brainalign.mixers import Mixer
     from brainalign.projectors import Projector
     from brainalign.registry import register
     from brainalign.spec import DataSpec
@@ -22,11 +24,13 @@ __all__ = [
     "Alignment",
     "Augmentation",
     "Backbone",
+    "Calibration",
     "DataSpec",
     "Decoder",
     "Encoder",
     "Geometry",
     "Loss",
+    "Mixer",
     "Projector",
     "RandomView",
     "UserError",
@@ -40,11 +44,13 @@ _HOMES = {
     "Alignment": "alignment",
     "Augmentation": "augmentations",
     "Backbone": "vision",
+    "Calibration": "evaluation",
     "DataSpec": "spec",
     "Decoder": "decoding",
     "Encoder": "encoders",
     "Geometry": "geometries",
     "Loss": "alignment",
+    "Mixer": "mixers",
     "Projector": "projectors",
     "RandomView": "augmentations",
     "UserError": "errors",

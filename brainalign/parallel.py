@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader
 
 from brainalign.errors import UserError
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _ITEMS_PER_WORKER, _MOST_WORKERS = 8, 12
 
@@ -24,7 +25,7 @@ def map_ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iter
     """`map`, with a few results made in advance. They should be arrays, and not tensors."""
     cores = usable_cores() if sys.platform == "linux" else 1
     workers = min(cores - 1, len(items) // _ITEMS_PER_WORKER, _MOST_WORKERS)
-    results = DataLoader(
+    results: DataLoader[Any] = DataLoader(
         items,  # type: ignore[arg-type]
         batch_size=None,
         collate_fn=partial(_or_mistake, function),

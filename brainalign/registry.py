@@ -16,7 +16,16 @@ from brainalign.errors import UserError, suggestion
 
 log = logging.getLogger(__name__)
 
-_BUILT_IN = ("geometries", "encoders", "projectors", "augmentations", "vision", "data", "alignment")
+_BUILT_IN = (
+    "geometries",
+    "encoders",
+    "projectors",
+    "mixers",
+    "augmentations",
+    "vision",
+    "data",
+    "alignment",
+)
 
 
 class Plugin:

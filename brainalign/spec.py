@@ -1,6 +1,6 @@
 """The sizes and names that a model takes from its data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 Subject = int | str
 
@@ -16,6 +16,7 @@ class DataSpec:
         subjects: The training subjects. Models see a subject as its index here, and any other
             subject as `n_subjects`.
         views: The feature width of each image view, by its role.
+        stacks: The depth of each view that is a stack of features.
     """
 
     channels: tuple[str, ...]
@@ -23,6 +24,7 @@ class DataSpec:
     sfreq: float
     subjects: tuple[Subject, ...]
     views: dict[str, int]
+    stacks: dict[str, int] = field(default_factory=dict)
 
     @property
     def n_chans(self) -> int:

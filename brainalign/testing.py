@@ -14,7 +14,7 @@ from brainalign.registry import Plugin, from_recipe, to_recipe
 from brainalign.seeds import seeded
 from brainalign.spec import DataSpec
 
-_BATCH, _WIDTH = 4, 16
+_BATCH, _DEPTH, _WIDTH = 4, 3, 16
 SPEC = DataSpec(
     channels=("O1", "Oz", "O2", "Pz", "POz"),
     times=tuple(sample / 250 for sample in range(250)),
@@ -29,7 +29,8 @@ def check_plugin(cls: type[Plugin], **options: Any) -> None:
 
     That covers shapes, finite values and gradients, and coming back alike from a checkpoint.
     """
-    arguments = {"encoder": (SPEC,), "projector": (_WIDTH,)}.get(cls.kind, ())
+    sizes = {"encoder": (SPEC,), "projector": (_WIDTH,), "mixer": (_DEPTH, _WIDTH)}
+    arguments = sizes.get(cls.kind, ())
     with seeded(0, torch.device("cpu")):
         plugin: Any = cls(*arguments, **options)
         if cls.kind == "model":
@@ -48,6 +49,17 @@ def _check_encoder(encoder: Any, twin: Any) -> None:
 
 def _check_projector(projector: Any, twin: Any) -> None:
     _check_rows(projector, twin, (torch.randn(_BATCH, _WIDTH),), projector.out_features)
+
+
+def _check_mixer(mixer: Any, twin: Any) -> None:
+    _check_rows(mixer, twin, (torch.randn(_BATCH, _DEPTH, _WIDTH),), _WIDTH)
+
+
+def _check_calibration(calibration: Any, twin: Any) -> None:
+    queries, gallery = torch.randn(_BATCH + 1, _WIDTH), torch.randn(_BATCH, _WIDTH)
+    _check_values(scores := calibration.score(queries, gallery), (_BATCH + 1, _BATCH))
+    turned = twin.score(queries.flip(0), gallery).flip(0)
+    assert_close(turned, scores, msg="it depends on the order of the queries, which may tell")
 
 
 def _check_geometry(geometry: Any, twin: Any) -> None:
@@ -183,10 +195,12 @@ def _saved_and_loaded(value: Any) -> Any:
 _CHECKS = {
     "augmentation": _check_augmentation,
     "backbone": _check_backbone,
+    "calibration": _check_calibration,
     "data": _check_data,
     "encoder": _check_encoder,
     "geometry": _check_geometry,
     "loss": _check_loss,
+    "mixer": _check_mixer,
     "model": _check_model,
     "projector": _check_projector,
     "view": _check_view,

@@ -5,15 +5,22 @@ from multiprocessing import parent_process
 from fakes import TinyBackbone
 
 from brainalign.augmentations import SegmentColour
-from brainalign.vision import MERU, HyCoCLIP, OpenCLIP
+from brainalign.vision import MERU, HyCoCLIP, OpenCLIP, Timm
+from brainalign.vision.backbone import Layer
 
 
 def put_in(set_attribute):
     def fingerprint(self):
         # Names of real weights are still looked up.
+        if isinstance(self, Timm):
+            return self._release().hf_hub_id
         return str(self._release["hf_hub"] if isinstance(self, OpenCLIP) else self.name)
 
-    for backbone in OpenCLIP, MERU, HyCoCLIP:
+    def layers(self, network, images, numbers, with_output):
+        return [Layer(None, network(images ** (1 + n / 10))) for n in numbers], network(images)
+
+    for backbone in OpenCLIP, MERU, HyCoCLIP, Timm:
+        set_attribute(backbone, "layers", layers)
         set_attribute(backbone, "load", lambda self: TinyBackbone().load())
         set_attribute(backbone, "fingerprint", fingerprint)
     set_attribute(SegmentColour, "apply", lambda self, images: images // 64 * 64)

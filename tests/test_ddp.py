@@ -24,6 +24,20 @@ METHODS = {
     "hyperbolic": ["--config=hyfi.yaml", "--config=hyperbolic.yaml"],
     "neurobridge": ["--config=neurobridge.yaml"],
     "ubp": ["--config=ubp.yaml"],
+    "centroid": [
+        *("--config=hyfi.yaml", "--model=CentroidAlignment", "--model.views=[semantic,perceptual]"),
+    ],
+    "teachers, several positives": [
+        *(
+            "--config=hyfi.yaml",
+            "--model=FusedScoreAlignment",
+            "--model.views=[semantic,perceptual]",
+        ),
+        *("--model.loss=MultiPositiveNCE", "--data.group_by_image=true", "--data.subjects=[1,2]"),
+        *("--data.augmentations=[SubjectMixing]", "--model.mixer=ViewMixer"),
+        "--data.views.perceptual={class_path: Stack, init_args: {views: [Original, Mosaic]}}",
+        *("--data.test_subjects=[1]", "--config=calibrated.yaml"),
+    ],
 }
 
 

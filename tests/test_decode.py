@@ -194,12 +194,14 @@ def test_names_stay_text_and_other_files_stay_whole(cli, decoder, study):
 
 
 @pytest.mark.parametrize(
-    "stored", sorted(Path(__file__).parent.glob("data/study_format_*")), ids=lambda path: path.name
+    "kept", ["study_format_1/runs/001/sub-01/seed-0", "checkpoint_format_2"], ids=["1", "2"]
 )
-def test_each_released_checkpoint_decodes(study, stored):
-    run = stored / "runs/001/sub-01/seed-0"
+def test_each_released_checkpoint_decodes(study, kept):
+    run = Path(__file__).parent / "data" / kept
     epochs, features = held_out_epochs(study, unit=1), study.write_npz("features.npz")
-    table = brainalign.load(run).rank(epochs, features, 99, average_by="image", subject=1)
+    table = brainalign.load(run / "checkpoints/last.ckpt").rank(
+        epochs, features, 99, average_by="image", subject=1
+    )
     assert_reproduces(table, np.load(run / "scores.npz"))
 
 

@@ -12,7 +12,8 @@ from fakes import options
 from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.strategies import DDPStrategy
-from test_ddp import Record, in_two_processes
+from test_ddp import METHODS, Record, in_two_processes
+from test_decode import assert_reproduces, held_out_epochs
 from test_runs import INTERRUPTIBLE, interrupted
 
 import brainalign
@@ -127,6 +128,9 @@ MORE_SAMPLES = "--data.rate=5000", "--trainer.deterministic=true"
         ["--model.gate_input=brain"],
         ["--config=ubp.yaml", *SMALL_DATA],
         ["--config=neurobridge.yaml", *SMALL_DATA, "--data.drop_last=false"],
+        ["--config=hyfi_multiblur.yaml", *SMALL_DATA, "--data.drop_last=false"],
+        [*METHODS["centroid"][1:], "--model.schedule=cosine"],
+        [*METHODS["teachers, several positives"][1:]],
         *(
             [f"--model.encoder={name}", *MORE_SAMPLES]
             for name in ("TSConv", "ShallowNet", "DeepNet", "EEGNet", "ATM")
@@ -194,6 +198,15 @@ class Awkward(brainalign.Encoder):
 def test_a_plug_in_that_cannot_be_tuned_still_runs(cli, things):
     assert cli.fit(*LOOK, "--model.encoder=Awkward").metrics["n_queries"] == 8
     assert (Look.graphs, Look.bfloat16) == (0, False)
+
+
+def test_decoding_and_reporting(cli, things, study):
+    run = cli.fit(ON_GPU)
+    epochs, images = held_out_epochs(study, unit=1), things / "test_images"
+    table = brainalign.load(run.path, "cuda").rank(epochs, images, 99, average_by="image")
+    assert_reproduces(table, np.load(run.path / "scores.npz"))
+    cli("report", run.path)
+    assert "Left out" not in (run.path / "report.html").read_text()
 
 
 def test_float16_features_match_float32(study, tmp_path, monkeypatch):

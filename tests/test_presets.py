@@ -57,7 +57,8 @@ def test_overlays(cli, things, study, tmp_path, overlay):
 @pytest.mark.parametrize("grid", GRIDS)
 def test_grids(cli, grid):
     """Runs enough of a grid's variants to use each value of each axis."""
-    base = [f"--config={grid.partition('_')[0]}.yaml", *SIMULATED, "--data.subjects=[1]"]
+    method = grid.partition("_")[0].replace("all", "hyfi")
+    base = [f"--config={method}.yaml", *SIMULATED, "--data.test_subjects=[1]"]
     everything = variants(Arguments([f"--config={grid}"]).grid)
     seen, sample = set(), {}
     for variant in sorted(everything, key=lambda own: hash_of(own.labels)):

@@ -3,17 +3,21 @@
 from brainalign.alignment.base import Alignment
 from brainalign.alignment.checkpoint import load_model
 from brainalign.alignment.interpolated import InterpolatedAlignment
-from brainalign.alignment.losses import InfoNCE, Loss
+from brainalign.alignment.losses import InfoNCE, Loss, MultiPositiveNCE
 from brainalign.alignment.one_view import EuclideanAlignment, HyperbolicAlignment
+from brainalign.alignment.several_views import CentroidAlignment, FusedScoreAlignment
 from brainalign.alignment.uncertainty import UncertaintyAlignment
 
 __all__ = [
     "Alignment",
+    "CentroidAlignment",
     "EuclideanAlignment",
+    "FusedScoreAlignment",
     "HyperbolicAlignment",
     "InfoNCE",
     "InterpolatedAlignment",
     "Loss",
+    "MultiPositiveNCE",
     "UncertaintyAlignment",
     "load_model",
 ]

@@ -1,63 +1,51 @@
 """The training and evaluation loop that every method shares."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import torch
-from lightning import LightningModule
 from torch import Tensor, nn
 
 from brainalign.alignment import checkpoint as checkpoints
 from brainalign.alignment.distributed import embed_in_shares
+from brainalign.alignment.embedder import Embedder, EncoderFactory, MixerFactory, ProjectorFactory
 from brainalign.alignment.losses import Loss
-from brainalign.alignment.pairwise import Measure
-from brainalign.alignment.scale import Scale
+from brainalign.alignment.schedule import Schedule, rate_factor
+from brainalign.alignment.scoring import Scoring
 from brainalign.alignment.tuning import Tuning
 from brainalign.data import BrainData
 from brainalign.data.batches import Batch
-from brainalign.encoders import Encoder
 from brainalign.errors import UserError, check_range
-from brainalign.evaluation import Retrieval
-from brainalign.geometries import Geometry
-from brainalign.projectors import Identity, Projector
-from brainalign.registry import Plugin, to_recipe
+from brainalign.evaluation.calibration import Calibration
+from brainalign.evaluation.metrics import retrieval_metrics
+from brainalign.projectors import Identity
+from brainalign.registry import to_recipe
 from brainalign.seeds import derived_seed
-from brainalign.spec import DataSpec
-
-EncoderFactory = Callable[[DataSpec], Encoder]
-ProjectorFactory = Callable[[int], Projector]
 
 
 class DivergedError(UserError):
     """Training produced NaN or infinity."""
 
 
-class Alignment(Plugin, LightningModule, ABC):
+class Alignment(Embedder):
     """Embeds responses and images in one geometry, and trains true pairs to be near.
-
-    Sizes come from the data, so parts are given as factories and made in `build`. Each part is
-    kept under the name of its option, which is how a checkpoint learns what was built.
 
     Args:
         encoder: The brain encoder.
         loss: The contrastive loss.
         brain_projector: Applied to the encoder's output.
-        learning_rate: AdamW's constant learning rate.
+        learning_rate: AdamW's learning rate, at its highest.
         weight_decay: AdamW's weight decay. At 0, this is Adam.
         betas: AdamW's two decay rates.
+        schedule: How the rate goes on after the warm-up, until trainer.max_epochs.
+        warmup_epochs: Epochs over which the rate first rises.
+        mixer: Made anew for each view that is a stack, to turn it into one vector.
+        calibration: Score each subject's test queries together. The result is then transductive.
     """
 
     kind = "model"
-
-    geometry: Geometry
-    # The roles in data.views that `embed_images` reads.
-    view_roles: tuple[str, ...]
-    learn_brain_scale = False
-    learn_image_scale = False
-    lift_brain = True
     # How to train on a GPU, if all the parts allow it. The command line sets both.
     prefer_bfloat16 = False
     prefer_cuda_graphs = True
@@ -70,79 +58,42 @@ class Alignment(Plugin, LightningModule, ABC):
         learning_rate: float = 3e-4,
         weight_decay: float = 1e-4,
         betas: tuple[float, float] = (0.9, 0.999),
+        schedule: Schedule = "constant",
+        warmup_epochs: int = 0,
+        mixer: MixerFactory | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         super().__init__()
-        if learning_rate < 0 or weight_decay < 0:
-            raise UserError("--model.learning_rate and --model.weight_decay cannot be negative.")
+        if min(learning_rate, weight_decay, warmup_epochs) < 0:
+            raise UserError(
+                "--model.learning_rate, .weight_decay and .warmup_epochs cannot be negative."
+            )
         for beta in betas:
             check_range("--model.betas", beta, 0, 0.99999)
         self._make_encoder = encoder
         self._make_brain_projector = brain_projector
+        self._make_mixer = mixer
         self.loss = loss
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.betas = betas
+        self.schedule = schedule
+        self.warmup_epochs = warmup_epochs
+        self.calibration = calibration
         self.seed = torch.initial_seed()
-        self.spec: DataSpec | None = None
+        self.spec = None
         # Those that the weights had met before this run, and that no test may use either.
         self.inherited_concepts: list[str] = []
-        # Every process scores every query, so nothing is padded or counted twice.
-        self.retrieval = Retrieval(sync_on_compute=False)
         # The latest validation's or test's scores (queries, gallery), on the host.
         self.scores = torch.empty(0, 0)
 
-    @abstractmethod
-    def build_image_side(self, spec: DataSpec) -> int:
-        """Make the image side's layers, and return the width of its points."""
-
-    @abstractmethod
-    def embed_images(self, features: dict[str, Tensor]) -> Tensor:
-        """Features (images, feature width) by view role, to points (images, width)."""
-
-    def build(self, spec: DataSpec) -> None:
-        """Make the layers for data of this shape."""
-        self.check_views(list(spec.views))
-        self.encoder = self._make_encoder(spec)
-        self.brain_projector = self._make_brain_projector(spec.embed_dim)
-        width, image_width = self.brain_projector.out_features, self.build_image_side(spec)
-        if width != image_width:
-            raise UserError(
-                f"--model: the brain side is {width} wide and the image side {image_width}. "
-                "Give their projectors the same width."
-            )
-        self.brain_scale = Scale(width, self.learn_brain_scale)
-        self.image_scale = Scale(width, self.learn_image_scale)
-        self.spec = spec
-
-    def check_views(self, roles: list[str]) -> None:
-        if missing := [role for role in self.view_roles if role not in roles]:
-            raise UserError(
-                f"--data.views: {type(self).__name__} needs a view named {missing[0]}, and there "
-                f"are only {', '.join(roles)}."
-            )
-
-    def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        """(batch, n_chans, n_times) and subject indices (batch,) to points (batch, width)."""
-        return self.place_brain(self.brain_projector(self.encoder(signals, subjects)))
-
-    def place_brain(self, vectors: Tensor) -> Tensor:
-        """Projected responses (batch, width) to points."""
-        vectors = self.brain_scale(vectors)
-        return self.geometry.lift(vectors) if self.lift_brain else vectors
-
-    def forward(self, signals: Tensor, subjects: Tensor, gallery: dict[str, Tensor]) -> Tensor:
-        """Scores (responses, images), higher for a better match."""
-        return self.score(self.embed_brain(signals, subjects), self.embed_images(gallery))
-
-    def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:
-        """Take one of the geometry's measures between all embeddings, as (responses, images)."""
-        return measure(brain, images)
-
-    def score(self, brain: Tensor, images: Tensor) -> Tensor:
-        return self.compare(brain, images, self.geometry.score)
+    @property
+    def transductive(self) -> bool:
+        return self.calibration is not None
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        return self.pair_loss(*self.embed_pairs(batch, batch.paired_features))
+        points = self.embed_pairs(batch, lambda share: self.mix(batch.paired_features(share)))
+        return self.pair_loss(*points, batch.targets)
 
     def embed_pairs(
         self, batch: Batch, features: Callable[[slice], dict[str, Tensor]]
@@ -162,23 +113,6 @@ class Alignment(Plugin, LightningModule, ABC):
             embed_in_shares(brain, n_rows, self.trainer, derived_seed(*step, "brain")),
             embed_in_shares(images, n_rows, self.trainer, derived_seed(*step, "images")),
         )
-
-    def pair_loss(self, brain_points: Tensor, image_points: Tensor) -> Tensor:
-        """The loss of points (batch, width) that belong together row by row."""
-        return self.loss(self.compare(brain_points, image_points, self.geometry.affinity))
-
-    def logged_values(self, batch: Batch) -> dict[str, Tensor]:
-        """Scalars to log once an epoch, given its last batch."""
-        scales = {
-            name: module.log_value.exp()
-            for name, module in self.named_children()
-            if isinstance(module, Scale) and module.learned
-        }
-        return self.geometry.logged_values() | self.loss.logged_values() | scales
-
-    def recipe_options(self) -> dict[str, Any]:
-        options = super().recipe_options()
-        return {name: self._modules.get(name, value) for name, value in options.items()}
 
     @property
     def data(self) -> BrainData:
@@ -202,13 +136,21 @@ class Alignment(Plugin, LightningModule, ABC):
                 raise UserError(f"--model: {error}") from error
             to_recipe(self)  # What a checkpoint could not describe is refused now.
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def configure_optimizers(self) -> Any:
         learned = [parameter for parameter in self.parameters() if parameter.requires_grad]
         # Lightning will not clip scaled float16 gradients for a fused optimiser.
         fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
-        return torch.optim.AdamW(
+        optimizer = torch.optim.AdamW(
             learned, self.learning_rate, self.betas, weight_decay=self.weight_decay, fused=fused
         )
+        if self.schedule == "constant" and not self.warmup_epochs:
+            return optimizer
+        if (n_epochs := self.trainer.max_epochs or 0) < 1 and self.schedule == "cosine":
+            raise UserError("--model.schedule cosine needs an end. Set --trainer.max_epochs.")
+        scheduler = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda epoch: rate_factor(epoch, self.schedule, self.warmup_epochs, n_epochs)
+        )
+        return [optimizer], [scheduler]
 
     def on_fit_start(self) -> None:
         self._record = checkpoints.record_of(self, self.data)
@@ -278,31 +220,36 @@ class Alignment(Plugin, LightningModule, ABC):
             logger.save()
 
     def on_validation_epoch_start(self) -> None:
-        self._start_scoring()
-
-    def on_test_epoch_start(self) -> None:
-        self._start_scoring()
-
-    def on_predict_epoch_start(self) -> None:
-        self._start_scoring()
+        self._scoring = Scoring(self)
+        self._val_losses: list[tuple[Tensor, int]] = []
 
     def validation_step(self, batch: Batch) -> None:
-        brain_points, gallery = self._score(batch)
-        loss = self.pair_loss(brain_points, gallery[batch.targets])
-        self._val_losses.append((loss, len(brain_points)))
-
-    def test_step(self, batch: Batch) -> None:
-        self._score(batch)
-
-    def predict_step(self, batch: Batch) -> Tensor:
-        return self.score(*self._embed(batch))
+        points, _ = self._scoring.add(batch)
+        loss = self.pair_loss(points, self._scoring.gallery[batch.targets], batch.targets)
+        self._val_losses.append((loss, len(points)))
 
     def on_validation_epoch_end(self) -> None:
-        self._log({"val_loss": _weighted_mean(self._val_losses)})
-        self._finish_scoring("val")
+        self.scores = self._scoring.scores()
+        self._log_metrics("val_{}", loss=_weighted_mean(self._val_losses).item())
+
+    def on_test_epoch_start(self) -> None:
+        self._scoring = Scoring(self)
+
+    def test_step(self, batch: Batch) -> None:
+        self._scoring.add(batch)
 
     def on_test_epoch_end(self) -> None:
-        self._finish_scoring("test")
+        self._keep_test_scores()
+        self._log_metrics("test_{}_transductive" if self.transductive else "test_{}")
+
+    def on_predict_epoch_start(self) -> None:
+        self._scoring = Scoring(self)
+
+    def predict_step(self, batch: Batch) -> Tensor:
+        return self._scoring.add(batch)[1]
+
+    def on_predict_epoch_end(self) -> None:
+        self._keep_test_scores()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[checkpoints.KEY] = self._record
@@ -316,32 +263,19 @@ class Alignment(Plugin, LightningModule, ABC):
         """Lightning's own version imports whatever class a checkpoint names."""
         return checkpoints.load_model(checkpoint_path)
 
-    def _start_scoring(self) -> None:
-        self.retrieval.reset()
-        self._gallery: Tensor | None = None
-        self._score_rows: list[Tensor] = []
-        self._val_losses: list[tuple[Tensor, int]] = []
+    def _keep_test_scores(self) -> None:
+        if self.calibration:
+            subjects = self.data.prepare().stages["test"].subjects
+            self.scores = self._scoring.calibrated(self.calibration, subjects)
+        else:
+            self.scores = self._scoring.scores()
 
-    def _embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Points for the batch's responses, and for the whole gallery."""
-        if self._gallery is None:
-            self._gallery = self.embed_images(batch.gallery)
-        return self.embed_brain(batch.signals, batch.subjects), self._gallery
-
-    def _score(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        points = self._embed(batch)
-        self._score_rows.append(self.score(*points))
-        self.retrieval.update(self._score_rows[-1], batch.targets)
-        return points
-
-    def _finish_scoring(self, prefix: str) -> None:
-        self.scores = torch.cat(self._score_rows).cpu()
-        metrics = self.retrieval.compute()
-        self._log({f"{prefix}_{name}": value.float() for name, value in metrics.items()})
-
-    def _log(self, values: dict[str, Tensor]) -> None:
+    def _log_metrics(self, pattern: str, **more: float) -> None:
+        found = retrieval_metrics(self.scores, self._scoring.targets()) | more
         # The processes must agree on when to stop.
-        self.log_dict(values, sync_dist=self._distributed)
+        self.log_dict(
+            {pattern.format(name): own for name, own in found.items()}, sync_dist=self._distributed
+        )
 
     @property
     def _distributed(self) -> bool:

@@ -23,10 +23,10 @@ from brainalign.spec import DataSpec
 if TYPE_CHECKING:
     from brainalign.alignment.base import Alignment
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Our entry in Lightning's checkpoint.
 KEY = "brainalign"
-OPTIMISER_OPTIONS = ("learning_rate", "weight_decay", "betas")
+OPTIMISER_OPTIONS = ("learning_rate", "weight_decay", "betas", "schedule", "warmup_epochs")
 
 
 def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
@@ -63,10 +63,13 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     record = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
     if not isinstance(record, dict):
         raise UserError(f"{path} is not a brainalign checkpoint.")
+    if record.get("format_version") == 1:
+        with reading(Path(path), "a checkpoint"):
+            record.update(format_version=2, spec=record["spec"] | {"stacks": {}})
     if record.get("format_version") != FORMAT_VERSION:
         raise UserError(
             f"{path} has checkpoint format {record.get('format_version')}, and this release reads "
-            f"format {FORMAT_VERSION}. Upgrade brainalign."
+            f"formats up to {FORMAT_VERSION}. Upgrade brainalign."
         )
     return checkpoint
 
@@ -94,12 +97,12 @@ def mismatch(
     stored, current = (
         {
             "model": own["model"],
-            "data": asdict(DataSpec(**own["spec"]))
+            "data": own["spec"]
             | {key: own["data"]["options"][key] for key in ("views", "backbone")},
         }
         for own in (record, now)
     )
-    return differences(with_defaults(stored), current, ignored)
+    return differences(with_defaults(stored), current, (*ignored, "calibration"))
 
 
 def check_fits(

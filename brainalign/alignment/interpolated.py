@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from brainalign.alignment.base import Alignment, ProjectorFactory
+from brainalign.alignment.base import Alignment
+from brainalign.alignment.embedder import ProjectorFactory
 from brainalign.alignment.pairwise import Measure, compare_at_own_t
 from brainalign.data.batches import Batch
 from brainalign.errors import UserError
@@ -49,6 +50,8 @@ class InterpolatedAlignment(Alignment):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if gate_input == "brain" and self.calibration:
+            raise UserError("--model.calibration needs one gallery, and gate_input brain has many.")
         self.geometry = geometry
         self._make_projectors = semantic_projector, perceptual_projector
         self.normalize_semantic = normalize_semantic
@@ -102,7 +105,7 @@ class InterpolatedAlignment(Alignment):
             with evaluating(self):
                 t = self.embed_brain(batch.signals, batch.subjects)[:, -1]
         else:
-            t = self.position(batch.gallery)
+            t = self.position(self.mix(batch.some_images()))
         return super().logged_values(batch) | {"t": t.float().mean()}
 
     def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:

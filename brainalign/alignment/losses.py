@@ -21,6 +21,10 @@ class Loss(Plugin, FullPrecisionModule, ABC):
     def forward(self, affinities: Tensor) -> Tensor:
         """Affinities (responses, images), with the true pairs on the diagonal, to a scalar."""
 
+    def of(self, affinities: Tensor, targets: Tensor | None) -> Tensor:
+        """The loss, given also each row's image (batch,), which most losses have no use for."""
+        return self(affinities)
+
     def logged_values(self) -> dict[str, Tensor]:
         """Scalars to log once an epoch."""
         return {}
@@ -60,6 +64,34 @@ class InfoNCE(Loss):
 
     def logged_values(self) -> dict[str, Tensor]:
         return {"logit_scale": self.scale}
+
+
+@register
+class MultiPositiveNCE(InfoNCE):
+    """InfoNCE averaged over all the pairs that show the same image (Khosla et al. 2020).
+
+    Args:
+        scale: What affinities are multiplied by: the inverse of the temperature.
+        learn_scale: Learn the scale from that start, as the softplus of a parameter.
+    """
+
+    def __init__(self, scale: float = 100.0, learn_scale: bool = False) -> None:
+        super().__init__(scale, learn_scale)
+
+    def of(self, affinities: Tensor, targets: Tensor | None) -> Tensor:
+        return self(affinities, None if targets is None else targets[:, None] == targets)
+
+    @in_full_precision
+    def forward(self, affinities: Tensor, positives: Tensor | None = None) -> Tensor:
+        """`positives` (responses, images) marks the true pairs. Default: the diagonal."""
+        if positives is None:
+            return super().forward(affinities)
+        logits = self.scale * affinities
+        by_row, by_column = (
+            (own.where(positives, 0).sum(axis) / positives.sum(axis)).mean()
+            for axis, own in ((1, logits.log_softmax(1)), (0, _down_columns(logits)))
+        )
+        return -(by_row + by_column) / 2
 
 
 def _down_columns(logits: Tensor) -> Tensor:

@@ -5,7 +5,8 @@ from typing import Any, Literal
 from torch import Tensor
 from torch.nn import functional
 
-from brainalign.alignment.base import Alignment, ProjectorFactory
+from brainalign.alignment.base import Alignment
+from brainalign.alignment.embedder import ProjectorFactory
 from brainalign.geometries import Geometry, Sphere
 from brainalign.projectors import Linear
 from brainalign.registry import register

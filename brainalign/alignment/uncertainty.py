@@ -50,13 +50,13 @@ class UncertaintyAlignment(EuclideanAlignment):
         self.choices = self.choices.to(self.device)
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        features = batch.paired_features()
+        features = self.mix(batch.paired_features())
         views = torch.stack([features[role] for role in _ROLES], 1)
         chosen = views.take_along_dim(self.choices[batch.rows, None, None], 1)[:, 0]
         points = self.embed_pairs(batch, lambda share: {self.view: chosen[share]})
         affinities = self.geometry.affinity(*points)
         self.choose_views(batch.rows, (self.loss.scale * affinities.diagonal()).detach().float())
-        return self.loss(affinities)
+        return self.loss.of(affinities, batch.targets)
 
     def choose_views(self, rows: Tensor, logits: Tensor) -> None:
         """Take in the true pairs' logits (batch,) for these training rows (batch,)."""

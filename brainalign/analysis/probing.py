@@ -31,10 +31,9 @@ class Probe:
         self.signals = torch.from_numpy(np.concatenate([own.signals[own.rows] for own in blocks]))
         self.subjects = torch.tensor([self.spec.subject_index(own) for own in self.stage.subjects])
         self.targets = torch.from_numpy(self.stage.targets)
-        self.features = {
-            role: torch.from_numpy(rows).to(model.device, model.dtype)
-            for role, rows in self.stage.features.items()
-        }
+        self.features = model.mix(
+            {role: model.as_input(rows) for role, rows in self.stage.features.items()}
+        )
         self.gallery = model.embed_images(self.features)
 
     @torch.no_grad()
@@ -42,10 +41,7 @@ class Probe:
         model = self.model
         pieces = zip(signals.split(_QUERIES_AT_ONCE), subjects.split(_QUERIES_AT_ONCE), strict=True)
         return torch.cat(
-            [
-                model.embed_brain(own.to(model.device, model.dtype), who.to(model.device))
-                for own, who in pieces
-            ]
+            [model.embed_brain(model.as_input(own), who.to(model.device)) for own, who in pieces]
         )
 
     @torch.no_grad()

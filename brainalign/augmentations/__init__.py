@@ -9,9 +9,10 @@ from brainalign.augmentations.signal import (
     ChannelDropout,
     SignalNoise,
     Smoothing,
+    SubjectMixing,
     TimeShift,
 )
-from brainalign.augmentations.view import MeanOfViews, Original, Stored, View
+from brainalign.augmentations.view import MeanOfViews, Original, Stack, Stored, View
 
 __all__ = [
     "Augmentation",
@@ -30,7 +31,9 @@ __all__ = [
     "SegmentColour",
     "SignalNoise",
     "Smoothing",
+    "Stack",
     "Stored",
+    "SubjectMixing",
     "TimeShift",
     "View",
 ]

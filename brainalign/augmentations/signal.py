@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor
+from torch.distributions import Beta
 from torch.nn.functional import avg_pool1d
 
 from brainalign.errors import UserError, check_range
@@ -18,6 +19,8 @@ class Augmentation(Plugin, ABC):
     """
 
     kind = "augmentation"
+    # Whether it needs all subjects' responses to an image in one batch.
+    needs_groups = False
 
     def __init__(self, once: bool = False) -> None:
         self.once = once
@@ -25,6 +28,10 @@ class Augmentation(Plugin, ABC):
     @abstractmethod
     def apply(self, signals: Tensor) -> Tensor:
         """(batch, n_chans, n_times) to a new tensor of that shape, using torch's generator."""
+
+    def apply_knowing(self, signals: Tensor, subjects: Tensor, targets: Tensor) -> Tensor:
+        """The same, given also each row's subject and image (batch,)."""
+        return self.apply(signals)
 
 
 @register
@@ -100,6 +107,34 @@ class ChannelDropout(Augmentation):
 
     def apply(self, signals: Tensor) -> Tensor:
         return signals.masked_fill(_some_channels(signals, self.probability), 0)
+
+
+@register
+class SubjectMixing(Augmentation):
+    """Each response blended with another subject's response to the same image.
+
+    Args:
+        alpha: The other's share is drawn from Beta(alpha, alpha).
+    """
+
+    needs_groups = True
+
+    def __init__(self, alpha: float = 0.5) -> None:
+        super().__init__()
+        check_range("SubjectMixing: alpha", alpha, 0.01, 1000)
+        self.alpha = alpha
+
+    def apply(self, signals: Tensor) -> Tensor:
+        """As if each row were another subject's response to one image."""
+        rows = torch.arange(len(signals), device=signals.device)
+        return self.apply_knowing(signals, rows, torch.zeros_like(rows))
+
+    def apply_knowing(self, signals: Tensor, subjects: Tensor, targets: Tensor) -> Tensor:
+        fitting = (targets[:, None] == targets) & (subjects[:, None] != subjects)
+        draws = torch.rand(fitting.shape, device=signals.device).where(fitting, -1)
+        alpha = signals.new_full((len(signals),), self.alpha)
+        shares = Beta(alpha, alpha, validate_args=False).sample() * fitting.any(1)
+        return torch.lerp(signals, signals[draws.argmax(1)], shares[:, None, None])
 
 
 def _some_channels(signals: Tensor, probability: float) -> Tensor:

@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
 
 import numpy as np
 import torch
@@ -32,8 +33,16 @@ class View(Plugin, ABC):
         return type(self).__name__
 
     def parts(self) -> list["View"]:
-        """The views whose features are averaged to give this one's."""
+        """The views that a backbone has to see for this one."""
         return [self]
+
+    def members(self) -> list["View"]:
+        """The views whose features `combine` takes. A plain view has none."""
+        return [] if (parts := self.parts()) == [self] else parts
+
+    def combine(self, features: list[np.ndarray]) -> np.ndarray:
+        """Its members' features (images, width) to this view's."""
+        return np.mean(features, axis=0)
 
     def __call__(self, images: Tensor) -> Tensor:
         """The view of uint8 images (batch, 3, 224, 224), as uint8.
@@ -106,6 +115,56 @@ class MeanOfViews(View):
 
     def apply(self, images: Tensor) -> Tensor:
         raise TypeError("A mean of features has no pixels. Apply its parts.")
+
+
+@register
+class Stack(View):
+    """Several views' features side by side, for --model.mixer to weigh.
+
+    Args:
+        views: Those views.
+    """
+
+    def __init__(self, views: list[View]) -> None:
+        if not views:
+            raise UserError("Stack needs at least one view.")
+        self.views = views
+
+    @property
+    def name(self) -> str:
+        return f"stack of {', '.join(view.name for view in self.views)}"
+
+    def parts(self) -> list[View]:
+        return [part for view in self.views for part in view.parts()]
+
+    def members(self) -> list[View]:
+        return self.views
+
+    def combine(self, features: list[np.ndarray]) -> np.ndarray:
+        return stacked(features)
+
+    def apply(self, images: Tensor) -> Tensor:
+        raise TypeError("A stack of features has no pixels. Apply its parts.")
+
+
+def assembled(
+    view: View, fetch: Callable[[View], np.ndarray], stored: Collection[str] = ()
+) -> np.ndarray:
+    """A view's features: fetched if it is plain or `stored` names it, else made of its members'."""
+    if view.name in stored or not (members := view.members()):
+        return fetch(view)
+    features = [assembled(member, fetch, stored) for member in members]
+    if len(widths := {own.shape[-1] for own in features}) > 1:
+        raise UserError(
+            f"--data.views: {view.name} joins features of the widths {sorted(widths)}.\n"
+            "Give each width a role of its own."
+        )
+    return view.combine(features)
+
+
+def stacked(features: list[np.ndarray]) -> np.ndarray:
+    """Features (images, width), or stacks of them, as one stack (images, depth, width)."""
+    return np.concatenate([own.reshape(len(own), -1, own.shape[-1]) for own in features], 1)
 
 
 def to_pillow(images: Tensor) -> list[Image.Image]:

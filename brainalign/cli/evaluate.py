@@ -44,7 +44,7 @@ def run(command: str, arguments: list[str]) -> None:
     )
     trainer.test(model, datamodule=data, verbose=False)
 
-    result = Result(model.scores, data)
+    result = Result(model.scores, data, "test", model.transductive)
     print(describe(result.metrics()))
     if not folder.finished:
         with claimed(folder.path, "RUN_DIR"):

@@ -22,7 +22,7 @@ from brainalign.files import absolute, claimed
 from brainalign.runs.callbacks import CheckpointCheck, LastCheckpoint
 from brainalign.runs.folder import RunFolder, checkpoint_at
 from brainalign.runs.options import better_when
-from brainalign.runs.tracking import finishing_wandb
+from brainalign.runs.tracking import apart_if_transductive, finishing_wandb
 
 # These cannot change a result.
 _INCIDENTAL = (
@@ -100,9 +100,9 @@ def _fit(cli: BrainalignCLI, folder: RunFolder, leading: bool) -> None:
             _start(cli, folder, trainer)
         _train_and_test(cli, folder, trainer, start)
         if leading:
-            folder.finish(Result(cli.model.scores, cli.datamodule))
+            folder.finish(Result(cli.model.scores, cli.datamodule, "test", cli.model.transductive))
         if tracked:
-            tracked.summary.update(folder.metrics())
+            tracked.summary.update(apart_if_transductive(folder.metrics()))
 
 
 def _start(cli: BrainalignCLI, folder: RunFolder, trainer: Trainer) -> None:

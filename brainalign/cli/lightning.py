@@ -20,9 +20,10 @@ from brainalign.cli.plugins import import_plugins, resolved
 from brainalign.data import BrainData
 from brainalign.errors import UserError
 from brainalign.files import absolute
-from brainalign.registry import plugins
+from brainalign.registry import Plugin, plugins
 from brainalign.runs.callbacks import EpochProgress
 from brainalign.runs.options import add_run_options
+from brainalign.vision import Backbone
 
 
 class BrainalignCLI(LightningCLI):
@@ -117,8 +118,7 @@ class BrainalignCLI(LightningCLI):
         """The options in a form that repeats the run from any folder, in any later release."""
         config = self._plain(self.config)
         config["data"]["init_args"] |= self.datamodule.resolved_options()
-        if backbone := self.datamodule.backbone.resolved_options():
-            config["data"]["init_args"]["backbone"]["init_args"] |= backbone
+        _resolve_backbones(config["data"], self.datamodule)
         return config
 
     def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
@@ -132,6 +132,20 @@ class BrainalignCLI(LightningCLI):
         plain = yaml.safe_load(self.parser.dump(config, skip_unset=False))
         del plain["run_dir"], plain["ckpt_path"]
         return _with_short_names(plain)
+
+
+def _resolve_backbones(config: Any, made: Any) -> None:
+    """Walk a part's configuration beside the part, since a view may have a backbone of its own."""
+    if isinstance(made, Backbone) and (options := made.resolved_options()):
+        config["init_args"] |= options
+    elif isinstance(made, Plugin):
+        _resolve_backbones(config.get("init_args", {}), made.recipe_options())
+    elif isinstance(made, dict) and isinstance(config, dict):
+        for name in made.keys() & config.keys():
+            _resolve_backbones(config[name], made[name])
+    elif isinstance(made, list) and isinstance(config, list):
+        for pair in zip(config, made, strict=False):
+            _resolve_backbones(*pair)
 
 
 def _with_short_names(value: Any) -> Any:

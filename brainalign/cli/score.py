@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-import torch
-
 from brainalign.cli.lightning import BrainalignCLI
 from brainalign.errors import UserError
-from brainalign.evaluation.results import Result, describe
+from brainalign.evaluation.results import Result, describe, marks
 from brainalign.files import absolute
 from brainalign.runs.callbacks import CheckpointCheck
 from brainalign.runs.folder import RunFolder
@@ -26,12 +24,13 @@ def run(command: str, arguments: list[str]) -> None:
         print(describe(Result(model.scores, data, "val").metrics(), "Validation"))
     elif command == "test":
         trainer.test(model, datamodule=data, ckpt_path=checkpoint, verbose=False)
-        print(describe(Result(model.scores, data).metrics()))
+        print(describe(Result(model.scores, data, "test", model.transductive).metrics()))
     else:
-        batches = trainer.predict(model, datamodule=data, ckpt_path=checkpoint) or []
+        trainer.predict(model, datamodule=data, ckpt_path=checkpoint, return_predictions=False)
         output = RunFolder(cli.config.run_dir).path / "predictions.npz"
-        Result(torch.cat([torch.as_tensor(batch) for batch in batches]), data).save_scores(output)
-        print(f"Scores{' (simulated)' if data.simulated else ''}: {output}")
+        result = Result(model.scores, data, "test", model.transductive)
+        result.save_scores(output)
+        print(f"Scores{marks(result.metrics())}: {output}")
 
 
 def _checkpoint(cli: BrainalignCLI, command: str) -> Path:

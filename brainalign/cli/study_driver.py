@@ -13,6 +13,7 @@ from brainalign.cli.study_plan import Plan
 from brainalign.cli.study_run import carry_out
 from brainalign.data.kept import Kept
 from brainalign.errors import UserError
+from brainalign.evaluation.results import marks
 from brainalign.files import claimed
 from brainalign.runs.tracking import finishing_wandb
 from brainalign.studies import slurm
@@ -80,14 +81,15 @@ def _check_started(runs: list[PlannedRun]) -> None:
 
 
 def _fill_caches(plan: Plan, runs: list[PlannedRun]) -> int:
-    """Returns the bytes of the largest run's signals."""
+    """Returns the bytes of the largest run's data."""
     kept, sizes = Kept(), [0]
     # In the plan's order, since a feature's last bits depend on the batch it was computed in.
     for key in dict.fromkeys(run.data_key for run in runs):
         try:
             prepared = plan.data_of(key).prepare_from(kept, plan.device)
             n_rows = sum(map(len, prepared.stages.values()))
-            sizes.append(4 * n_rows * prepared.spec.n_chans * prepared.spec.n_times)
+            features = sum(own.nbytes for own in prepared.stages["train"].features.values())
+            sizes.append(4 * n_rows * prepared.spec.n_chans * prepared.spec.n_times + features)
         except Exception as error:
             # The runs on these data will meet it again, and log it. The others can go on.
             print(f"Some data cannot be prepared: {error}", file=sys.stderr)
@@ -105,8 +107,7 @@ def _follow(
         name = study.name_of(folder.path)
         if folder.finished:
             metrics = folder.metrics()
-            marks = [mark for mark in ("simulated", "transductive") if metrics[mark]]
-            outcome = f"top-1 {metrics['top1']:.1%}" + "".join(f" ({mark})" for mark in marks)
+            outcome = f"top-1 {metrics['top1']:.1%}{marks(metrics)}"
         else:
             lines = [
                 f"failed{remark}. Its log is {folder.log_file}",

@@ -34,6 +34,10 @@ class Batch(NamedTuple):
         targets = self.targets[share]
         return {role: rows.index_select(0, targets) for role, rows in self.gallery.items()}
 
+    def some_images(self) -> dict[str, Tensor]:
+        """Features of a thousand or so of the gallery's images, evenly spaced."""
+        return {role: rows[:: max(1, len(rows) // 1000)] for role, rows in self.gallery.items()}
+
 
 @dataclass(eq=False)
 class Batches:
@@ -48,6 +52,8 @@ class Batches:
     smallest_batch: int = 1
     shuffle: bool = False
     augmentations: Sequence[Augmentation] = ()
+    # Each row's image (rows,), on the host, if the rows of an image are to stay together.
+    groups: Tensor | None = None
 
     def __len__(self) -> int:
         whole, rest = divmod(len(self.targets), self.batch_size)
@@ -59,12 +65,17 @@ class Batches:
             # The model reseeds torch at each epoch, so a resumed run sees the same order.
             generator = torch.Generator().manual_seed(derived_seed(torch.initial_seed(), "order"))
             order = torch.randperm(len(order), generator=generator)
+            if self.groups is not None:
+                places = torch.randperm(int(self.groups.max()) + 1, generator=generator)
+                order = order[places[self.groups[order]].argsort(stable=True)]
         signal_rows = order.to(self.signals.index_device).split(self.batch_size)
         order = order.to(self.targets.device)
         columns = self.subjects[order], self.targets[order], order
         subjects, targets, rows = (column.split(self.batch_size) for column in columns)
         for step in range(len(self)):
-            signals = augment(self.signals.gather(signal_rows[step]), self.augmentations)
+            signals = self.signals.gather(signal_rows[step])
+            for augmentation in self.augmentations:
+                signals = augmentation.apply_knowing(signals, subjects[step], targets[step])
             yield Batch(signals, subjects[step], targets[step], self.gallery, rows[step])
 
 

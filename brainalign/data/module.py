@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
@@ -31,7 +32,7 @@ from brainalign.vision import Backbone
 # Longer than any trial, and shorter than any window given in milliseconds.
 _MOST_SECONDS = 30
 # These options act on rows that are already prepared.
-_SERVING = ("augmentations", "batch_size", "drop_last", "placement")
+_SERVING = ("augmentations", "batch_size", "drop_last", "group_by_image", "placement")
 
 
 class BrainData(Plugin, LightningDataModule, ABC):
@@ -64,6 +65,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
         split_seed: Chooses held-out concepts, whatever the run's seed.
         placement: Keep signals on the device or stream them from the cache.
             auto streams when they would fill over half of the free memory, or 4 GiB of the host's.
+        group_by_image: Fill each batch with all subjects' responses to the same images.
     """
 
     kind = "data"
@@ -94,6 +96,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
         val_fraction: float = 0.0,
         split_seed: int = 0,
         placement: Placement = "auto",
+        group_by_image: bool = False,
     ) -> None:
         super().__init__()
         if not views:
@@ -123,6 +126,9 @@ class BrainData(Plugin, LightningDataModule, ABC):
             "test": test_repetitions,
         }
         self.augmentations = augmentations or []
+        self.group_by_image = group_by_image
+        if not group_by_image and any(own.needs_groups for own in self.augmentations):
+            raise UserError("Mixing between subjects needs --data.group_by_image true.")
         self.seed = torch.initial_seed()
         self.batch_size = batch_size
         self.drop_last = drop_last
@@ -203,7 +209,8 @@ class BrainData(Plugin, LightningDataModule, ABC):
         }
 
     def check_trainable(self) -> None:
-        if min(self.batch_size, len(self.prepare().stages["train"].images)) < 2:
+        images_per_batch = self.batch_size // self._rows_per_group()
+        if min(images_per_batch, len(self.prepare().stages["train"].images)) < 2:
             raise UserError(
                 "Contrastive training needs at least two images in a batch. "
                 "Check --data.batch_size and the training trials."
@@ -217,10 +224,14 @@ class BrainData(Plugin, LightningDataModule, ABC):
         once = [augmentation for augmentation in self.augmentations if augmentation.once]
         with seeded(derived_seed(self.seed, "augmentations"), self._device):
             batches = self._batches("train", partial(augment, augmentations=once) if once else None)
+        size = self.batch_size - self.batch_size % self._rows_per_group()
+        targets = torch.from_numpy(self.prepare().stages["train"].targets)
         return replace(
             batches,
+            batch_size=size,
+            groups=targets if self.group_by_image else None,
             # A lone pair has no negatives, and BatchNorm refuses it.
-            smallest_batch=self.batch_size if self.drop_last else 2,
+            smallest_batch=size if self.drop_last else 2,
             shuffle=True,
             augmentations=[each for each in self.augmentations if not each.once],
         )
@@ -242,6 +253,10 @@ class BrainData(Plugin, LightningDataModule, ABC):
     @property
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    def _rows_per_group(self) -> int:
+        targets = self.prepare().stages["train"].targets
+        return int(np.bincount(targets).max()) if self.group_by_image else 1
 
     def _batches(
         self, name: StageName, change: Callable[[Tensor], Tensor] | None = None

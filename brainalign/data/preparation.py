@@ -77,7 +77,8 @@ def prepare(data: "BrainData", device: torch.device) -> Prepared:
         times=tuple(first.times),
         sfreq=rate_of(first.times),
         subjects=tuple(train_subjects),
-        views={role: values.shape[1] for role, values in features["train"].items()},
+        views={role: values.shape[-1] for role, values in features["train"].items()},
+        stacks={role: own.shape[1] for role, own in features["train"].items() if own.ndim == 3},
     )
     layout = "; ".join(dict.fromkeys(source.layout for source in sources.values()))
     return Prepared(spec, layout, responses, stages, list(dict.fromkeys(notes)))

@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from brainalign.augmentations import View
 from brainalign.data.search import entries
 from brainalign.data.source import Split
 from brainalign.errors import UserError, listing, reading, suggestion
@@ -21,15 +20,6 @@ _NEUROBRIDGE_VIEWS = {
     "LowResolution": "low_resolution_bilinear_22",
     "Mosaic": "mosaic_5",
 }
-
-
-def assembled(
-    view: View, stored: Collection[str], fetch: Callable[[View], np.ndarray]
-) -> np.ndarray:
-    """A view's features: those stored under its own name, or else made of its parts'."""
-    return np.mean(
-        [fetch(own) for own in ([view] if view.name in stored else view.parts())], axis=0
-    )
 
 
 @contextmanager

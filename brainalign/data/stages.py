@@ -42,7 +42,12 @@ class Stage:
 
     @cached_property
     def features_digest(self) -> str:
-        return digest([hashlib.sha256(rows.data).hexdigest() for rows in self.features.values()])
+        return digest(
+            [
+                hashlib.sha256(np.ascontiguousarray(rows).data).hexdigest()
+                for rows in self.features.values()
+            ]
+        )
 
 
 def join(
@@ -62,11 +67,13 @@ def join(
         targets += [column[own.images[row]] for row in kept]
     feature_row = {image: row for row, image in enumerate(shown)}
     picks = [feature_row[image] for image in gallery]
+    # Stacks run to gigabytes, and are mostly in order already.
+    in_order = picks == list(range(len(shown)))
     return Stage(
         blocks,
         subjects,
         np.array(targets, dtype=np.int64),
         gallery,
         sorted({shown[image] for image in gallery}),
-        {role: values[picks] for role, values in features.items()},
+        {role: values if in_order else values[picks] for role, values in features.items()},
     )

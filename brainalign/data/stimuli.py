@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from brainalign.augmentations import View
+from brainalign.augmentations.view import assembled
 from brainalign.data.names import image_id
 from brainalign.data.ready_features import (
-    assembled,
     features_by_id,
     features_by_position,
     find_feature_file,
@@ -23,7 +23,7 @@ from brainalign.files import file_digest
 from brainalign.vision import Backbone
 from brainalign.vision.extraction import FeatureExtractor
 
-# Features (images, width) by view role.
+# Features (images, width), or (images, depth, width) for a stack, by view role.
 Features = dict[str, np.ndarray]
 
 
@@ -106,8 +106,8 @@ def ready_features(
     features: dict[Split, Features] = {}
     for split in images:
         stored, own = stored_views(path, backbone.name, split), partial(fetch, split)
-        features[split] = {role: assembled(view, stored, own) for role, view in views.items()}
+        features[split] = {role: assembled(view, own, stored) for role, view in views.items()}
     for role, view in views.items():
-        if len({rows[role].shape[1] for rows in features.values()}) > 1:
+        if len({rows[role].shape[-1] for rows in features.values()}) > 1:
             raise UserError(f"{path}: training and test features of {view.name} differ in width.")
     return features, notes

@@ -39,6 +39,7 @@ def summarise(data: BrainData) -> str:
 
 def _statistics(features: np.ndarray) -> str:
     """HyFI's Table 6, whose norm is that of the whole training matrix (images, width)."""
+    features = features.reshape(-1, features.shape[-1])
     norms = np.linalg.norm(features, axis=1)
     return (
         f"width {features.shape[1]}, mean norm {norms.mean():.3g}, "

@@ -12,8 +12,9 @@ import torch
 from numpy.lib import format as npy
 
 from brainalign.augmentations import View
+from brainalign.augmentations.view import assembled
 from brainalign.data.names import image_id
-from brainalign.data.ready_features import assembled, check_finite, check_rows, open_features
+from brainalign.data.ready_features import check_finite, check_rows, open_features
 from brainalign.data.stimuli import Features
 from brainalign.errors import UserError, listing, reading
 from brainalign.files import file_digest, is_litter
@@ -82,7 +83,7 @@ class FeatureFile(Candidates):
 
         for _ in range(0, len(self.ids), IMAGES_AT_ONCE):
             piece.clear()
-            yield {role: assembled(own, self._stored, fetch) for role, own in self._views.items()}
+            yield {role: assembled(own, fetch, self._stored) for role, own in self._views.items()}
 
     def _rows(self, name: str) -> Iterator[np.ndarray]:
         """np.load would read the whole array."""

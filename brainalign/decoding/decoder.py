@@ -103,7 +103,8 @@ class Decoder:
                 "score": scores.ravel(),
             }
         )
-        table.attrs["notes"] = responses.notes
+        calibrated = ["Each query is ranked alone, without the run's calibration."]
+        table.attrs["notes"] = responses.notes + calibrated * self.model.transductive
         return table
 
     @torch.inference_mode()
@@ -148,7 +149,9 @@ class Decoder:
                     f"The {role} features are {rows.shape[-1]} wide, and the model's are "
                     f"{self.spec.views[role]}. Use those of the backbone it was trained with."
                 )
-        return self.model.embed_images({role: self._placed(own) for role, own in features.items()})
+        return self.model.embed_gallery(
+            {role: self.model.as_input(own) for role, own in features.items()}
+        )
 
     def _embed(
         self, responses: Responses, epochs: Any, average_by: str | None
@@ -165,7 +168,7 @@ class Decoder:
         subject = self.spec.subject_index(responses.subject)
         points = [
             self.model.embed_brain(
-                self._placed(signals),
+                self.model.as_input(signals),
                 torch.full((len(signals),), subject, device=self.model.device),
             )
             for piece in pieces
@@ -174,9 +177,6 @@ class Decoder:
         for note in responses.notes:
             log.log(logging.WARNING if "estimated" in note else logging.DEBUG, note)
         return labels, torch.cat(points)
-
-    def _placed(self, values: Tensor | np.ndarray) -> Tensor:
-        return torch.as_tensor(values).to(self.model.device, self.model.dtype)
 
     @cached_property
     def _key(self) -> str:

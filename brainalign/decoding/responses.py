@@ -61,7 +61,7 @@ class Responses:
         typical = dict(known or next(iter(record["preprocessing"].values())))
         stored = typical.pop("sessions")
         self._treatment = Treatment(**typical)
-        method = self._treatment.whitening
+        method: str = self._treatment.whitening
         if record["data"]["options"]["whitening"] == "auto" and method == "none":
             method = _DONE_BY_AUTHORS.get(record["data"]["plugin"], "none")
         self._positions(self._spec.channels)
@@ -235,6 +235,6 @@ class Responses:
 def _session_label(name: object) -> str | None:
     """`2`, `2.0` and `ses-02` are one session."""
     if name is None or name == "all":
-        return name  # type: ignore[return-value]
+        return name
     text = str(name).strip().removeprefix("ses-").removesuffix(".0")
     return f"ses-{int(text):02d}" if text.isdecimal() else f"ses-{text}"

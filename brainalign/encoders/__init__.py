@@ -7,6 +7,7 @@ from brainalign.encoders.deep_net import DeepNet
 from brainalign.encoders.eeg_net import EEGNet
 from brainalign.encoders.eeg_project import EEGProject
 from brainalign.encoders.shallow_net import ShallowNet
+from brainalign.encoders.spatial_filters import SpatialFilters
 from brainalign.encoders.ts_conv import TSConv
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "EEGProject",
     "Encoder",
     "ShallowNet",
+    "SpatialFilters",
     "TSConv",
 ]

@@ -25,6 +25,7 @@ class Result:
     scores: Tensor
     data: BrainData
     stage: StageName = "test"
+    transductive: bool = False
 
     def metrics(self) -> dict[str, Any]:
         prepared = self.data.prepare()
@@ -40,7 +41,7 @@ class Result:
             "n_train": len(prepared.stages["train"]),
             "n_queries": n_queries,
             "gallery_size": gallery_size,
-            "transductive": False,
+            "transductive": self.transductive,
             "simulated": self.data.simulated,
             "data": {
                 "name": type(self.data).__name__,
@@ -66,14 +67,20 @@ class Result:
                 gallery=gallery,
                 subjects=np.array(stage.subjects[:n_queries]),
                 simulated=self.data.simulated,
+                transductive=self.transductive,
             )
+
+
+def marks(metrics: dict[str, Any]) -> str:
+    """What must be said wherever these figures are shown."""
+    return "".join(f" ({mark})" for mark in ("simulated", "transductive") if metrics[mark])
 
 
 def describe(metrics: dict[str, Any], title: str = "Test") -> str:
     """The result in two lines."""
     size = metrics["gallery_size"]
     subjects = listing(map(subject_label, metrics["data"]["test_subjects"]))
-    label = " (simulated)" if metrics["simulated"] else ""
+    label = marks(metrics)
     return (
         f"{title} result{label}: {subjects}, {metrics['n_queries']:,} queries, {size:,}-way, "
         f"top-1 chance {1 / size:.1%}\n"

@@ -5,10 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
+from brainalign.errors import UserError
 from brainalign.precision import FullPrecisionModule, in_full_precision
 from brainalign.registry import Plugin
 
-_OPERATIONS = ("lift", "distance", "interpolate", "score", "affinity")
+_OPERATIONS = ("lift", "distance", "interpolate", "centroid", "score", "affinity")
 
 
 class Geometry(Plugin, FullPrecisionModule, ABC):
@@ -34,6 +35,10 @@ class Geometry(Plugin, FullPrecisionModule, ABC):
     @abstractmethod
     def interpolate(self, start: Tensor, end: Tensor, t: Tensor) -> Tensor:
         """Go the fraction t (..., 1) along the geodesic between paired points (..., width)."""
+
+    def centroid(self, points: Tensor, weights: Tensor) -> Tensor:
+        """The middle (..., width) of points (..., k, width), by weights (..., k) that sum to 1."""
+        raise UserError(f"--model.geometry: {type(self).__name__} has no centroid.")
 
     def score(self, x: Tensor, y: Tensor) -> Tensor:
         """What ranks a gallery: (n, width) and (m, width) to (n, m), higher for nearer."""

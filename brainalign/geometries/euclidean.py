@@ -23,3 +23,6 @@ class Euclidean(Geometry):
 
     def interpolate(self, start: Tensor, end: Tensor, t: Tensor) -> Tensor:
         return torch.lerp(start, end, t)
+
+    def centroid(self, points: Tensor, weights: Tensor) -> Tensor:
+        return (weights[..., None] * points).sum(-2)

@@ -8,6 +8,7 @@ import logging
 import math
 from functools import cache
 from importlib import import_module
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -75,6 +76,15 @@ class Lorentz(Geometry):
             return kernels.Interpolate.apply(*rows, self.curvature)
         excess = _cosh_excess(start, end, self.curvature)
         return torch.addcmul(_sinh_ratio(1 - t, excess) * start, _sinh_ratio(t, excess), end)
+
+    def centroid(self, points: Tensor, weights: Tensor) -> Tensor:
+        """The weighted sum, scaled back onto the hyperboloid (Law et al. 2019)."""
+        # Its squared Lorentz norm, from the pairs' distances, since time and space would cancel.
+        k, each, shares = self.curvature, points.unbind(-2), weights.split(1, -1)
+        squared = torch.ones_like(shares[0])
+        for i, j in combinations(range(len(each)), 2):
+            squared = squared + 2 * shares[i] * shares[j] * _cosh_excess(each[i], each[j], k)
+        return (weights[..., None] * points).sum(-2) * squared.rsqrt()
 
     def logged_values(self) -> dict[str, Tensor]:
         return {"curvature": self.curvature}

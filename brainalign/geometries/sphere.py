@@ -31,6 +31,9 @@ class Sphere(Geometry):
         start_weight, end_weight = (s * torch.sinc(s * turns) / turns.sinc() for s in (1 - t, t))
         return start_weight * start + end_weight * end
 
+    def centroid(self, points: Tensor, weights: Tensor) -> Tensor:
+        return unit((weights[..., None] * points).sum(-2))
+
     def score(self, x: Tensor, y: Tensor) -> Tensor:
         return unit(x) @ unit(y).T
 

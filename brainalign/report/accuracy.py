@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from brainalign.data.names import subject_id, subject_label
+from brainalign.evaluation.results import marks
 from brainalign.report.evidence import Evidence
 from brainalign.report.parts import CHANCE, Drawing, LeftOut, Part, new_figure, shortened
 from brainalign.studies.statistics import interval, wilson
@@ -36,13 +37,15 @@ def of_run(run: Evidence) -> Iterator[Part]:
         _finish(axes, k, [run.metrics["gallery_size"]], labels)
         for row, (mean, low, high) in zip(rows, found, strict=True):
             row += [f"{mean:.1f}", f"{low:.1f} to {high:.1f}"]
+    if run.metrics["transductive"]:
+        figure.supylabel("Transductive")
     yield Drawing(
         "accuracy",
         figure,
         "With 95 % Wilson intervals over the queries. The dotted line is chance.",
     )
     head = ["subject", "queries", "top-1", "interval", "top-5", "interval"]
-    yield Table(f"Accuracy in %{' (simulated)' * run.metrics['simulated']}", [head, *rows])
+    yield Table(f"Accuracy in %{marks(run.metrics)}", [head, *rows])
 
 
 def of_study(
@@ -110,7 +113,10 @@ def training(groups: Groups) -> Iterator[Part]:
         for number, (name, own) in enumerate(logs.items()):
             for count, log in enumerate(log for log in own if curve in log):
                 label = f" {shortened(name, 40)}" if (place, count) == (1, 0) else None
-                style = {"color": f"C{number}", "alpha": 1 if len(own) == 1 else 0.5}
+                style: dict[str, Any] = {
+                    "color": f"C{number}",
+                    "alpha": 1 if len(own) == 1 else 0.5,
+                }
                 axes.plot(
                     log.index + 1, log[curve], ".-" if len(log) < 10 else "-", **style, label=label
                 )

@@ -46,7 +46,7 @@ class Report:
 
 
 def of_run(run: Evidence) -> Report:
-    groups = {"this run": [run]}
+    groups = {"this run" + " (transductive)" * run.metrics["transductive"]: [run]}
     sections = [
         _section("Accuracy", chain(accuracy.of_run(run), published_tables([run]))),
         _section("Top-k curve", accuracy.top_k(groups)),
@@ -101,6 +101,9 @@ def of_study(
 
 def _details(run: Evidence, remark: str) -> list[Section]:
     sections = [_section(title, make(run)) for title, make in _OF_ONE_RUN.items()]
+    if run.metrics["transductive"]:
+        for section in sections[-3:]:
+            section.remarks.append("This is without the run's calibration.")
     for section in sections:
         if remark and section.drawings:
             section.remarks.insert(0, remark)

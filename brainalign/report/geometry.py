@@ -8,6 +8,7 @@ from matplotlib.patches import Circle
 from torch import Tensor
 
 from brainalign.alignment import InterpolatedAlignment
+from brainalign.alignment.several_views import SeveralViewAlignment
 from brainalign.analysis.horopca import horopca, on_disk
 from brainalign.geometries import Lorentz
 from brainalign.report.evidence import Evidence
@@ -22,7 +23,7 @@ def root_distances(run: Evidence) -> Iterator[Part]:
     figure = new_figure()
     axes = figure.subplots()
     distances = {name: own.norm(dim=1).asinh() / _root_k(run) for name, own in points.items()}
-    edges = np.histogram_bin_edges(torch.cat(list(distances.values())), 60)
+    edges = np.histogram_bin_edges(torch.cat(list(distances.values())), 60).tolist()
     for name, own in distances.items():
         axes.hist(own, edges, alpha=0.65, weights=np.full(len(own), 100 / len(own)), label=name)
     axes.set(xlabel="Distance from the root", ylabel="Share of the points (%)")
@@ -99,6 +100,12 @@ def _hyperbolic_points(run: Evidence) -> dict[str, Tensor]:
     probe = run.probe
     brain = probe.embed(probe.signals, probe.subjects)
     points = {"brain": brain, "image": probe.gallery}
+    if isinstance(model, SeveralViewAlignment):
+        each = model.view_points(probe.features).unbind(1)
+        points = {"brain": brain} | {
+            f" {role}": own for role, own in zip(model.view_roles, each, strict=True)
+        }
+        points |= {"centroid": probe.gallery} if probe.gallery.ndim == 2 else {}
     if isinstance(model, InterpolatedAlignment):
         start, end = model.ends(probe.features)
         between = probe.gallery

@@ -1,12 +1,13 @@
 """What a report is made of."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from brainalign.studies.tables import Table
 
-STYLE = {
+STYLE: Any = {
     # A name such as `$a$` is text.
     "text.parse_math": False,
     "text.usetex": False,
@@ -18,7 +19,7 @@ STYLE = {
     "figure.constrained_layout.use": True,
 }
 WIDTH = 6.4
-CHANCE = {"color": "0.35", "linestyle": ":", "linewidth": 1.2}
+CHANCE: dict[str, Any] = {"color": "0.35", "linestyle": ":", "linewidth": 1.2}
 
 
 class LeftOut(Exception):

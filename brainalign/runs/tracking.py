@@ -73,3 +73,11 @@ def finishing_wandb() -> Iterator[None]:
     finally:
         if wandb := sys.modules.get("wandb"):
             wandb.finish(exit_code)
+
+
+def apart_if_transductive(metrics: dict[str, Any]) -> dict[str, Any]:
+    """W&B puts values of one name in one column, which these figures must not share."""
+    if not metrics["transductive"]:
+        return metrics
+    figures = {"by_subject", *(name for name, own in metrics.items() if isinstance(own, float))}
+    return {name + "_transductive" * (name in figures): own for name, own in metrics.items()}

@@ -2,13 +2,29 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from brainalign.augmentations.view import IMAGE_SIZE
+from brainalign.errors import UserError
 from brainalign.files import digest
 from brainalign.registry import Plugin, to_recipe
+
+
+class Tap(NamedTuple):
+    """Where inside a network features are taken, and how."""
+
+    layer: int
+    pooling: str
+
+
+class Layer(NamedTuple):
+    """Its maps (batch, width, rows, columns), and its class token (batch, width) if it has one."""
+
+    maps: Tensor
+    token: Tensor | None
 
 
 class Backbone(Plugin, ABC):
@@ -26,6 +42,31 @@ class Backbone(Plugin, ABC):
     @abstractmethod
     def load(self) -> nn.Module:
         """A network from RGB images (batch, 3, 224, 224) in 0 to 1, to features (batch, width)."""
+
+    def layers(
+        self, network: Any, images: Tensor, numbers: list[int], with_output: bool
+    ) -> tuple[list[Layer], Any]:
+        """From one pass through what `load` gave: these rising layers, and if asked its output."""
+        raise UserError(f"Layers: {self.name} gives only its final embedding.")
+
+    def tap(self, network: nn.Module, images: Tensor, taps: list[Tap | None]) -> list[Tensor]:
+        """Features (batch, width) for each tap. None stands for the final embedding."""
+        numbers = sorted({tap.layer for tap in taps if tap})
+        if not numbers:
+            return [network(images)] * len(taps)
+        try:
+            layers, output = self.layers(network, images, numbers, None in taps)
+        except AssertionError as error:
+            raise UserError(f"Layers: {self.name} has no layer {numbers[-1]}: {error}") from error
+        by_number = dict(zip(numbers, layers, strict=True))
+        return [self._pooled(by_number[tap.layer], tap.pooling) if tap else output for tap in taps]
+
+    def _pooled(self, layer: Layer, pooling: str) -> Tensor:
+        if pooling == "mean":
+            return layer.maps.float().flatten(2).mean(2)
+        if layer.token is None:
+            raise UserError(f"Layers: {self.name} has no class token. Set pooling to mean.")
+        return layer.token
 
     def fingerprint(self) -> str:
         """Identifies the options, the weights and the output. Override it if loading is slow."""

@@ -1,13 +1,16 @@
 """The image towers of open_clip."""
 
 from functools import cached_property
+from itertools import starmap, zip_longest
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from brainalign.errors import UserError, suggestion
 from brainalign.registry import register
+from brainalign.vision.backbone import Layer
+from brainalign.vision.layers import timm_layers
 from brainalign.vision.pretrained import Pretrained, with_preprocessing
 
 
@@ -53,6 +56,24 @@ class OpenCLIP(Pretrained):
         self.fill(tower, self.read_weights("visual."))
         tower.to(memory_format=torch.channels_last)
         return with_preprocessing(tower, release["mean"], release["std"], tower.image_size)
+
+    def layers(
+        self, network: Any, images: Tensor, numbers: list[int], with_output: bool
+    ) -> tuple[list[Layer], Any]:
+        tower, images = network[-1], network[:-1](images)
+        if hasattr(tower, "trunk"):
+            layers, output = timm_layers(tower.trunk, images, numbers, with_output)
+            return layers, tower.head(output) if with_output else None
+        found = tower.forward_intermediates(
+            images,
+            indices=numbers,
+            stop_early=not with_output,
+            intermediates_only=not with_output,
+            output_extra_tokens=True,
+        )
+        maps = found["image_intermediates"]
+        tokens = [own[:, 0] for own in found.get("image_intermediates_prefix", [])]
+        return list(starmap(Layer, zip_longest(maps, tokens))), found.get("image_features")
 
     @cached_property
     def _release(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Image files to features, computing only what the cache lacks."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,100 +12,149 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from brainalign.augmentations import View
+from brainalign.augmentations.view import assembled
 from brainalign.errors import UserError
-from brainalign.files import lock_for
+from brainalign.files import digest, lock_for
 from brainalign.parallel import map_ahead
-from brainalign.vision.backbone import Backbone
+from brainalign.registry import to_recipe
+from brainalign.vision.backbone import Backbone, Tap
 from brainalign.vision.feature_cache import FeatureCache
 from brainalign.vision.images import DECODING_VERSION, check_headers, read_images
+from brainalign.vision.layers import Layers
 
 # An interruption loses at most this many images.
 IMAGES_PER_SHARD = 128
 
 
 class FeatureExtractor:
-    """Applies views and a backbone to images, which it knows by the digest of their content."""
+    """Applies views and backbones to images, which it knows by the digest of their content."""
 
     def __init__(
         self, backbone: Backbone, views: Mapping[str, View], cache_dir: Path, device: torch.device
     ) -> None:
-        self.backbone = backbone
-        self.device = device
-        keyed = {
-            role: [(part.fingerprint(), part) for part in view.parts()]
-            for role, view in views.items()
-        }
-        self._keys = {role: [key for key, _ in parts] for role, parts in keyed.items()}
-        self.views = {key: part for parts in keyed.values() for key, part in parts}
-        backbone_key = backbone.fingerprint()
-        self.caches = {
-            key: FeatureCache(cache_dir, [backbone_key, key, DECODING_VERSION])
-            for key in self.views
-        }
-        self._lock = lock_for(cache_dir / "features" / backbone_key[:32])
+        self._views = views
+        self._runners: dict[str, _Runner] = {}
+        # By the recipe of each part of a view.
+        self.caches: dict[str, FeatureCache] = {}
+        for part in (part for view in views.values() for part in view.parts()):
+            layers = part if isinstance(part, Layers) else Layers(view=part)
+            own = layers.backbone or backbone
+            if _key(own) not in self._runners:
+                self._runners[_key(own)] = _Runner(own, cache_dir, device)
+            assert not isinstance(layers.layers, list)
+            tap = None if layers.layers is None else Tap(layers.layers, layers.pooling)
+            self.caches[_key(part)] = self._runners[_key(own)].add(layers.view, tap)
 
     def check(self, files: Mapping[str, Path]) -> None:
         """Quickly refuse files that are no images. `files` gives each digest its file."""
-        list(map_ahead(check_headers, _shards([files[own] for own in self._missing(list(files))])))
+        missing = {own for runner in self._runners.values() for own in runner.missing(list(files))}
+        list(map_ahead(check_headers, _shards([files[own] for own in files if own in missing])))
 
     def extract(self, images: Sequence[str], files: Mapping[str, Path]) -> dict[str, np.ndarray]:
-        """Features (n, width) by role, for the images with these digests."""
+        """Features (n, width), or (n, depth, width) for a stack, by role."""
         self.fill(images, files)
         return self.features(images)
 
     def fill(self, images: Sequence[str], files: Mapping[str, Path]) -> None:
-        if self._missing(images):
-            with self._lock:
-                self._fill(self._missing(images), files)
+        # A layer that a backbone lacks is found before another backbone's long work.
+        needed = [runner for runner in self._runners.values() if runner.missing(images)]
+        for runner in needed[1:]:
+            runner.try_out()
+        for runner in needed:
+            runner.fill(images, files)
 
     def features(self, images: Sequence[str]) -> dict[str, np.ndarray]:
         """Those of images that are in the cache."""
         return {
-            role: np.mean([self.caches[key].get(images) for key in keys], axis=0)
-            for role, keys in self._keys.items()
+            role: assembled(view, lambda part: self.caches[_key(part)].get(images))
+            for role, view in self._views.items()
         }
 
-    def _missing(self, images: Sequence[str]) -> list[str]:
-        for cache in self.caches.values():
-            cache.refresh()
-        return [
-            image
-            for image in dict.fromkeys(images)
-            if not all(image in cache for cache in self.caches.values())
-        ]
 
-    def _fill(self, images: list[str], files: Mapping[str, Path]) -> None:
-        title = f"{self.backbone.name} features"
-        sizes = sorted({view.input_size for view in self.views.values()})
-        decoded = map_ahead(partial(read_images, sizes=sizes), _shards([files[i] for i in images]))
-        with tqdm(total=len(images), desc=title, unit="image") as bar:
-            for shard, pictures in zip(_shards(images), decoded, strict=True):
-                pixels = {n: torch.from_numpy(own).to(self.device) for n, own in pictures.items()}
-                for key, view in self.views.items():
-                    cache = self.caches[key]
-                    if rows := [row for row, image in enumerate(shard) if image not in cache]:
-                        features = self._embed(view, pixels[view.input_size][rows])
-                        cache.add([shard[row] for row in rows], features)
-                bar.update(len(shard))
+@dataclass
+class _Pass:
+    """One view through a backbone, and the cache of each thing that is taken from it."""
+
+    view: View
+    caches: dict[Tap | None, FeatureCache]
+
+
+class _Runner:
+    """All that is wanted of one backbone."""
+
+    def __init__(self, backbone: Backbone, cache_dir: Path, device: torch.device) -> None:
+        self._backbone, self._cache_dir, self._device = backbone, cache_dir, device
+        self._key = backbone.fingerprint()
+        self._passes: dict[str, _Pass] = {}
+
+    def add(self, view: View, tap: Tap | None) -> FeatureCache:
+        view_key = view.fingerprint()
+        caches = self._passes.setdefault(view_key, _Pass(view, {})).caches
+        key = [self._key, view_key, DECODING_VERSION, *(tap or ())]
+        return caches.setdefault(tap, FeatureCache(self._cache_dir, key))
+
+    def missing(self, images: Sequence[str]) -> list[str]:
+        caches = [cache for own in self._passes.values() for cache in own.caches.values()]
+        for cache in caches:
+            cache.refresh()
+        return [own for own in dict.fromkeys(images) if not all(own in cache for cache in caches)]
+
+    def try_out(self) -> None:
+        for own in self._passes.values():
+            size = own.view.input_size
+            blank = torch.zeros(1, 3, size, size, dtype=torch.uint8, device=self._device)
+            self._embed(own.view, list(own.caches), blank)
+
+    def fill(self, images: Sequence[str], files: Mapping[str, Path]) -> None:
+        with lock_for(self._cache_dir / "features" / self._key[:32]):
+            images = self.missing(images)
+            sizes = sorted({own.view.input_size for own in self._passes.values()})
+            paths = _shards([files[image] for image in images])
+            decoded = map_ahead(partial(read_images, sizes=sizes), paths)
+            title = f"{self._backbone.name} features"
+            with tqdm(total=len(images), desc=title, unit="image") as bar:
+                for shard, pictures in zip(_shards(images), decoded, strict=True):
+                    pixels = {
+                        n: torch.from_numpy(own).to(self._device) for n, own in pictures.items()
+                    }
+                    for own in self._passes.values():
+                        self._fill_pass(own, shard, pixels[own.view.input_size])
+                    bar.update(len(shard))
+
+    def _fill_pass(self, work: _Pass, shard: list[str], pixels: Tensor) -> None:
+        lacking = {
+            tap: rows
+            for tap, cache in work.caches.items()
+            if (rows := [row for row, image in enumerate(shard) if image not in cache])
+        }
+        if rows := sorted({row for own in lacking.values() for row in own}):
+            found = self._embed(work.view, list(lacking), pixels[rows])
+            for (tap, own), features in zip(lacking.items(), found, strict=True):
+                work.caches[tap].add([shard[row] for row in own], features[np.isin(rows, own)])
 
     @torch.no_grad()
-    def _embed(self, view: View, pixels: Tensor) -> np.ndarray:
-        """uint8 (n, 3, size, size) to float32 (n, width)."""
-        on_gpu = self.device.type == "cuda"
+    def _embed(self, view: View, taps: list[Tap | None], pixels: Tensor) -> list[np.ndarray]:
+        """uint8 (n, 3, size, size) to float32 (n, width) for each tap."""
+        on_gpu, backbone, network = self._device.type == "cuda", self._backbone, self._network
         # Small batches stay inside a CPU's caches.
         batches = [view(batch) for batch in pixels.split(IMAGES_PER_SHARD if on_gpu else 8)]
-        with torch.autocast("cuda", torch.float16, enabled=on_gpu and self.backbone.tunable):
-            features = torch.cat([self._network(batch / 255) for batch in batches]).float()
-        if not features.isfinite().all():
+        with torch.autocast("cuda", torch.float16, enabled=on_gpu and backbone.tunable):
+            found = [backbone.tap(network, batch / 255, taps) for batch in batches]
+        features = [torch.cat(own).float().cpu().numpy() for own in zip(*found, strict=True)]
+        if not all(np.isfinite(own).all() for own in features):
             raise UserError(
-                f"The backbone {self.backbone.name} gave NaN or infinite features for the view "
+                f"The backbone {backbone.name} gave NaN or infinite features for the view "
                 f"{view.name}. Check its weights."
             )
-        return features.cpu().numpy()
+        return features
 
     @cached_property
     def _network(self) -> nn.Module:
-        return self.backbone.load().eval().to(self.device)
+        return self._backbone.load().eval().to(self._device)
+
+
+def _key(plugin: View | Backbone) -> str:
+    return digest(to_recipe(plugin))
 
 
 def _shards(items: list[Any]) -> list[list[Any]]:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError, suggestion
 from brainalign.registry import register
+from brainalign.vision.backbone import Layer
+from brainalign.vision.layers import timm_layers
 from brainalign.vision.pretrained import Pretrained, with_preprocessing
 
 
@@ -59,6 +61,11 @@ class Timm(Pretrained):
                 f"Check the file, or set --data.backbone.image_size {release.input_size[-1]}."
             ) from error
         return with_preprocessing(network, release.mean, release.std, self.image_size)
+
+    def layers(
+        self, network: Any, images: Tensor, numbers: list[int], with_output: bool
+    ) -> tuple[list[Layer], Any]:
+        return timm_layers(network[-1], network[:-1](images), numbers, with_output)
 
     def _release(self) -> Any:
         import timm

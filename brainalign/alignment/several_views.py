@@ -1,0 +1,141 @@
+"""Alignment with any number of views of each image: their points fused, or their scores."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from brainalign.alignment.base import Alignment
+from brainalign.alignment.embedder import ProjectorFactory
+from brainalign.alignment.pairwise import Measure
+from brainalign.data.batches import Batch
+from brainalign.errors import UserError
+from brainalign.geometries import Geometry
+from brainalign.precision import in_full_precision
+from brainalign.projectors import Linear
+from brainalign.registry import register
+from brainalign.spec import DataSpec
+
+
+class SeveralViewAlignment(Alignment):
+    """Gives each view a projector of its own, and lifts them all.
+
+    Args:
+        geometry: The space.
+        views: Two or more roles in data.views.
+        normalize_features: Scale the features to unit length first.
+        image_projector: Made anew for each view.
+        learn_brain_scale: Learn a factor before the brain side's lift. Otherwise it is 1.
+        learn_image_scale: The same for the image side.
+        lift_brain: Lift the brain side. On the sphere, false leaves it un-normalised.
+    """
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        views: list[str],
+        normalize_features: bool = True,
+        image_projector: ProjectorFactory = Linear,
+        learn_brain_scale: bool = True,
+        learn_image_scale: bool = False,
+        lift_brain: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if len(set(views)) < max(2, len(views)):
+            raise UserError(f"--model.views needs two or more different roles, not {views}.")
+        self.geometry = geometry
+        self.view_roles = tuple(views)
+        self.normalize_features = normalize_features
+        self._make_image_projector = image_projector
+        self.learn_brain_scale = learn_brain_scale
+        self.learn_image_scale = learn_image_scale
+        self.lift_brain = lift_brain
+
+    def build_image_side(self, spec: DataSpec) -> int:
+        made = [self._make_image_projector(spec.views[role]) for role in self.view_roles]
+        self.image_projector = nn.ModuleList(made)
+        if len(widths := {projector.out_features for projector in made}) > 1:
+            raise UserError(
+                f"--model: the views are projected to the widths {sorted(widths)}. "
+                "Set --model.image_projector.width."
+            )
+        return widths.pop()
+
+    def view_points(self, features: dict[str, Tensor]) -> Tensor:
+        """(images, views, width)."""
+        points = []
+        for role, projector in zip(self.view_roles, self.image_projector, strict=True):
+            vectors = features[role]
+            if self.normalize_features:
+                vectors = functional.normalize(vectors, dim=-1)
+            points.append(self.geometry.lift(self.image_scale(projector(vectors))))
+        return torch.stack(points, 1)
+
+
+@register
+class CentroidAlignment(SeveralViewAlignment):
+    """HyFI for more than two views: each image lies at their weighted centroid.
+
+    As HyFI's t, the weights are computed from the first view's features.
+    """
+
+    def build_image_side(self, spec: DataSpec) -> int:
+        self.gate = nn.Linear(spec.views[self.view_roles[0]], len(self.view_roles))
+        return super().build_image_side(spec)
+
+    def weights(self, features: dict[str, Tensor]) -> Tensor:
+        """(images, views), each row summing to 1."""
+        linear = in_full_precision(functional.linear)
+        return linear(features[self.view_roles[0]], self.gate.weight, self.gate.bias).softmax(1)
+
+    def embed_images(self, features: dict[str, Tensor]) -> Tensor:
+        return self.geometry.centroid(self.view_points(features), self.weights(features))
+
+    def logged_values(self, batch: Batch) -> dict[str, Tensor]:
+        weights = self.weights(self.mix(batch.some_images())).mean(0)
+        named = {f"weight_{role}": own for role, own in zip(self.view_roles, weights, strict=True)}
+        return super().logged_values(batch) | named
+
+
+@register
+class FusedScoreAlignment(SeveralViewAlignment):
+    """Scores one brain point against each view, or teacher, and ranks by a learned mix of those.
+
+    Args:
+        fused_weight: The weight of the mix's loss. Each teacher's own has 1.
+    """
+
+    def __init__(self, fused_weight: float = 0.25, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if fused_weight <= 0:
+            raise UserError("--model.fused_weight must be above 0, or the mix is never learned.")
+        self.fused_weight = fused_weight
+
+    def build_image_side(self, spec: DataSpec) -> int:
+        self.teacher_logits = nn.Parameter(torch.zeros(len(self.view_roles)))
+        return super().build_image_side(spec)
+
+    def embed_images(self, features: dict[str, Tensor]) -> Tensor:
+        """A point for each teacher: (images, views, width)."""
+        return self.view_points(features)
+
+    def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:
+        return self._fuse([measure(brain, own) for own in images.unbind(1)])
+
+    def pair_loss(
+        self, brain_points: Tensor, image_points: Tensor, targets: Tensor | None = None
+    ) -> Tensor:
+        each = [self.geometry.affinity(brain_points, own) for own in image_points.unbind(1)]
+        fused = self.fused_weight * self.loss.of(self._fuse(each), targets)
+        return sum((self.loss.of(own, targets) for own in each), fused)
+
+    def logged_values(self, batch: Batch) -> dict[str, Tensor]:
+        weights = self.teacher_logits.softmax(0)
+        named = {f"weight_{role}": own for role, own in zip(self.view_roles, weights, strict=True)}
+        return super().logged_values(batch) | named
+
+    def _fuse(self, matrices: list[Tensor]) -> Tensor:
+        weights = self.teacher_logits.to(matrices[0].dtype).softmax(0)
+        return (weights[:, None, None] * torch.stack(matrices)).sum(0)
