@@ -23,5 +23,5 @@ lint: install
 	$(BIN)/mypy
 
 bench: install
-	$(BIN)/python benchmarks/training.py
-	$(BIN)/python benchmarks/preprocessing.py
+	for name in training features study agreement decoding loso_memory preprocessing; do \
+		$(BIN)/python benchmarks/$$name.py || exit; done

@@ -76,7 +76,7 @@ def test_data_too_large_for_the_device_stream(things, monkeypatch):
     assert isinstance(data.train_dataloader().signals, placing.ResidentSignals)
     little = placing.psutil.virtual_memory()._replace(available=10_000)
     monkeypatch.setattr(placing.psutil, "virtual_memory", lambda: little)
-    assert isinstance(data.train_dataloader().signals, placing.StreamedSignals)
+    assert isinstance(ThingsEEG2(**options()).train_dataloader().signals, placing.StreamedSignals)
 
 
 @pytest.mark.parametrize(

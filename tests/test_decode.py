@@ -97,6 +97,20 @@ def test_nor_are_epochs_that_the_user_has_whitened(decoder, study):
     assert decoder.embed_brain(epochs, subject=1) == pytest.approx(expected, abs=1e-4)
 
 
+def test_epochs_that_drift_keep_their_stored_whitening(cli, study):
+    def drift(epochs, subject=None):
+        epochs._data += np.random.default_rng(0).normal(0, 1e-2, (len(epochs), 1, 1))
+
+    study.write_epochs(Path("data/recordings"), drift)
+    decoder, epochs = brainalign.load(cli.fit(*LAB).path), held_out_epochs(study)
+    drift(epochs)
+    for responses in (
+        Responses(epochs, decoder._record, 1),
+        Responses(epochs[0], decoder._record, 1, preprocessed=False),
+    ):
+        assert responses.notes == ["Whitening is that of sub-01 in training."]
+
+
 def test_continuous_recordings_get_their_baseline_and_rate(cli, study):
     study.write_images(Path("lab"), ("images", "images"))
     study.write_images(Path("candidates"))

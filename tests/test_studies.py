@@ -254,3 +254,8 @@ def test_each_worker_sees_one_of_the_allowed_gpus(monkeypatch):
     for devices, names in (None, "467"), (2, "46"), ([2, 0], "74"):
         environments = worker_environments(devices, torch.device("cuda"), was_chosen=False)
         assert "".join(own["CUDA_VISIBLE_DEVICES"] for own in environments) == names
+
+
+@pytest.mark.parametrize(("typed", "named"), [("1", []), ("auto", []), ("[2]", [2]), ("2,", [2])])
+def test_a_count_of_devices_names_none(cli, typed, named):
+    assert BrainalignCLI("fit", [*cli.SMALL, f"--trainer.devices={typed}"]).named_devices == named

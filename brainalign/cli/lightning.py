@@ -1,6 +1,7 @@
 """LightningCLI, with presets, plug-ins and short error messages."""
 
 import argparse
+import re
 from pkgutil import resolve_name
 from typing import Any
 
@@ -110,9 +111,14 @@ class BrainalignCLI(LightningCLI):
 
     def make_lone_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
         """On one device, also for the configuration of a run that was trained on several."""
-        devices = self.config.trainer.devices
-        one = devices[:1] if isinstance(devices, list) else 1
+        one = self.named_devices[:1] or 1
         return self.make_trainer(callbacks, devices=one, num_nodes=1, strategy="auto", **overrides)
+
+    @property
+    def named_devices(self) -> list[int]:
+        """The GPUs in --trainer.devices, as in '[2]' or '2,'. A bare number is only a count."""
+        text = str(self.config.trainer.devices)
+        return list(map(int, re.findall(r"\d+", text))) if re.search(r"[\[,]", text) else []
 
     def resolved_config(self) -> dict[str, Any]:
         """The options in a form that repeats the run from any folder, in any later release."""

@@ -40,9 +40,9 @@ def run(command: str, arguments: list[str]) -> None:
         else:
             report = contents.of_run(look(folder))
         page.write(report)
+    print(f"Report{' (simulated)' * report.simulated}: {page.path}", flush=True)
     if options.wandb == "true":
         _upload(report, page, path, options.upload_images == "true")
-    print(f"Report{' (simulated)' * report.simulated}: {page.path}")
 
 
 def _parse(command: str, arguments: list[str]) -> Namespace:

@@ -74,7 +74,7 @@ class Plan:
             )
         if first:
             self.device = trainer.strategy.root_device
-            self.device_was_chosen = not isinstance(cli.config.trainer.devices, int)
+            self.device_was_chosen = bool(cli.named_devices)
             self.tracking = cli.config_init.wandb
 
 

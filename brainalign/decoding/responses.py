@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ class Responses:
         if record["data"]["options"]["whitening"] == "auto" and method == "none":
             method = _DONE_BY_AUTHORS.get(record["data"]["plugin"], "none")
         self._positions(self._spec.channels)
-        if preprocessed is None:
+        if judged := preprocessed is None:
             preprocessed = method != "none" and self._looks_preprocessed(stored)
         self._choose_times(with_baseline=not preprocessed)
 
@@ -74,7 +75,7 @@ class Responses:
         for name in dict.fromkeys(self._sessions.tolist()):
             if preprocessed or method == "none":
                 self._maps[name] = self._unchanged()
-            elif known and name in stored and self._is_in_units_of(stored[name]):
+            elif known and name in stored and (not judged or self._is_in_units_of(stored[name])):
                 self._maps[name] = self._stored(stored[name], name)
             else:
                 self._maps[name] = self._estimated(method, name, known is not None)
@@ -156,21 +157,22 @@ class Responses:
         if not np.isclose(recorded := rate_of(times), rate, rtol=1e-6):
             self.notes.append(f"The epochs were resampled from {recorded:g} to {rate:g} Hz.")
 
-    def _spread(self, names: Any) -> np.ndarray:
-        """Each channel's standard deviation over time, in the first few epochs."""
-        if not hasattr(self, "_spreads"):
-            self._spreads = np.median(self._trials.read(slice(0, 32)).std(2), axis=0)
-        return self._spreads[self._positions(names)]
+    @cached_property
+    def _spreads(self) -> np.ndarray:
+        """Standard deviations (2, n_chans) of the first epochs: within each, and over all."""
+        first = self._trials.read(slice(0, 32))[:, self._positions(self._spec.channels)]
+        return np.stack([np.median(first.std(2), axis=0), first.std((0, 2))])
 
     def _is_in_units_of(self, stored: dict[str, Any]) -> bool:
         """Whether this whitening brings the model's channels near to unit scale."""
         # A model's channels are the first of the matrix's columns.
-        gains = stored["matrix"].diagonal().abs().numpy() * self._spread(self._spec.channels)
-        gain = np.median(gains[gains > 0]) if (gains > 0).any() else 1
-        return bool(1 / _MOST_SCALE_RATIO < gain < _MOST_SCALE_RATIO)
+        gains = stored["matrix"].diagonal().abs().numpy() * self._spreads
+        live = gains[0] > 0
+        within, overall = np.median(gains[:, live], axis=1) if live.any() else (1, 1)
+        return bool(within < _MOST_SCALE_RATIO and overall > 1 / _MOST_SCALE_RATIO)
 
     def _looks_preprocessed(self, stored: dict[str, Any]) -> bool:
-        spread = np.nanmedian(self._spread(self._spec.channels))
+        spread = np.nanmedian(self._spreads[0])
         if not stored:
             return bool(spread > _WHITENED[0])
         as_recorded = any(map(self._is_in_units_of, stored.values()))
