@@ -130,6 +130,8 @@ def launch():
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
+            # A shell's background job would otherwise hand down a deaf ear for Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         started.append(process)
         return process

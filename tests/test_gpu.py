@@ -22,6 +22,7 @@ from brainalign.augmentations import Original
 from brainalign.data import ThingsEEG2
 from brainalign.encoders import TSConv
 from brainalign.geometries import Lorentz
+from brainalign.registry import plugins
 from brainalign.vision import OpenCLIP
 from brainalign.vision.extraction import FeatureExtractor
 
@@ -182,7 +183,6 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, things, monkeypatch):
     assert cli.fit(*INTERRUPTIBLE, ON_GPU).same_weights(unbroken)
 
 
-@brainalign.register
 class Awkward(brainalign.Encoder):
     """It waits for the device, draws in Python, and needs float32."""
 
@@ -195,7 +195,9 @@ class Awkward(brainalign.Encoder):
         return torch.fft.fft(hidden / hidden.std().item()).real
 
 
-def test_a_plug_in_that_cannot_be_tuned_still_runs(cli, things):
+def test_a_plug_in_that_cannot_be_tuned_still_runs(cli, things, monkeypatch):
+    monkeypatch.setattr("brainalign.registry._plugins", plugins())
+    brainalign.register(Awkward)
     assert cli.fit(*LOOK, "--model.encoder=Awkward").metrics["n_queries"] == 8
     assert (Look.graphs, Look.bfloat16) == (0, False)
 

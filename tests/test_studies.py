@@ -217,7 +217,9 @@ def test_a_killed_study_leaves_no_worker_and_resumes(cli, things, launch, ending
     else:
         os.killpg(process.pid, signal.SIGINT)
     wait_until(lambda: all(map(has_ended, family)))
-    assert "Traceback" not in process.communicate()[0] and process.returncode in (130, -9)
+    said = process.communicate()[0]
+    assert "Traceback" not in said and process.returncode in (130, -9)
+    assert ending == "SIGKILL" or "leaked" not in said
     Path("mishap").unlink()
     cli(*cli.study(*TROUBLED))
     assert same_results("unbroken", "study")

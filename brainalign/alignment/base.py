@@ -273,9 +273,7 @@ class Alignment(Embedder):
     def _log_metrics(self, pattern: str, **more: float) -> None:
         found = retrieval_metrics(self.scores, self._scoring.targets()) | more
         # The processes must agree on when to stop.
-        self.log_dict(
-            {pattern.format(name): own for name, own in found.items()}, sync_dist=self._distributed
-        )
+        self.log_dict({pattern.format(name): own for name, own in found.items()}, sync_dist=True)
 
     @property
     def _distributed(self) -> bool:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from multiprocessing import connection
 from typing import Any
 
+from tqdm import tqdm
+
 # Workers are forked from a process that has done the imports and has touched no device.
 _context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
 
@@ -113,6 +115,8 @@ def _start(environment: dict[str, str], lifeline: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The imports need never be searched for garbage.
     gc.freeze()
+    # Its own lock is a semaphore, which a worker that is cut off would leave behind.
+    tqdm.set_lock(threading.RLock())
 
     def follow_parent() -> None:
         # The pipe closes however the parent ends. Every write is atomic, so any moment is safe.
