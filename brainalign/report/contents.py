@@ -73,9 +73,9 @@ def of_study(
     whole = [variant for variant in summary.variants if not variant.obstacle]
     overview = _section("Accuracy", chain(tables(summary), published_tables(list(runs.values()))))
     groups: accuracy.Groups = {}
-    for transductive, mark in (False, ""), (True, " (transductive)"):
+    for transductive in False, True:
         if own := [one for one in whole[:_MOST_VARIANTS] if one.transductive == transductive]:
-            members = {one.name + mark: [runs[n] for n in one.rows["run"].unique()] for one in own}
+            members = {one.name: [runs[n] for n in one.rows["run"].unique()] for one in own}
             overview.drawings += accuracy.of_study(own, members, transductive)
             groups |= members
     if len(groups) < len(summary.variants):

@@ -29,8 +29,8 @@ class VariantSummary:
     def __init__(self, rows: pd.DataFrame, axes: list[str]) -> None:
         self.rows = rows
         self.labels: list[str] = rows.iloc[0][axes].tolist()
-        self.name = ", ".join(self.labels) or "all"
         self.transductive = bool(rows["transductive"].any())
+        self.name = (", ".join(self.labels) or "all") + " (transductive)" * self.transductive
         self.simulated = bool(rows["simulated"].any())
         # Why there is no mean, if there is none.
         self.obstacle = _obstacle(rows)
