@@ -1,6 +1,7 @@
 """Accuracy of the tuned path against plain float32, over 5 seeds on the simulation.
 
-The two differ only on a GPU. Further arguments go to `brainalign study`.
+On a CPU, `bf16-mixed` stands in for what a GPU does by default. Further arguments go to
+`brainalign study`.
 """
 
 import sys
@@ -8,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
+import torch
 from measuring import measure, report
 
 GRID = """
@@ -15,12 +17,13 @@ grid:
   config: [hyfi.yaml, neurobridge.yaml]
   path:
     plain: {trainer.precision: 32-true, cuda_graphs: false}
-    tuned: {}
+    tuned: {%s}
 """
 
 if __name__ == "__main__":
+    tuned = "" if torch.cuda.device_count() else "trainer.precision: bf16-mixed"
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "grid.yaml").write_text(GRID)
+        Path(folder, "grid.yaml").write_text(GRID % tuned)
         words = ["--config=demo.yaml", f"--config={folder}/grid.yaml", "--data.subjects=[1]"]
         measure(["study", *words, "--seeds=[0,1,2,3,4]", f"--study_dir={folder}", *sys.argv[1:]])
         top1 = pd.read_csv(f"{folder}/results.csv").groupby(["config", "path"])["top1"]
