@@ -138,7 +138,9 @@ MORE_SAMPLES = "--data.rate=5000", "--trainer.deterministic=true"
         ),
     ],
 )
-def test_graphs_train_the_very_weights_of_plain_steps(cli, things, method):
+@pytest.mark.parametrize("fused", [False, True])
+def test_graphs_train_the_very_weights_of_plain_steps(cli, things, method, fused):
+    method = [*method, f"--fused_steps={fused}".lower()]
     try:
         plain = cli.fit(*method, *LOOK, "--cuda_graphs=false", name="plain")
         assert Look.graphs == 0
@@ -156,6 +158,7 @@ def test_lorentzs_kernels_match_its_plain_formulas(length, gap, device="cuda"):
     v = u + gap * length * torch.randn_like(u) / 10
     t, weights = torch.rand(9, 1), torch.randn(9, 100)
     fast, plain = Lorentz(0.7).to(device), Lorentz(0.7).double()
+    fast.use_kernels = True
     assert fast._kernels_for(u.to(device))
     with torch.no_grad():
         ends = [plain.lift(own).float() for own in (u, v)]
@@ -228,7 +231,7 @@ def test_float16_features_match_float32(study, tmp_path, monkeypatch):
 
 
 def test_workers_on_a_gpu_train_what_a_lone_fit_does(cli, things):
-    cli(*cli.study(ON_GPU, "--seeds=[0,1]", "--devices=[0,0]"))
+    cli(*cli.study(ON_GPU, "--seeds=[0,1]", "--workers_per_device=2"))
     alone = cli.fit(ON_GPU, "--data.subjects=[2]", "--seed_everything=1")
     assert Run(Path("study", pd.read_csv("study/results.csv")["run"][3]), "").same_weights(alone)
 

@@ -4,6 +4,7 @@ import shutil
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from brainalign.cli import fit
 from brainalign.cli.lightning import BrainalignCLI
 from brainalign.data import module, preparation
 from brainalign.data.kept import Kept
-from brainalign.studies.devices import worker_environments
+from brainalign.studies.devices import worker_environments, workers_per_gpu
 
 
 def test_each_run_is_an_ordinary_run(cli, things):
@@ -248,6 +249,18 @@ def test_a_worker_loads_the_data_once(cli, things, monkeypatch):
         fit.fit(BrainalignCLI("fit", [*cli.SMALL, *words]), kept)
     # The training and the test signals of each subject.
     assert calls == ["extracted_features", *["place"] * 4]
+
+
+@pytest.mark.parametrize(
+    ("gib", "data_gib", "cores", "workers"),
+    [(80, 0.4, 16, 4), (80, 9, 16, 2), (12, 0.4, 16, 1), (80, 0.4, 4, 2)],
+)
+def test_workers_share_a_gpu_that_has_room(monkeypatch, gib, data_gib, cores, workers):
+    memory = SimpleNamespace(total_memory=gib * 2**30, available=2**37)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: memory)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr("brainalign.studies.devices.usable_cores", lambda: cores)
+    assert workers_per_gpu(torch.device("cuda"), 1, int(data_gib * 2**30)) == workers
 
 
 def test_each_worker_sees_one_of_the_allowed_gpus(monkeypatch):

@@ -46,9 +46,10 @@ class Alignment(Embedder):
     """
 
     kind = "model"
-    # How to train on a GPU, if all the parts allow it. The command line sets both.
+    # How to train on a GPU, if all the parts allow it. The command line sets these.
     prefer_bfloat16 = False
     prefer_cuda_graphs = True
+    prefer_fused_steps = False
 
     def __init__(
         self,
@@ -154,7 +155,6 @@ class Alignment(Embedder):
 
     def on_fit_start(self) -> None:
         self._record = checkpoints.record_of(self, self.data)
-
         self.tuning = Tuning(self)
 
     def on_train_epoch_start(self) -> None:

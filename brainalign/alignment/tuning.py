@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from brainalign.alignment.replay import Replay
 from brainalign.data.batches import Batch
+from brainalign.geometries import Lorentz
 
 if TYPE_CHECKING:
     from brainalign.alignment.base import Alignment
@@ -47,6 +48,8 @@ class Tuning:
             for hook in _STEP_HOOKS
         )
         self.replay: Replay | None = None
+        if isinstance(model.geometry, Lorentz):
+            model.geometry.use_kernels = model.prefer_fused_steps
 
     def check(self, first_of_epoch: bool) -> None:
         """Before each step: give the graphs up for good if they no longer hold."""
@@ -78,7 +81,8 @@ class Tuning:
         optimizer = trainer.optimizers[0]
         busy = self._watched or trainer.gradient_clip_val or trainer.lr_scheduler_configs
         ours = type(self._model).__module__.startswith("brainalign.")
-        return optimizer if ours and not busy and optimizer.param_groups[0]["fused"] else None
+        wanted = ours and self._model.prefer_fused_steps
+        return optimizer if wanted and not busy and optimizer.param_groups[0]["fused"] else None
 
     def _loss(self, batch: Batch) -> Tensor:
         if not self.in_bfloat16:

@@ -87,6 +87,7 @@ class BrainalignCLI(LightningCLI):
         self.model, self.datamodule = self.config_init.model, self.config_init.data
         self.model.prefer_bfloat16 = self.config.trainer.precision is None
         self.model.prefer_cuda_graphs = self.config.cuda_graphs
+        self.model.prefer_fused_steps = self.config.fused_steps
         self.model.check_views(list(self.datamodule.views))
 
     def make_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:

@@ -14,7 +14,7 @@ _MOST_DEVICES = 256
 def run(command: str, arguments: list[str]) -> None:
     options, fit_words = _parse(command, arguments)
     if not options.dry_run and options.slurm is None:
-        several = options.devices not in (None, 1) or options.workers_per_device not in (None, 1)
+        several = options.devices not in (None, 1) or options.workers_per_device != "1"
         warm_up(["brainalign.cli.study_run"], sharing_cores=several)
     # Imported only now, so that the workers' imports go on beside ours.
     import_module("brainalign.cli.study_driver").drive(options, fit_words)
@@ -38,10 +38,10 @@ def _parse(command: str, arguments: list[str]) -> tuple[Namespace, list[str]]:
     )
     parser.add_argument(
         "--workers_per_device",
-        type=int,
-        choices=range(1, 17),
+        default="1",
+        choices=["auto", *map(str, range(1, 17))],
         metavar="N",
-        help="Default: up to 4 on a GPU with room for them, else 1.",
+        help="Or auto, for up to 4 on a GPU with room for them. Default: 1.",
     )
     parser.add_argument(
         "--slurm",

@@ -50,10 +50,10 @@ def drive(options: Namespace, fit_words: list[str]) -> None:
         data_bytes = _fill_caches(plan, waiting)
         tasks = [Task((run.words, run.folder.log_file), run.data_key) for run in waiting]
         if options.slurm is None:
-            each = options.workers_per_device or workers_per_gpu(
-                plan.device, len(environments), data_bytes
-            )
-            outcomes = in_workers(carry_out, tasks, environments * each)
+            each = options.workers_per_device
+            if each == "auto":
+                each = workers_per_gpu(plan.device, len(environments), data_bytes)
+            outcomes = in_workers(carry_out, tasks, environments * int(each))
         else:
             outcomes = array.run(carry_out, tasks, lambda number: waiting[number].folder.finished)
         try:

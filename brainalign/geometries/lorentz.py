@@ -37,6 +37,7 @@ class Lorentz(Geometry):
     """
 
     isotropic = True
+    use_kernels = False
 
     def __init__(
         self,
@@ -91,8 +92,10 @@ class Lorentz(Geometry):
 
     def _kernels_for(self, *rows: Tensor) -> Any:
         """Only training calls these often enough to repay their start-up."""
-        suitable = self.training and all(
-            own.is_cuda and own.dtype == torch.float32 and own.ndim == 2 for own in rows
+        suitable = (
+            self.use_kernels
+            and self.training
+            and all(own.is_cuda and own.dtype == torch.float32 and own.ndim == 2 for own in rows)
         )
         return suitable and rows[0].shape[1] <= _WIDEST_ROW and _kernels()
 

@@ -76,5 +76,11 @@ def add_run_options(parser: ArgumentParser) -> None:
         help="On a GPU, replay each training step from a graph, where the model allows it.",
     )
     parser.add_argument(
+        "--fused_steps",
+        type=bool,
+        default=False,
+        help="Experimental, on a GPU: Triton kernels for Lorentz, and the optimiser in the graph.",
+    )
+    parser.add_argument(
         "--wandb", type=Tracking | None, help="Where to log in Weights & Biases. Default: nowhere."
     )
