@@ -85,9 +85,8 @@ class Probe:
     def accuracy_by_repetitions(self) -> pd.DataFrame:
         """The metrics by how many successive repetitions are averaged into a query."""
         prepared, trials = self.data.prepare(), {}
-        train, test = self.data.chosen_subjects()
-        sources = self.data.open(list(dict.fromkeys(train + test)))[0]
-        for subject in test:
+        sources, _ = self.data.open_chosen()
+        for subject in self.data.chosen_subjects()[1]:
             treatment = prepared.responses[subject].treatment
             single = replace(treatment, repetitions=treatment.repetitions | {"test": 1})
             trials[subject] = cached_responses(sources[subject], single, self.data.cache_dir).rows[

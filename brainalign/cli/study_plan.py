@@ -18,7 +18,7 @@ from brainalign.studies.grid import Variant, variants
 
 
 class Plan:
-    """A study's runs, those on the same data next to each other. Making it checks every variant."""
+    """A study's runs, by variant, subject and seed. Making it checks every variant."""
 
     def __init__(self, study: StudyFolder, options: Namespace, fit_words: list[str]) -> None:
         common = Arguments(fit_words)

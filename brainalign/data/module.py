@@ -155,6 +155,11 @@ class BrainData(Plugin, LightningDataModule, ABC):
         """The subjects to train on, and those to test on."""
         return self.subject_choice.resolve(self.find_subjects(), self.root)
 
+    def open_chosen(self) -> tuple[dict[Subject, Source], Stimuli]:
+        """All of them together, since a split by concept depends on whose files are open."""
+        train, test = self.chosen_subjects()
+        return self.open(list(dict.fromkeys(train + test)))
+
     def treatment(self, source: Source) -> Treatment:
         return Treatment(
             baseline=self.baseline if source.continuous else None,

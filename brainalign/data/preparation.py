@@ -35,7 +35,7 @@ class Prepared:
 def prepare(data: "BrainData", device: torch.device) -> Prepared:
     train_subjects, test_subjects = data.chosen_subjects()
     subjects: dict[Split, list[Subject]] = {"train": train_subjects, "test": test_subjects}
-    sources, stimuli = data.open(list(dict.fromkeys(train_subjects + test_subjects)))
+    sources, stimuli = data.open_chosen()
     if missing := [file for own in sources.values() for file in own.files if not file.exists()]:
         raise UserError(
             f"Missing from the data set: {listing(missing, limit=12)}.\nCopy or download them."

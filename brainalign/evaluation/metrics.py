@@ -30,10 +30,9 @@ class Retrieval(Metric):
 
     def update(self, scores: Tensor, targets: Tensor) -> None:
         """Add scores (queries, whole gallery) and each query's own column (queries,)."""
-        own = scores.gather(1, targets[:, None])
-        scored = own.isfinite()
-        self.ranks.append(scores.shape[1] - ((scores < own) & scored).sum(1))
-        self.scored.append(scored[:, 0])
+        ranks, scored = ranks_of(scores, targets)
+        self.ranks.append(ranks)
+        self.scored.append(scored)
         self.gallery_size.fill_(scores.shape[1])
 
     def compute(self) -> dict[str, Tensor]:
@@ -47,6 +46,13 @@ class Retrieval(Metric):
             "median_rank": ranks.quantile(0.5),
             "pairwise": (size - ranks).mean() / (size - 1),
         }
+
+
+def ranks_of(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Each query's rank (queries,), and whether its own score is finite."""
+    own = scores.gather(1, targets[:, None])
+    scored = own.isfinite()
+    return scores.shape[1] - ((scores < own) & scored).sum(1), scored[:, 0]
 
 
 def retrieval_metrics(scores: Tensor, targets: Tensor) -> dict[str, float]:

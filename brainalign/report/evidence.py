@@ -16,6 +16,7 @@ from brainalign.data import BrainData
 from brainalign.data.source import Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, reading
+from brainalign.evaluation.metrics import ranks_of
 from brainalign.report.parts import LeftOut
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.reopening import data_in
@@ -37,10 +38,8 @@ class Evidence:
             found = dict(file)
         column = {image: position for position, image in enumerate(found["gallery"].tolist())}
         targets = np.array([column[image] for image in found["queries"].tolist()])
-        scores = found["scores"]
-        own = scores[np.arange(len(scores)), targets][:, None]
-        ranks = scores.shape[1] - ((scores < own) & np.isfinite(own)).sum(1)
-        return found | {"targets": targets, "ranks": ranks}
+        ranks, _ = ranks_of(torch.from_numpy(found["scores"]), torch.from_numpy(targets))
+        return found | {"targets": targets, "ranks": ranks.numpy()}
 
     def history(self) -> pd.DataFrame:
         """What was logged, by epoch. Of an epoch that a resume repeated, the later one counts."""
@@ -76,11 +75,10 @@ class Evidence:
     def opened(self) -> tuple[list[Source], Stimuli]:
         """The tested subjects' files, and the images."""
         try:
-            train, test = self._data.chosen_subjects()
-            sources, stimuli = self._data.open(list(dict.fromkeys(train + test)))
+            sources, stimuli = self._data.open_chosen()
         except UserError as error:
             raise LeftOut(_unreadable(error)) from error
-        return [sources[subject] for subject in test], stimuli
+        return [sources[subject] for subject in self._data.chosen_subjects()[1]], stimuli
 
     @cached_property
     def image_files(self) -> list[Path]:
