@@ -18,14 +18,21 @@ class FastLinear(nn.Linear):
         device = features.device.type
         if not self.training or features.ndim != 2:
             return super().forward(features)
-        if torch.is_autocast_enabled(device):
-            if self.in_features % _MULTIPLE and features.dtype != torch.float64:
-                dtype = torch.get_autocast_dtype(device)
-                padded = [_NarrowAndPad.apply(own, dtype) for own in (features, self.weight)]
-                return functional.linear(padded[0], padded[1], self.bias)
-        elif _suits_onednn(features, self.out_features):
-            return super().forward(features.to_mkldnn()).to_dense()
+        if not torch.is_autocast_enabled(device):
+            return inner_products(features, self.weight, self.bias)
+        if self.in_features % _MULTIPLE and features.dtype != torch.float64:
+            dtype = torch.get_autocast_dtype(device)
+            padded = [_NarrowAndPad.apply(own, dtype) for own in (features, self.weight)]
+            return functional.linear(padded[0], padded[1], self.bias)
         return super().forward(features)
+
+
+def inner_products(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Of all rows (n, width) with all rows (m, width), as (n, m). Not for use under autocast."""
+    training = torch.is_grad_enabled() and (x.requires_grad or y.requires_grad)
+    if training and _suits_onednn(x, len(y)):
+        return functional.linear(x.to_mkldnn(), y, bias).to_dense()
+    return functional.linear(x, y, bias)
 
 
 def _suits_onednn(features: Tensor, width: int) -> bool:

@@ -1,4 +1,4 @@
-"""Each fast path on the CPU against the plain one. Those of a GPU are in test_gpu."""
+"""Each fast path on the CPU against the plain one. Those of a GPU are in test_tuning."""
 
 import copy
 import os
@@ -13,10 +13,14 @@ from torch.testing import assert_close
 from brainalign import UserError, parallel
 from brainalign.encoders import TSConv, folded
 from brainalign.encoders.convolutional import ConvEncoder
+from brainalign.geometries import Euclidean, Lorentz, Sphere
 from brainalign.geometries.numerics import acosh, norm
 from brainalign.layers import FastLinear
 from brainalign.runs import callbacks
 from brainalign.testing import SPEC
+
+# What float32 leaves of a sum of some hundred terms.
+SUMS = {"rtol": 1e-4, "atol": 1e-4}
 
 
 def with_gradients(function, values, *parameters):
@@ -51,6 +55,20 @@ def test_linear(half):
     assert_close(*results, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("make", [Lorentz, Sphere, Euclidean])
+def test_large_score_matrices(make):
+    def affinities(points):
+        return make().to(points.dtype).affinity(*points.unbind(1))
+
+    # Strided rows, as a stack of teachers has.
+    points = torch.randn(330, 2, 330) / 18
+    with torch.profiler.profile() as profile:
+        ours = with_gradients(affinities, points)
+    used = {event.name for event in profile.events()}
+    assert ("aten::mkldnn_linear" in used) == torch.backends.mkl.is_available()
+    assert_close(ours, with_gradients(affinities, points.double()), check_dtype=False, **SUMS)
+
+
 @pytest.mark.parametrize(("dtype", "offset"), [(torch.float64, 100), (torch.float32, 0)])
 def test_ts_conv_in_pieces(monkeypatch, dtype, offset):
     monkeypatch.setattr(folded, "_VALUES_AT_ONCE", 20_000)
@@ -62,7 +80,7 @@ def test_ts_conv_in_pieces(monkeypatch, dtype, offset):
     theirs = with_gradients(
         lambda own: ConvEncoder.forward(plain, own, None), signals.double(), *plain.parameters()
     )
-    close = {"check_dtype": False} | ({"rtol": 1e-4, "atol": 1e-4} if offset == 0 else {})
+    close = {"check_dtype": False} | (SUMS if offset == 0 else {})
     assert_close(ours, theirs, **close)
     assert_close(fast.state_dict(), plain.state_dict(), **close)
 

@@ -95,5 +95,5 @@ class MultiPositiveNCE(InfoNCE):
 
 
 def _down_columns(logits: Tensor) -> Tensor:
-    """`log_softmax(0)`, which on a GPU takes as long as all the rest of a step."""
-    return logits.T.log_softmax(1).T if logits.is_cuda else logits.log_softmax(0)
+    """`log_softmax(0)`, whose own GPU kernel takes a third of a step."""
+    return logits.T.log_softmax(1).T

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from brainalign.geometries.base import Geometry
 from brainalign.geometries.numerics import TINY, bounded
+from brainalign.layers import inner_products
 from brainalign.registry import register
 
 
@@ -18,7 +19,7 @@ class Euclidean(Geometry):
         return bounded(vectors)
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
-        squared = x.square().sum(-1, keepdim=True) + y.square().sum(-1) - 2 * x @ y.T
+        squared = x.square().sum(-1, keepdim=True) + y.square().sum(-1) - 2 * inner_products(x, y)
         return squared.clamp_min(TINY).sqrt()
 
     def interpolate(self, start: Tensor, end: Tensor, t: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from torch import Tensor
 from brainalign.errors import UserError
 from brainalign.geometries.base import Geometry
 from brainalign.geometries.numerics import acosh, bounded, norm
+from brainalign.layers import inner_products
 from brainalign.precision import scalar_parameter
 from brainalign.registry import register
 
@@ -115,7 +116,7 @@ def _kernels() -> Any:
 def _angle(x: Tensor, y: Tensor, k: Tensor | float) -> Tensor:
     """sqrt(k) times the distance: (n, width) and (m, width) to (n, m)."""
     x_time, y_time = ((1 / k + norm(points).square()).sqrt() for points in (x, y))
-    return acosh(k * torch.addmm(x_time * y_time.T, x, y.T, alpha=-1))
+    return acosh(-k * torch.addcmul(inner_products(x, y), -x_time, y_time.T))
 
 
 def _cosh_excess(x: Tensor, y: Tensor, k: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from brainalign.geometries.base import Geometry
 from brainalign.geometries.numerics import norm, unit
+from brainalign.layers import inner_products
 from brainalign.registry import register
 
 
@@ -38,4 +39,4 @@ class Sphere(Geometry):
         return unit(x) @ unit(y).T
 
     def affinity(self, x: Tensor, y: Tensor) -> Tensor:
-        return x @ y.T
+        return inner_products(x, y)
