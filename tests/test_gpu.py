@@ -1,5 +1,4 @@
 import os
-import random
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +11,8 @@ from fakes import options
 from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.strategies import DDPStrategy
-from test_ddp import METHODS, Record, in_two_processes
+from test_ddp import Record, in_two_processes
 from test_decode import assert_reproduces, held_out_epochs
-from test_runs import INTERRUPTIBLE, interrupted
 
 import brainalign
 from brainalign.alignment import InfoNCE, InterpolatedAlignment
@@ -22,7 +20,6 @@ from brainalign.augmentations import Original
 from brainalign.data import ThingsEEG2
 from brainalign.encoders import TSConv
 from brainalign.geometries import Lorentz
-from brainalign.registry import plugins
 from brainalign.vision import OpenCLIP
 from brainalign.vision.extraction import FeatureExtractor
 
@@ -99,110 +96,6 @@ def test_features_are_the_same_on_either_device(things):
     )
     for role in cpu:
         assert gpu[role] == pytest.approx(cpu[role], abs=1e-4)
-
-
-class Look(Callback):
-    """Notes how the last step was taken."""
-
-    def on_train_epoch_end(self, trainer, model):
-        Look.graphs = len(model.tuning.replay._graphs) if model.tuning.replay else 0
-        Look.bfloat16 = model.tuning.in_bfloat16
-
-
-class Meddle(Look):
-    def on_train_batch_end(self, trainer, model, *_):
-        if trainer.global_step == 5:
-            model.encoder.head.dropout.p = 0.8
-
-
-LOOK = ON_GPU, "--trainer.callbacks=test_gpu.Look", "--trainer.max_epochs=4"
-SMALL_DATA = "--data.backbone=TinyBackbone", "--data.batch_size=16"
-MORE_SAMPLES = "--data.rate=5000", "--trainer.deterministic=true"
-
-
-@pytest.mark.parametrize(
-    "method",
-    [
-        [],
-        ["--trainer.precision=32-true", "--data.val_fraction=0.25", "--data.batch_size=10"],
-        ["--trainer.precision=bf16-mixed", "--trainer.gradient_clip_val=0.1"],
-        ["--model.gate_input=brain"],
-        ["--config=ubp.yaml", *SMALL_DATA],
-        ["--config=neurobridge.yaml", *SMALL_DATA, "--data.drop_last=false"],
-        ["--config=hyfi_multiblur.yaml", *SMALL_DATA, "--data.drop_last=false"],
-        [*METHODS["centroid"][1:], "--model.schedule=cosine"],
-        [*METHODS["teachers, several positives"][1:]],
-        *(
-            [f"--model.encoder={name}", *MORE_SAMPLES]
-            for name in ("TSConv", "ShallowNet", "DeepNet", "EEGNet", "ATM")
-        ),
-    ],
-)
-@pytest.mark.parametrize("fused", [False, True])
-def test_graphs_train_the_very_weights_of_plain_steps(cli, things, method, fused):
-    method = [*method, f"--fused_steps={fused}".lower()]
-    try:
-        plain = cli.fit(*method, *LOOK, "--cuda_graphs=false", name="plain")
-        assert Look.graphs == 0
-        replayed = cli.fit(*method, *LOOK)
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert Look.graphs == 2 and replayed.same_weights(plain)
-    assert Look.bfloat16 == all("precision" not in word for word in method)
-
-
-@pytest.mark.parametrize("length", [0, 1e-3, 1, 5, 30])
-@pytest.mark.parametrize("gap", [0, 1e-2, 1])
-def test_lorentzs_kernels_match_its_plain_formulas(length, gap, device="cuda"):
-    u = length * torch.nn.functional.normalize(torch.randn(9, 100))
-    v = u + gap * length * torch.randn_like(u) / 10
-    t, weights = torch.rand(9, 1), torch.randn(9, 100)
-    fast, plain = Lorentz(0.7).to(device), Lorentz(0.7).double()
-    fast.use_kernels = True
-    assert fast._kernels_for(u.to(device))
-    with torch.no_grad():
-        ends = [plain.lift(own).float() for own in (u, v)]
-    for name, inputs in ("lift", [u]), ("interpolate", [*ends, t]):
-        results = []
-        for geometry in fast, plain:
-            k = geometry.log_curvature
-            leaves = [own.to(k).detach().requires_grad_() for own in inputs]
-            points = getattr(geometry, name)(*leaves)
-            results.append([points, *torch.autograd.grad(points, [*leaves, k], weights.to(k))])
-        for ours, expected in zip(*results, strict=True):
-            # The gradients of t and k are sums that cancel, so their scale is that of the terms.
-            scale = expected.norm() + (results[1][0].norm() if expected.shape != u.shape else 0)
-            assert (ours.cpu() - expected).norm() <= 1e-4 * scale + 1e-9
-
-
-def test_a_callback_may_change_the_model_at_any_step(cli, things):
-    words = *LOOK, "--trainer.callbacks=test_gpu.Meddle"
-    assert cli.fit(*words).same_weights(cli.fit(*words, "--cuda_graphs=false", name="plain"))
-
-
-def test_a_resumed_run_equals_an_unbroken_one(cli, things, monkeypatch):
-    unbroken = cli.fit(*INTERRUPTIBLE, ON_GPU, name="unbroken")
-    interrupted(cli, monkeypatch, ON_GPU)
-    assert cli.fit(*INTERRUPTIBLE, ON_GPU).same_weights(unbroken)
-
-
-class Awkward(brainalign.Encoder):
-    """It waits for the device, draws in Python, and needs float32."""
-
-    def __init__(self, spec: brainalign.DataSpec):
-        super().__init__()
-        self.linear = torch.nn.Linear(spec.n_chans * spec.n_times, spec.embed_dim)
-
-    def forward(self, signals, subjects):
-        hidden = self.linear(signals.flatten(1)) * random.uniform(0.9, 1.1)
-        return torch.fft.fft(hidden / hidden.std().item()).real
-
-
-def test_a_plug_in_that_cannot_be_tuned_still_runs(cli, things, monkeypatch):
-    monkeypatch.setattr("brainalign.registry._plugins", plugins())
-    brainalign.register(Awkward)
-    assert cli.fit(*LOOK, "--model.encoder=Awkward").metrics["n_queries"] == 8
-    assert (Look.graphs, Look.bfloat16) == (0, False)
 
 
 def test_decoding_and_reporting(cli, things, study):

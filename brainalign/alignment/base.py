@@ -48,7 +48,7 @@ class Alignment(Embedder):
     kind = "model"
     # How to train on a GPU, if all the parts allow it. The command line sets these.
     prefer_bfloat16 = False
-    prefer_cuda_graphs = True
+    prefer_cuda_graphs: bool | None = None
     prefer_fused_steps = False
 
     def __init__(

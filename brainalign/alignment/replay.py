@@ -58,11 +58,9 @@ class Replay:
                     return self._run(batch)
                 self._graphs[size] = self._record(batch)
         graph, inputs, outputs = self._graphs[size]
-        inputs.signals.copy_(batch.signals)
-        torch._foreach_copy_(
-            [inputs.subjects, inputs.targets, inputs.rows],
-            [batch.subjects, batch.targets, batch.rows],
-        )
+        for place, values in zip(inputs, batch, strict=True):
+            if isinstance(place, Tensor):
+                place.copy_(values)
         graph.replay()
         return Step(outputs.loss.clone(), outputs.gradients)
 
@@ -72,7 +70,7 @@ class Replay:
 
     def _run(self, batch: Batch) -> Step:
         loss = self._batch_loss(batch)
-        with torch.autocast("cuda", enabled=False):
+        with torch.autocast(self._device.type, enabled=False):
             found = torch.autograd.grad(loss, self._parameters, allow_unused=True)
         # The fused optimiser needs each gradient laid out like its parameter.
         gradients = tuple(own if own is None else own.contiguous() for own in found)

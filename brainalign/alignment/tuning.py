@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from brainalign.alignment.replay import Replay
 from brainalign.data.batches import Batch
 from brainalign.geometries import Lorentz
+from brainalign.registry import Plugin
 
 if TYPE_CHECKING:
     from brainalign.alignment.base import Alignment
@@ -19,6 +20,13 @@ _STEP_HOOKS = (
     *("on_train_batch_start", "on_train_batch_end", "on_before_zero_grad"),
     *("on_before_backward", "on_after_backward", "on_before_optimizer_step"),
 )
+_TUNED_DEVICE = "cuda"
+# The plug-ins whose graphs have matched plain steps on a real GPU.
+_PROVEN_IN_GRAPHS = {
+    *("InterpolatedAlignment", "EuclideanAlignment", "UncertaintyAlignment"),
+    *("EEGProject", "TSConv", "ShallowNet", "DeepNet", "EEGNet", "ATM"),
+    *("Lorentz", "Sphere", "Identity", "Linear", "InfoNCE"),
+}
 
 
 class Tuning:
@@ -26,7 +34,7 @@ class Tuning:
 
     def __init__(self, model: "Alignment") -> None:
         self._model, trainer = model, model.trainer
-        tunable = model.device.type == "cuda" and is_tunable(model)
+        tunable = model.device.type == _TUNED_DEVICE and is_tunable(model)
         self.in_bfloat16 = (
             tunable
             and model.prefer_bfloat16
@@ -36,7 +44,7 @@ class Tuning:
         # DDP and float16's scaler need Lightning's own backward pass.
         self._replayable = (
             tunable
-            and model.prefer_cuda_graphs
+            and _wants_graphs(model)
             and trainer.world_size == 1
             and trainer.precision in ("32-true", "bf16-mixed")
             and not trainer._detect_anomaly
@@ -87,8 +95,19 @@ class Tuning:
     def _loss(self, batch: Batch) -> Tensor:
         if not self.in_bfloat16:
             return self._model.batch_loss(batch)
-        with torch.autocast("cuda", torch.bfloat16):
+        with torch.autocast(_TUNED_DEVICE, torch.bfloat16):
             return self._model.batch_loss(batch)
+
+
+def _wants_graphs(model: "Alignment") -> bool:
+    """Unless the user has chosen, our own plug-ins get graphs only where those are proven."""
+    if model.prefer_cuda_graphs is not None:
+        return model.prefer_cuda_graphs
+    return all(
+        type(part).__name__ in _PROVEN_IN_GRAPHS or getattr(part, "tunable", False)
+        for part in model.modules()
+        if isinstance(part, Plugin)
+    )
 
 
 def is_tunable(model: nn.Module) -> bool:

@@ -71,9 +71,8 @@ def add_run_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--cuda_graphs",
-        type=bool,
-        default=True,
-        help="On a GPU, replay each training step from a graph, where the model allows it.",
+        type=bool | None,
+        help="On a GPU, replay each training step from a graph. Default: for proven plug-ins.",
     )
     parser.add_argument(
         "--fused_steps",

@@ -1,0 +1,180 @@
+"""A GPU's fast steps against plain ones: on a GPU, and on a CPU that keeps a graph's rules."""
+
+import random
+
+import pytest
+import taped_graphs
+import torch
+from lightning import Callback
+from test_ddp import METHODS
+from test_runs import INTERRUPTIBLE, interrupted
+
+import brainalign
+from brainalign.alignment.replay import Replay
+from brainalign.registry import plugins
+
+SMALL_DATA = "--data.backbone=TinyBackbone", "--data.batch_size=16", "--data.drop_last=false"
+MORE_SAMPLES = "--data.rate=5000", "--trainer.deterministic=true"
+PROVEN = {
+    "hyfi": [],
+    "validated": [
+        "--trainer.precision=32-true",
+        "--data.val_fraction=0.25",
+        "--data.batch_size=10",
+    ],
+    "clipped": ["--trainer.precision=bf16-mixed", "--trainer.gradient_clip_val=0.1"],
+    "t from the brain": ["--model.gate_input=brain"],
+    "ubp": ["--config=ubp.yaml", *SMALL_DATA],
+    "neurobridge": ["--config=neurobridge.yaml", *SMALL_DATA],
+} | {
+    name: [f"--model.encoder={name}", *MORE_SAMPLES]
+    for name in ("TSConv", "ShallowNet", "DeepNet", "EEGNet", "ATM")
+}
+UNPROVEN = {
+    "multi-blur": ["--config=hyfi_multiblur.yaml", *SMALL_DATA],
+    "centroid": [*METHODS["centroid"][1:], "--model.schedule=cosine"],
+    "teachers": METHODS["teachers, several positives"][1:],
+    "hyperbolic": ["--config=hyperbolic.yaml"],
+    "flat": ["--model.geometry=Euclidean"],
+    "spherical MLP": ["--config=spherical.yaml", "--model.brain_projector=MLP"],
+}
+
+
+class Look(Callback):
+    """Notes how the last step was taken."""
+
+    def on_train_epoch_end(self, trainer, model):
+        Look.graphs = len(model.tuning.replay._graphs) if model.tuning.replay else 0
+        Look.bfloat16, Look.fused = model.tuning.in_bfloat16, model.tuning.steps_optimizer
+
+
+class ChangeDropout(Look):
+    def on_train_batch_end(self, trainer, model, *_):
+        if trainer.global_step == 5:
+            model.encoder.head.dropout.p = 0.8
+
+
+class ChangeRate(Look):
+    def on_train_epoch_start(self, trainer, model):
+        if trainer.current_epoch == 2:
+            trainer.optimizers[0].param_groups[0]["lr"] /= 2
+
+
+class Freeze(Look):
+    def on_train_epoch_start(self, trainer, model):
+        model.encoder.requires_grad_(trainer.current_epoch != 2)
+
+
+class AddHook(Look):
+    def on_train_epoch_start(self, trainer, model):
+        if trainer.current_epoch == 2:
+            model.encoder.register_forward_hook(lambda part, inputs, output: output.flip(1))
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def accelerator(request, monkeypatch):
+    if request.param == "cpu":
+        taped_graphs.put_in(monkeypatch.setattr)
+    yield f"--trainer.accelerator={request.param}"
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def fit(cli, things, accelerator):
+    def watched(*words, look="Look", name="run"):
+        own = f"--trainer.callbacks=test_tuning.{look}", "--trainer.max_epochs=4"
+        return cli.fit(*words, accelerator, *own, name=name)
+
+    return watched
+
+
+@pytest.fixture(params=["--fused_steps=false", "--fused_steps=true"])
+def fusing(request):
+    return request.param
+
+
+@pytest.mark.parametrize("name", PROVEN | UNPROVEN)
+def test_graphs_train_the_very_weights_of_plain_steps(fit, name, fusing):
+    method = (PROVEN | UNPROVEN)[name]
+    plain = fit(*method, fusing, "--cuda_graphs=false", name="plain")
+    assert Look.graphs == 0
+    replayed = fit(*method, fusing, *["--cuda_graphs=true"] * (name in UNPROVEN))
+    assert Look.graphs == 2 and replayed.same_weights(plain)
+    assert Look.bfloat16 == all("precision" not in word for word in method)
+    assert not Look.fused or fusing.endswith("true")
+
+
+@pytest.mark.parametrize("name", UNPROVEN)
+def test_unproven_plug_ins_get_no_graph_by_default(fit, name):
+    fit(*UNPROVEN[name])
+    assert Look.graphs == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "fused"),
+    [([], True), (["--model.schedule=cosine"], False), (["--trainer.gradient_clip_val=1"], False)],
+)
+def test_the_optimiser_joins_the_graph_only_if_nothing_comes_between(fit, words, fused):
+    fit(*words, "--fused_steps=true")
+    assert (Look.graphs, Look.fused) == (2, fused)
+
+
+@pytest.mark.parametrize("change", ["ChangeDropout", "ChangeRate", "Freeze", "AddHook"])
+def test_a_callback_may_change_the_training(fit, change, fusing):
+    plain = fit(fusing, "--cuda_graphs=false", look=change, name="plain")
+    assert fit(fusing, look=change).same_weights(plain)
+
+
+def test_gradients_accumulate(fit):
+    words = "--trainer.accumulate_grad_batches=2"
+    assert fit(words).same_weights(fit(words, "--cuda_graphs=false", name="plain"))
+
+
+def test_a_step_without_room_for_a_graph(fit, monkeypatch, fusing):
+    monkeypatch.setattr(Replay, "_has_room", lambda _: False)
+    plain = fit(fusing, "--cuda_graphs=false", name="plain")
+    assert fit(fusing).same_weights(plain) and Look.graphs == 0
+
+
+def test_a_resumed_run_equals_an_unbroken_one(cli, things, monkeypatch, accelerator, fusing):
+    unbroken = cli.fit(*INTERRUPTIBLE, accelerator, fusing, name="unbroken")
+    interrupted(cli, monkeypatch, accelerator, fusing)
+    assert cli.fit(*INTERRUPTIBLE, accelerator, fusing).same_weights(unbroken)
+
+
+class Steady(brainalign.Encoder):
+    tunable = True
+
+    def __init__(self, spec: brainalign.DataSpec):
+        super().__init__()
+        self.linear = torch.nn.Linear(spec.n_chans * spec.n_times, spec.embed_dim)
+
+    def forward(self, signals, subjects):
+        return self.linear(signals.flatten(1))
+
+
+class Awkward(Steady):
+    """It waits for the device, draws in Python, and needs float32."""
+
+    tunable = False
+
+    def forward(self, signals, subjects):
+        hidden = super().forward(signals, subjects) * random.uniform(0.9, 1.1)
+        return torch.fft.fft(hidden / hidden.std().item()).real
+
+
+@pytest.mark.parametrize(("encoder", "steps"), [(Steady, (2, True)), (Awkward, (0, False))])
+def test_a_users_plug_in_runs_with_no_option_set(fit, monkeypatch, encoder, steps):
+    monkeypatch.setattr("brainalign.registry._plugins", plugins())
+    brainalign.register(encoder)
+    assert fit(f"--model.encoder={encoder.__name__}").metrics["n_queries"] == 8
+    assert (Look.graphs, Look.bfloat16) == steps
+
+
+@pytest.mark.parametrize(
+    "work",
+    [torch.Tensor.item, torch.nonzero, lambda own: own[own > 0], lambda own: own[[0, 0]]],
+)
+def test_the_tape_refuses_what_a_graph_would(work):
+    with pytest.raises(taped_graphs.NotCapturableError), taped_graphs.TapedGraph():
+        work(torch.ones(1))
