@@ -37,6 +37,13 @@ class FullPrecisionModule(nn.Module):
         return super()._apply(convert, recurse)
 
 
+class FullPrecisionLinear(nn.Linear):
+    """Computes in at least float32, whatever its weights are stored in."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return in_full_precision(nn.functional.linear)(features, self.weight, self.bias)
+
+
 def scalar_parameter(value: float, learned: bool) -> nn.Parameter:
     dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
     return nn.Parameter(torch.tensor(value, dtype=dtype), requires_grad=learned)

@@ -6,21 +6,24 @@ import sys
 
 import pytest
 import torch
-from lightning import Callback
+from fakes import options
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging
+from test_ddp import METHODS
 from torch import nn
+from torch.nn.utils import prune
 from torch.testing import assert_close
 
 from brainalign import UserError, parallel
-from brainalign.encoders import TSConv, folded
+from brainalign.alignment import InfoNCE, InterpolatedAlignment
+from brainalign.data import ThingsEEG2
+from brainalign.encoders import EEGProject, TSConv, folded
 from brainalign.encoders.convolutional import ConvEncoder
 from brainalign.geometries import Euclidean, Lorentz, Sphere
 from brainalign.geometries.numerics import acosh, norm
 from brainalign.layers import FastLinear
 from brainalign.runs import callbacks
 from brainalign.testing import SPEC
-
-# What float32 leaves of a sum of some hundred terms.
-SUMS = {"rtol": 1e-4, "atol": 1e-4}
 
 
 def with_gradients(function, values, *parameters):
@@ -66,7 +69,7 @@ def test_large_score_matrices(make):
         ours = with_gradients(affinities, points)
     used = {event.name for event in profile.events()}
     assert ("aten::mkldnn_linear" in used) == torch.backends.mkl.is_available()
-    assert_close(ours, with_gradients(affinities, points.double()), check_dtype=False, **SUMS)
+    assert_close(ours, with_gradients(affinities, points.double()), check_dtype=False)
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [(torch.float64, 100), (torch.float32, 0)])
@@ -80,9 +83,64 @@ def test_ts_conv_in_pieces(monkeypatch, dtype, offset):
     theirs = with_gradients(
         lambda own: ConvEncoder.forward(plain, own, None), signals.double(), *plain.parameters()
     )
-    close = {"check_dtype": False} | (SUMS if offset == 0 else {})
+    close = {"check_dtype": False} | ({"rtol": 1e-4, "atol": 1e-4} if offset == 0 else {})
     assert_close(ours, theirs, **close)
     assert_close(fast.state_dict(), plain.state_dict(), **close)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layers: prune.l1_unstructured(layers[1], "weight", 0.5),
+        lambda layers: layers[3].register_forward_hook(lambda part, inputs, maps: maps.flip(0)),
+        lambda layers: setattr(layers[2], "momentum", None),
+    ],
+    ids=["pruned", "hooked", "cumulative statistics"],
+)
+def test_ts_conv_keeps_to_what_a_user_changes(change):
+    fast, signals = TSConv(SPEC, dropout=0), torch.randn(7, 5, 250)
+    plain = copy.deepcopy(fast)
+    for encoder in fast, plain:
+        change(encoder.layers)
+    for _ in range(2):
+        assert_close(
+            with_gradients(lambda own: fast(own, None), signals, *fast.parameters()),
+            with_gradients(
+                lambda own: ConvEncoder.forward(plain, own, None), signals, *plain.parameters()
+            ),
+        )
+    assert_close(fast.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize(
+    "method", [[], METHODS["centroid"], ["--model.encoder=SpatialFilters"]], ids=str
+)
+def test_every_layer_can_be_pruned(cli, things, method):
+    pruning = "--trainer.callbacks.pruning_fn=l1_unstructured", "--trainer.callbacks.amount=0.5"
+    weights = cli.fit(*method[-2:], "--trainer.callbacks=ModelPruning", *pruning).checkpoint[
+        "state_dict"
+    ]
+    flat = torch.cat([own.flatten() for name, own in weights.items() if name.endswith(".weight")])
+    assert (flat == 0).float().mean() >= 0.45
+
+
+def test_weights_are_averaged_by_a_trainer_made_in_python(things):
+    class Collect(Callback):
+        def on_train_epoch_start(self, trainer, model):
+            seen.append(model.encoder.head.linear.weight.detach().clone())
+
+    seen, model = [], InterpolatedAlignment(Lorentz(), encoder=EEGProject, loss=InfoNCE())
+    Trainer(
+        accelerator="cpu",
+        max_epochs=4,
+        callbacks=[
+            Collect(),
+            StochasticWeightAveraging(0.01, swa_epoch_start=2, annealing_epochs=1),
+        ],
+        logger=False,
+        enable_checkpointing=False,
+    ).fit(model, datamodule=ThingsEEG2(**options()))
+    assert_close(model.encoder.head.linear.weight, torch.stack(seen[1:]).mean(0))
 
 
 class Written(Callback):

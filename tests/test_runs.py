@@ -202,6 +202,12 @@ def test_a_run_that_stopped_early_does_not_train_on_when_resumed(cli, things, mo
     assert resumed.checkpoint["epoch"] == 5 and np.array_equal(scores(resumed), scores(unbroken))
 
 
+def test_early_stopping_given_twice_is_refused(cli, things):
+    own = "--trainer.callbacks=EarlyStopping", "--trainer.callbacks.monitor=train_loss"
+    assert "--early_stopping null" in cli.fit_error(*own)
+    assert not Path("run").exists()
+
+
 def test_training_goes_on_from_a_checkpoint_in_a_new_folder(cli, things):
     more = f"--ckpt_path={cli.fit(name='short').last}", "--trainer.max_epochs=4"
     assert "learning_rate" in cli.fit_error(*more, "--model.learning_rate=0.1")

@@ -1,10 +1,12 @@
 """A GPU's fast steps against plain ones: on a GPU, and on a CPU that keeps a graph's rules."""
 
 import random
+from pathlib import Path
 
 import pytest
 import taped_graphs
 import torch
+import yaml
 from lightning import Callback
 from test_ddp import METHODS
 from test_runs import INTERRUPTIBLE, interrupted
@@ -93,6 +95,11 @@ def fusing(request):
     return request.param
 
 
+def logged(run):
+    (table,) = run.path.rglob("metrics.csv")
+    return table.read_text()
+
+
 @pytest.mark.parametrize("name", PROVEN | UNPROVEN)
 def test_graphs_train_the_very_weights_of_plain_steps(fit, name, fusing):
     method = (PROVEN | UNPROVEN)[name]
@@ -100,6 +107,7 @@ def test_graphs_train_the_very_weights_of_plain_steps(fit, name, fusing):
     assert Look.graphs == 0
     replayed = fit(*method, fusing, *["--cuda_graphs=true"] * (name in UNPROVEN))
     assert Look.graphs == 2 and replayed.same_weights(plain)
+    assert logged(replayed) == logged(plain)
     assert Look.bfloat16 == all("precision" not in word for word in method)
     assert not Look.fused or fusing.endswith("true")
 
@@ -123,6 +131,27 @@ def test_the_optimiser_joins_the_graph_only_if_nothing_comes_between(fit, words,
 def test_a_callback_may_change_the_training(fit, change, fusing):
     plain = fit(fusing, "--cuda_graphs=false", look=change, name="plain")
     assert fit(fusing, look=change).same_weights(plain)
+
+
+STOCK_CALLBACKS = {
+    "LearningRateMonitor": {},
+    "ModelCheckpoint": {"monitor": "train_loss"},
+    "EarlyStopping": {"monitor": "train_loss", "min_delta": 1e9, "patience": 2},
+    "GradientAccumulationScheduler": {"scheduling": {2: 2}},
+    "EMAWeightAveraging": {"decay": 0.5},
+    "StochasticWeightAveraging": {"swa_lrs": 0.01, "swa_epoch_start": 2},
+    "ModelPruning": {"pruning_fn": "l1_unstructured", "amount": 0.1},
+}
+
+
+@pytest.mark.parametrize("name", STOCK_CALLBACKS)
+def test_lightnings_own_callbacks_keep_working(cli, things, accelerator, name, fusing):
+    callback = {"class_path": name, "init_args": STOCK_CALLBACKS[name]}
+    Path("own.yaml").write_text(yaml.safe_dump({"trainer": {"callbacks": [callback]}}))
+    words = *PROVEN["TSConv"], "--config=own.yaml", "--early_stopping=null", accelerator, fusing
+    plain = cli.fit(*words, "--trainer.max_epochs=4", "--cuda_graphs=false", name="plain")
+    replayed = cli.fit(*words, "--trainer.max_epochs=4")
+    assert replayed.same_weights(plain) and logged(replayed) == logged(plain)
 
 
 def test_gradients_accumulate(fit):

@@ -119,6 +119,10 @@ class Alignment(Embedder):
     def data(self) -> BrainData:
         return self.trainer.datamodule  # type: ignore[attr-defined]
 
+    def prepare_data(self) -> None:
+        # Callbacks that average weights copy the model before `configure_model`.
+        self.set_up_for(self.data)
+
     def configure_model(self) -> None:
         self.set_up_for(self.data)
         # torch synchronises BatchNorm only on GPUs.

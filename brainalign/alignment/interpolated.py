@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from brainalign.alignment.base import Alignment
@@ -13,7 +13,7 @@ from brainalign.data.batches import Batch
 from brainalign.errors import UserError
 from brainalign.geometries import Geometry
 from brainalign.modes import evaluating
-from brainalign.precision import in_full_precision
+from brainalign.precision import FullPrecisionLinear
 from brainalign.projectors import Linear
 from brainalign.registry import register
 from brainalign.spec import DataSpec
@@ -67,15 +67,14 @@ class InterpolatedAlignment(Alignment):
         self.semantic_projector = make_semantic(spec.views["semantic"])
         self.perceptual_projector = make_perceptual(spec.views["perceptual"])
         widths = spec.views | {"brain": self.brain_projector.out_features}
-        self.gate = nn.Linear(widths[self.gate_input], 1, self.gate_bias)
+        self.gate = FullPrecisionLinear(widths[self.gate_input], 1, self.gate_bias)
         if self.semantic_projector.out_features != self.perceptual_projector.out_features:
             raise UserError("--model: the semantic and perceptual projectors differ in width.")
         return self.semantic_projector.out_features
 
     def position(self, features: dict[str, Tensor]) -> Tensor:
         """t (n, 1), from the gate's input: 0 at the semantic end and 1 at the perceptual."""
-        linear = in_full_precision(functional.linear)
-        return linear(features[self.gate_input], self.gate.weight, self.gate.bias).sigmoid()
+        return self.gate(features[self.gate_input]).sigmoid()
 
     def ends(self, features: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The semantic and the perceptual points, each (images, width)."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from brainalign.data.batches import Batch
+from brainalign.hooks import any_hooks
 
 
 class Step(NamedTuple):
@@ -42,10 +43,9 @@ class Replay:
 
     def holds(self) -> bool:
         """A graph would miss hooks, and any change to the model since this was made."""
-        hooked = any(
-            part._forward_hooks or part._forward_pre_hooks or part._backward_hooks
-            for part in self._parts
-        ) or any(own._backward_hooks or own._post_accumulate_grad_hooks for own in self._parameters)
+        hooked = any_hooks(self._parts) or any(
+            own._backward_hooks or own._post_accumulate_grad_hooks for own in self._parameters
+        )
         return not hooked and self._current_settings() == self._settings
 
     def step(self, batch: Batch) -> Step:

@@ -12,7 +12,7 @@ from brainalign.alignment.pairwise import Measure
 from brainalign.data.batches import Batch
 from brainalign.errors import UserError
 from brainalign.geometries import Geometry
-from brainalign.precision import in_full_precision
+from brainalign.precision import FullPrecisionLinear
 from brainalign.projectors import Linear
 from brainalign.registry import register
 from brainalign.spec import DataSpec
@@ -82,13 +82,12 @@ class CentroidAlignment(SeveralViewAlignment):
     """
 
     def build_image_side(self, spec: DataSpec) -> int:
-        self.gate = nn.Linear(spec.views[self.view_roles[0]], len(self.view_roles))
+        self.gate = FullPrecisionLinear(spec.views[self.view_roles[0]], len(self.view_roles))
         return super().build_image_side(spec)
 
     def weights(self, features: dict[str, Tensor]) -> Tensor:
         """(images, views), each row summing to 1."""
-        linear = in_full_precision(functional.linear)
-        return linear(features[self.view_roles[0]], self.gate.weight, self.gate.bias).softmax(1)
+        return self.gate(features[self.view_roles[0]]).softmax(1)
 
     def embed_images(self, features: dict[str, Tensor]) -> Tensor:
         return self.geometry.centroid(self.view_points(features), self.weights(features))

@@ -166,6 +166,14 @@ def check_selection(cli: BrainalignCLI) -> None:
             raise UserError(
                 f"--{option} {figure} needs validation data. Add --data.val_fraction 0.05."
             )
+    if stopping and any(
+        own.state_key == stopping.callback().state_key
+        for own in as_list(cli.config_init.trainer.callbacks)
+    ):
+        raise UserError(
+            f"--trainer.callbacks and --early_stopping both stop on {stopping.monitor}. "
+            "Add --early_stopping null."
+        )
     if select_by != "last_epoch" and cli.config.trainer.enable_checkpointing is False:
         raise UserError(f"--select_by {select_by} needs --trainer.enable_checkpointing.")
 

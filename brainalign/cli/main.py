@@ -86,6 +86,7 @@ def set_up_messages() -> None:
         "Using `DistributedSampler` with the dataloaders",
         "The `srun` command is available",
         "Total length of `list` across ranks is zero",
+        r"When using `Trainer\(accumulate_grad_batches != 1\)` and overriding",
         ".*LeafSpec",
         r"\s*By default only one Jsonargparse",
         r"\s*Changing class_path",

@@ -32,8 +32,7 @@ class SpatialFilters(Encoder):
     ) -> None:
         super().__init__()
         check_range("SpatialFilters: n_filters and width", min(n_filters, width), 1, 10**6)
-        self.non_negative = non_negative
-        self.filters = nn.Linear(spec.n_chans, n_filters, bias=False)
+        self.filters = _ChannelMixes(spec.n_chans, n_filters, non_negative)
         self.norm = nn.BatchNorm1d(n_filters) if batch_norm else nn.Identity()
         self.over_time = nn.Sequential(
             *(FastLinear(spec.n_times, width), nn.ELU(), Dropout(dropouts[0])),
@@ -42,6 +41,15 @@ class SpatialFilters(Encoder):
         self.output = FastLinear(n_filters * width, spec.embed_dim)
 
     def forward(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        weights = self.filters.weight.abs() if self.non_negative else self.filters.weight
-        mixes = self.norm(weights @ signals)
+        mixes = self.norm(self.filters(signals))
         return self.output(self.over_time(mixes.flatten(0, 1)).view(len(signals), -1))
+
+
+class _ChannelMixes(nn.Linear):
+    def __init__(self, n_chans: int, n_mixes: int, non_negative: bool) -> None:
+        super().__init__(n_chans, n_mixes, bias=False)
+        self.non_negative = non_negative
+
+    def forward(self, signals: Tensor) -> Tensor:
+        """(batch, n_chans, n_times) to (batch, n_mixes, n_times)."""
+        return (self.weight.abs() if self.non_negative else self.weight) @ signals

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from brainalign.encoders.convolutional import ConvEncoder, activation, mean_pool, spatial, temporal
 from brainalign.encoders.folded import convolve_in_pieces
+from brainalign.hooks import any_hooks
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 
@@ -33,14 +34,25 @@ class TSConv(ConvEncoder):
                 nn.init.normal_(layer.weight, isinstance(layer, nn.BatchNorm2d), init_std or 0)
 
     def forward(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        pool, first, norm, _, second, *rest = self.layers
-        wide = signals.dtype in (torch.float32, torch.float64)
-        if not (norm.training and signals.is_cpu and wide) or torch.is_autocast_enabled("cpu"):
+        if not self._can_fold(signals):
             return super().forward(signals, subjects)
+        pool, first, norm, _, second, *rest = self.layers
         maps = convolve_in_pieces(pool(signals[:, None]), first, norm, second)  # type: ignore[arg-type]
         for layer in rest:
             maps = layer(maps)
         return self.head(maps.flatten(1))
+
+    def _can_fold(self, signals: Tensor) -> bool:
+        norm = self.layers[2]
+        return (
+            signals.is_cpu
+            and signals.dtype in (torch.float32, torch.float64)
+            and not torch.is_autocast_enabled("cpu")
+            and norm.training
+            # Weight averaging unsets it, to collect the statistics anew.
+            and norm.momentum is not None
+            and not any_hooks(self.layers.modules())
+        )
 
 
 def ts_conv_layers(spec: DataSpec, pointwise: bool, dropout: float) -> list[nn.Module]:
