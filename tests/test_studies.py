@@ -220,6 +220,7 @@ def test_a_killed_study_leaves_no_worker_and_resumes(cli, things, launch, ending
     wait_until(lambda: all(map(has_ended, family)))
     said = process.communicate()[0]
     assert "Traceback" not in said and process.returncode in (130, -9)
+    assert "GPU available" not in said
     assert ending == "SIGKILL" or "leaked" not in said
     Path("mishap").unlink()
     cli(*cli.study(*TROUBLED))

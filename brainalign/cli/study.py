@@ -5,6 +5,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from importlib import import_module
 
+from brainalign.cli.main import set_up_messages
 from brainalign.errors import UserError
 from brainalign.studies.workers import warm_up
 
@@ -17,7 +18,9 @@ def run(command: str, arguments: list[str]) -> None:
         several = options.devices not in (None, 1) or options.workers_per_device != "1"
         warm_up(["brainalign.cli.study_run"], sharing_cores=several)
     # Imported only now, so that the workers' imports go on beside ours.
-    import_module("brainalign.cli.study_driver").drive(options, fit_words)
+    driver = import_module("brainalign.cli.study_driver")
+    set_up_messages()  # Importing Lightning resets its loggers.
+    driver.drive(options, fit_words)
 
 
 def _parse(command: str, arguments: list[str]) -> tuple[Namespace, list[str]]:
