@@ -59,7 +59,7 @@ class Replay:
                 self._graphs[size] = self._record(batch)
         graph, inputs, outputs = self._graphs[size]
         for place, values in zip(inputs, batch, strict=True):
-            if isinstance(place, Tensor):
+            if isinstance(place, Tensor) and isinstance(values, Tensor):
                 place.copy_(values)
         graph.replay()
         return Step(outputs.loss.clone(), outputs.gradients)
