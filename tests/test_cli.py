@@ -224,3 +224,11 @@ def test_a_recipe_has_defaults_and_survives_the_round_trip():
         "a": {"plugin": "FoveaBlur", "options": {"kernel_size": 11, "decay": 3.0, "peak": 1.0}}
     }
     assert to_recipe(from_recipe(recipe)) == recipe
+
+
+def test_accents_in_a_config_under_an_ascii_locale(launch, tmp_path, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "mine.yaml").write_bytes("# Für später\nmodel:\n  learning_rate: 2e-3\n".encode())
+    process = launch("fit", "--config=hyfi.yaml", "--config=mine.yaml", "--print_config")
+    assert "learning_rate: 0.002" in process.communicate()[0] and process.returncode == 0

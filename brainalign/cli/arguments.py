@@ -86,8 +86,8 @@ class Arguments:
             for part in parts
         ):
             self.methods.append(path)
-        # As text, because jsonargparse would decode the file by the machine's locale.
-        self.words.append(f"--config={text}")
+        # As ASCII text, because jsonargparse would go by the machine's locale.
+        self.words.append(f"--config={yaml.serialize(yaml.compose(text, yaml.SafeLoader))}")
 
     def _add_plugins(self, names: Any) -> None:
         for name in names if isinstance(names, list) else [names] if names else []:
