@@ -87,7 +87,8 @@ class Arguments:
         ):
             self.methods.append(path)
         # As ASCII text, because jsonargparse would go by the machine's locale.
-        self.words.append(f"--config={yaml.serialize(yaml.compose(text, yaml.SafeLoader))}")
+        escaped = yaml.serialize_all(list(yaml.compose_all(text, yaml.SafeLoader)))
+        self.words.append(f"--config={escaped}")
 
     def _add_plugins(self, names: Any) -> None:
         for name in names if isinstance(names, list) else [names] if names else []:
