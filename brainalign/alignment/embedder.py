@@ -24,6 +24,8 @@ EncoderFactory = Callable[[DataSpec], Encoder]
 ProjectorFactory = Callable[[int], Projector]
 MixerFactory = Callable[[int, int], Mixer]
 
+_RESPONSES_AT_ONCE = 256
+
 
 class Embedder(Plugin, LightningModule, ABC):
     """The part of `Alignment` that a method may override.
@@ -93,6 +95,14 @@ class Embedder(Plugin, LightningModule, ABC):
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
         """(batch, n_chans, n_times) and subject indices (batch,) to points (batch, width)."""
         return self.place_brain(self.brain_projector(self.encoder(signals, subjects)))
+
+    @torch.no_grad()
+    def embed_responses(self, signals: Tensor, subjects: Tensor) -> Tensor:
+        """`embed_brain` outside training, for any number of responses on any device."""
+        pieces = (own.split(_RESPONSES_AT_ONCE) for own in (signals, subjects.to(self.device)))
+        return torch.cat(
+            [self.embed_brain(self.as_input(own), who) for own, who in zip(*pieces, strict=True)]
+        )
 
     def place_brain(self, vectors: Tensor) -> Tensor:
         """Projected responses (batch, width) to points."""

@@ -73,6 +73,10 @@ class SeveralViewAlignment(Alignment):
             points.append(self.geometry.lift(self.image_scale(projector(vectors))))
         return torch.stack(points, 1)
 
+    def _named(self, weights: Tensor) -> dict[str, Tensor]:
+        """Weights (views,) as they are logged."""
+        return {f"weight_{role}": own for role, own in zip(self.view_roles, weights, strict=True)}
+
 
 @register
 class CentroidAlignment(SeveralViewAlignment):
@@ -94,8 +98,7 @@ class CentroidAlignment(SeveralViewAlignment):
 
     def logged_values(self, batch: Batch) -> dict[str, Tensor]:
         weights = self.weights(self.mix(batch.some_images())).mean(0)
-        named = {f"weight_{role}": own for role, own in zip(self.view_roles, weights, strict=True)}
-        return super().logged_values(batch) | named
+        return super().logged_values(batch) | self._named(weights)
 
 
 @register
@@ -132,8 +135,7 @@ class FusedScoreAlignment(SeveralViewAlignment):
 
     def logged_values(self, batch: Batch) -> dict[str, Tensor]:
         weights = self.teacher_logits.softmax(0)
-        named = {f"weight_{role}": own for role, own in zip(self.view_roles, weights, strict=True)}
-        return super().logged_values(batch) | named
+        return super().logged_values(batch) | self._named(weights)
 
     def _fuse(self, matrices: list[Tensor]) -> Tensor:
         weights = self.teacher_logits.to(matrices[0].dtype).softmax(0)

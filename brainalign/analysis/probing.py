@@ -15,7 +15,6 @@ from brainalign.data.cache import cached_responses
 from brainalign.data.source import piece_slices
 from brainalign.evaluation.metrics import retrieval_metrics
 
-_QUERIES_AT_ONCE = 256
 _WINDOWS = 10
 
 
@@ -37,16 +36,8 @@ class Probe:
         self.gallery = model.embed_images(self.features)
 
     @torch.no_grad()
-    def embed(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        model = self.model
-        pieces = zip(signals.split(_QUERIES_AT_ONCE), subjects.split(_QUERIES_AT_ONCE), strict=True)
-        return torch.cat(
-            [model.embed_brain(model.as_input(own), who.to(model.device)) for own, who in pieces]
-        )
-
-    @torch.no_grad()
     def scores(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        return self.model.score(self.embed(signals, subjects), self.gallery).cpu()
+        return self.model.score(self.model.embed_responses(signals, subjects), self.gallery).cpu()
 
     def loss_by_window(self) -> pd.DataFrame:
         """`start` and `end` in seconds, and the `loss` in top-1 accuracy when that is masked."""

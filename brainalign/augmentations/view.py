@@ -93,9 +93,8 @@ class Stored(View):
         raise UserError(f"The view {self.name} cannot be computed. Pass it with --data.features.")
 
 
-@register
-class MeanOfViews(View):
-    """The mean of several views' features, as in NeuroBridge.
+class _SeveralViews(View):
+    """Made of other views' features.
 
     Args:
         views: Those views.
@@ -103,48 +102,40 @@ class MeanOfViews(View):
 
     def __init__(self, views: list[View]) -> None:
         if not views:
-            raise UserError("MeanOfViews needs at least one view.")
+            raise UserError(f"{type(self).__name__} needs at least one view.")
         self.views = views
-
-    @property
-    def name(self) -> str:
-        return "+".join(view.name for view in self.parts())
 
     def parts(self) -> list[View]:
         return [part for view in self.views for part in view.parts()]
 
     def apply(self, images: Tensor) -> Tensor:
-        raise TypeError("A mean of features has no pixels. Apply its parts.")
+        raise TypeError(
+            f"{type(self).__name__} joins features, and has no pixels. Apply its parts."
+        )
 
 
 @register
-class Stack(View):
-    """Several views' features side by side, for --model.mixer to weigh.
+class MeanOfViews(_SeveralViews):
+    """The mean of several views' features, as in NeuroBridge."""
 
-    Args:
-        views: Those views.
-    """
+    @property
+    def name(self) -> str:
+        return "+".join(view.name for view in self.parts())
 
-    def __init__(self, views: list[View]) -> None:
-        if not views:
-            raise UserError("Stack needs at least one view.")
-        self.views = views
+
+@register
+class Stack(_SeveralViews):
+    """Several views' features side by side, for --model.mixer to weigh."""
 
     @property
     def name(self) -> str:
         return f"stack of {', '.join(view.name for view in self.views)}"
-
-    def parts(self) -> list[View]:
-        return [part for view in self.views for part in view.parts()]
 
     def members(self) -> list[View]:
         return self.views
 
     def combine(self, features: list[np.ndarray]) -> np.ndarray:
         return stacked(features)
-
-    def apply(self, images: Tensor) -> Tensor:
-        raise TypeError("A stack of features has no pixels. Apply its parts.")
 
 
 def assembled(

@@ -1,6 +1,5 @@
 """A trained model with all that it needs to take new recordings and images."""
 
-import hashlib
 import logging
 from collections.abc import Iterable
 from functools import cached_property
@@ -19,6 +18,7 @@ from brainalign.decoding.gallery import Gallery
 from brainalign.decoding.responses import Responses
 from brainalign.errors import UserError, suggestion
 from brainalign.files import absolute, default_cache_dir, digest
+from brainalign.hashing import weights_digest
 from brainalign.registry import from_recipe
 from brainalign.runs.folder import checkpoint_at
 from brainalign.spec import DataSpec, Subject
@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 Images = str | Path | Iterable[str | Path] | Gallery
 
 MAX_ROWS = 20_000_000
-_RESPONSES_AT_ONCE = 256
 
 
 def load(
@@ -167,12 +166,8 @@ class Decoder:
             pieces = iter([sums.div_(groups.bincount()[:, None, None])])
         subject = self.spec.subject_index(responses.subject)
         points = [
-            self.model.embed_brain(
-                self.model.as_input(signals),
-                torch.full((len(signals),), subject, device=self.model.device),
-            )
+            self.model.embed_responses(piece, torch.full((len(piece),), subject))
             for piece in pieces
-            for signals in piece.split(_RESPONSES_AT_ONCE)
         ]
         for note in responses.notes:
             log.log(logging.WARNING if "estimated" in note else logging.DEBUG, note)
@@ -180,11 +175,8 @@ class Decoder:
 
     @cached_property
     def _key(self) -> str:
-        content = hashlib.sha256()
-        for tensor in self.model.state_dict().values():
-            content.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
         views = self._record["data"]["options"]["views"]
-        return digest([self._record["model"], views, content.hexdigest()])
+        return digest([self._record["model"], views, weights_digest(self.model)])
 
 
 def _groups(metadata: pd.DataFrame | None, column: str) -> tuple[Tensor, np.ndarray]:

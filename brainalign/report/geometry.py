@@ -87,7 +87,8 @@ def _positions(run: Evidence) -> tuple[np.ndarray, np.ndarray]:
         raise LeftOut("This model does not interpolate between two views.")
     probe = run.probe
     if model.gate_input == "brain":
-        return probe.embed(probe.signals, probe.subjects)[:, -1].cpu().numpy(), probe.stage.targets
+        t = model.embed_responses(probe.signals, probe.subjects)[:, -1]
+        return t.cpu().numpy(), probe.stage.targets
     return model.position(probe.features)[:, 0].cpu().numpy(), np.arange(len(probe.gallery))
 
 
@@ -98,7 +99,7 @@ def _hyperbolic_points(run: Evidence) -> dict[str, Tensor]:
     if not isinstance(model.geometry, Lorentz):
         raise LeftOut("This model's space is not hyperbolic.")
     probe = run.probe
-    brain = probe.embed(probe.signals, probe.subjects)
+    brain = model.embed_responses(probe.signals, probe.subjects)
     points = {"brain": brain, "image": probe.gallery}
     if isinstance(model, SeveralViewAlignment):
         each = model.view_points(probe.features).unbind(1)

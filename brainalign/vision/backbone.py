@@ -1,6 +1,5 @@
 """What every vision backbone offers."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError
 from brainalign.files import digest
+from brainalign.hashing import weights_digest
 from brainalign.registry import Plugin, to_recipe
 
 
@@ -71,10 +71,7 @@ class Backbone(Plugin, ABC):
     def fingerprint(self) -> str:
         """Identifies the options, the weights and the output. Override it if loading is slow."""
         network = self.load().eval()
-        content = hashlib.sha256()
-        for tensor in network.state_dict().values():
-            content.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
         probe = torch.rand(1, 3, IMAGE_SIZE, IMAGE_SIZE, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
-            content.update(network(probe).half().numpy().tobytes())
-        return digest([to_recipe(self), content.hexdigest()])
+            output = network(probe).half()
+        return digest([to_recipe(self), weights_digest(network, output)])
