@@ -1,11 +1,19 @@
 """Mistakes that the user can mend, and help with wording them."""
 
 import difflib
+import re
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_FETCH_AGAIN = "It may be truncated or damaged: copy or download it again."
+DAMAGED = "It may be truncated or damaged: copy or download it again."
+# How decoders speak of a file that ends early or fails its checksum.
+_SIGNS_OF_DAMAGE = re.compile(
+    r"truncated|\bcrc\b|\beof|ran out of input|corrupt|broken|incomplete|not fully covered"
+    r"|invalid tag|number of records|greater than file size|failed to read all|\x00",
+    re.IGNORECASE,
+)
 
 
 class UserError(Exception):
@@ -34,7 +42,7 @@ def check_range(option: str, value: float, lowest: float, highest: float) -> Non
 
 
 @contextmanager
-def reading(path: Path, what: str, remedy: str = _FETCH_AGAIN) -> Iterator[None]:
+def reading(path: Path, what: str, remedy: str | None = None) -> Iterator[None]:
     """Blame `path` for whatever a library raises while decoding it."""
     try:
         yield
@@ -44,4 +52,21 @@ def reading(path: Path, what: str, remedy: str = _FETCH_AGAIN) -> Iterator[None]
         if not path.exists():
             raise UserError(f"{path} does not exist.") from error
         cause = next(iter(str(error).splitlines()), type(error).__name__)[:160]
+        remedy = remedy or _likely_remedy(path, error)
         raise UserError(f"{path} cannot be read as {what} ({cause}).\n{remedy}") from error
+
+
+def _likely_remedy(path: Path, error: Exception) -> str:
+    if isinstance(error, ImportError):
+        return "Install the package that it needs."
+    if isinstance(error, PermissionError):
+        return "Ask for the permission to read it."
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(64)
+        # A zip file's table of contents is at its end.
+        cut_off = start.startswith(b"PK") and not zipfile.is_zipfile(path)
+        said = _SIGNS_OF_DAMAGE.search(f"{type(error).__name__} {error}".replace(str(path), ""))
+        if said or cut_off or not any(start):
+            return DAMAGED
+    return "Check that it is the right file, and in that format."

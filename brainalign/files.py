@@ -43,6 +43,13 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def follow_umask(path: Path) -> None:
+    """Give the usual permissions to a file that began as a private temporary one."""
+    umask = os.umask(0o077)
+    os.umask(umask)
+    path.chmod(0o666 & ~umask)
+
+
 @contextmanager
 def atomic_file(path: Path) -> Iterator[IO[bytes]]:
     """Write a file that replaces `path` on success. The caller keeps other writers away."""

@@ -1,6 +1,5 @@
 """Work on many small files in other processes. Threads would queue for the interpreter."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,15 +9,12 @@ import torch
 from torch.utils.data import DataLoader
 
 from brainalign.errors import UserError
+from brainalign.resources import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _ITEMS_PER_WORKER, _MOST_WORKERS = 8, 12
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def map_ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -9,13 +9,14 @@ import pickle
 import re
 import warnings
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import torch
 
-from brainalign.errors import UserError, reading
+from brainalign.errors import DAMAGED, UserError, reading
 
 
 def read_pickled_dict(path: Path, keys: tuple[str, ...]) -> dict[str, Any]:
@@ -37,16 +38,73 @@ def read_pickled_dict(path: Path, keys: tuple[str, ...]) -> dict[str, Any]:
     return content
 
 
-def read_tensors(path: Path, what: str) -> Any:
-    """Read tensors and plain values from `torch.save`, onto the CPU."""
-    with reading(path, what), warnings.catch_warnings(action="ignore"):
+class TorchScriptError(UserError):
+    """The file is a program, and not only weights."""
+
+
+def read_tensors(path: Path, what: str, stand_ins: Sequence[tuple[Any, str]] = ()) -> Any:
+    """Read tensors and plain values from `torch.save`, onto the CPU.
+
+    Each of `stand_ins` takes the place of the callable whose name it is paired with.
+    """
+    with (
+        reading(path, what),
+        warnings.catch_warnings(action="ignore"),
+        torch.serialization.safe_globals(list(stand_ins)),
+    ):
+        if is_archive := zipfile.is_zipfile(path):
+            _check_archive(path)
         try:
             return torch.load(path, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             # torch's own message goes on to explain how to turn the protection off.
             if named := re.search(r"GLOBAL (\S+)", str(error)):
                 raise _refusal(path, named[1]) from error
-            raise ValueError("it holds more than tensors and plain values") from error
+            cause = "holds more than tensors and plain values" if is_archive else "is not torch's"
+            raise ValueError(f"it {cause}") from error
+
+
+def _check_archive(path: Path) -> None:
+    """torch writes a checksum for each tensor, and never looks at it again."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                raise TorchScriptError(
+                    f"{path} is TorchScript, which can run code and is not read."
+                )
+            # torch can be told to leave the checksums at zero.
+            for member in filter(lambda member: member.CRC, archive.infolist()):
+                with archive.open(member) as content:
+                    while content.read(2**20):
+                        pass
+    except zipfile.BadZipFile as error:
+        raise UserError(f"{path} fails its checksums ({str(error)[:100]}).\n{DAMAGED}") from error
+
+
+class _Inert:
+    """Takes any arguments and any state, and does nothing with them."""
+
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+# Scripts that are configured by omegaconf leave these in their optimiser's settings.
+OMEGACONF_STAND_INS: list[tuple[Any, str]] = [
+    (lambda *_: {}, "collections.defaultdict"),
+    *(
+        (_Inert, f"{module}.{name}")
+        for module, names in {
+            "omegaconf.listconfig": "ListConfig",
+            "omegaconf.dictconfig": "DictConfig",
+            "omegaconf.base": "ContainerMetadata Metadata UnionNode",
+            "omegaconf.nodes": "AnyNode BooleanNode BytesNode FloatNode IntegerNode StringNode",
+            "typing": "Any",
+            "builtins": "bool bytes dict float int list object str tuple",
+        }.items()
+        for name in names.split()
+    ),
+]
 
 
 def _refusal(path: Path, name: str) -> UserError:

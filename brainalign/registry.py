@@ -147,6 +147,18 @@ def from_recipe(value: Any) -> Any:
     return value
 
 
+def classes_in(value: Any) -> list[type]:
+    """The registered plug-ins that a recipe names."""
+    if isinstance(value, dict):
+        is_recipe = value.keys() == {"plugin", "options"} and value["plugin"] in _plugins
+        return ([_plugins[value["plugin"]]] if is_recipe else []) + classes_in([*value.values()])
+    return (
+        [cls for item in value for cls in classes_in(item)]
+        if isinstance(value, list | tuple)
+        else []
+    )
+
+
 def with_defaults(value: Any) -> Any:
     """A stored recipe, completed by the options that its plug-ins have gained since."""
     if isinstance(value, dict) and value.keys() == {"plugin", "options"}:

@@ -1,10 +1,12 @@
 """Keep users' names as text in each format that we write."""
 
 import re
+from io import BytesIO
 from pathlib import Path
 
 import pandas as pd
 
+from brainalign.errors import reading
 from brainalign.files import atomic_file
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -36,6 +38,15 @@ def latex(text: str) -> str:
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     with atomic_file(path) as file:
         table.rename(columns=_not_a_formula).map(_not_a_formula).to_csv(file, index=False)
+
+
+def read_own_table(path: Path, remedy: str | None = None) -> pd.DataFrame:
+    """A CSV file that we wrote, as text. pandas would read on through zeros, or up to a cut."""
+    with reading(path, "a table", remedy):
+        content = path.read_bytes()
+        if b"\0" in content or not content.endswith(b"\n"):
+            raise EOFError("it is cut short, or has zeros in it")
+        return pd.read_csv(BytesIO(content), dtype=str, keep_default_na=False)
 
 
 def _not_a_formula(value: object) -> object:

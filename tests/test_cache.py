@@ -74,8 +74,7 @@ def test_streaming_trains_the_same_weights(cli, things):
 def test_data_too_large_for_the_device_stream(things, monkeypatch):
     data = ThingsEEG2(**options())
     assert isinstance(data.train_dataloader().signals, placing.ResidentSignals)
-    little = placing.psutil.virtual_memory()._replace(available=10_000)
-    monkeypatch.setattr(placing.psutil, "virtual_memory", lambda: little)
+    monkeypatch.setattr(placing, "usable_memory", lambda: 10_000)
     assert isinstance(ThingsEEG2(**options()).train_dataloader().signals, placing.StreamedSignals)
 
 

@@ -177,7 +177,9 @@ def test_mistakes_are_named(decoder, study):
 def test_a_gallery_in_pieces_ranks_as_a_whole_one(decoder, study, monkeypatch, order):
     rng, epochs = np.random.default_rng(0), held_out_epochs(study)
     ids = [f"many/{number}.png" for number in range(50)]
-    features = {role: rng.normal(size=(50, 12)).astype("f4", order) for role in decoder.spec.views}
+    features = {
+        role: rng.normal(0, 0.3, (50, 12)).astype("f4", order) for role in decoder.spec.views
+    }
     np.savez(
         "many.npz",
         images=ids,

@@ -20,7 +20,8 @@ ROOT = Path("data/things-eeg2")
 TRAIN = "Preprocessed_data_250Hz_whiten/sub-01/train.pt"
 HUB = f"/datasets/{catalogue.HUB_REPOSITORY}/resolve/{catalogue.HUB_REVISION}/"
 TEST_IMAGES, TEST_IMAGES_MIRROR = "/download/znu7b/", "/nm000232/v1.1.1/stimuli/test_images.zip"
-RAW, RAW_MIRROR = (
+RAW, RAW_PAGE, RAW_MIRROR = (
+    "/files/33244238",
     "/ndownloader/files/33244238",
     "/v1/resources/crxs4/providers/googledrive/sub-01.zip",
 )
@@ -38,7 +39,9 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, body, content, fault):
         if content is None or fault == "absent":
             return self.send_error(404)
-        self.send_response(200)
+        if fault == "empty":
+            body = content = b""
+        self.send_response(202 if fault == "empty" else 200)
         if fault != "cut off unannounced":
             self.send_header("Content-Length", str(len(content)))
         self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
@@ -148,7 +151,7 @@ FAULTS = ["absent", "corrupt", "cut off", "cut off unannounced"]
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_mirror_is_tried(cli, server, tmp_path, fault):
-    server.faults = {TEST_IMAGES: [fault] * 9, RAW: [fault] * 9}
+    server.faults = {TEST_IMAGES: [fault] * 9, RAW: [fault] * 9, RAW_PAGE: ["empty"] * 9}
     cli(*EEG, "--raw")
     assert {TEST_IMAGES_MIRROR, RAW_MIRROR} <= set(server.fetched)
     assert visible(ROOT / "test_images") == visible(tmp_path / "origin" / "test_images")
@@ -177,7 +180,8 @@ def test_what_never_verifies_never_appears(cli, server, paths, target):
     "name", ["../../../escaped", "sub-01/../../escaped", "..\\escaped", "{}/escaped"]
 )
 def test_archives_stay_inside_the_target(cli, server, tmp_path, name):
-    server.files[RAW] = server.files[RAW_MIRROR] = zipped({name.format(tmp_path): b"x"})
+    for path in RAW, RAW_PAGE, RAW_MIRROR:
+        server.files[path] = zipped({name.format(tmp_path): b"x"})
     assert "outside its folder" in cli.error(*EEG, "--raw")
     assert not list(tmp_path.rglob("*escaped")) and not (ROOT / "raw").exists()
 

@@ -22,7 +22,7 @@ from brainalign.encoders.convolutional import ConvEncoder
 from brainalign.geometries import Euclidean, Lorentz, Sphere
 from brainalign.geometries.numerics import acosh, norm
 from brainalign.layers import FastLinear
-from brainalign.runs import callbacks
+from brainalign.runs import checkpointing
 from brainalign.testing import SPEC
 
 
@@ -150,7 +150,7 @@ class Written(Callback):
 
 @pytest.mark.parametrize(("rate", "seen"), [(1e-3, [False] * 3), (1e15, [False, True, True])])
 def test_short_epochs_hold_their_checkpoints_back(cli, things, monkeypatch, rate, seen):
-    monkeypatch.setattr(callbacks, "_BYTES_PER_SECOND", rate)
+    monkeypatch.setattr(checkpointing, "_BYTES_PER_SECOND", rate)
     monkeypatch.setattr(Written, "seen", [], raising=False)
     run = cli.fit("--trainer.callbacks=test_fast_paths.Written", "--trainer.max_epochs=3")
     assert Written.seen == seen and run.checkpoint["epoch"] == 2

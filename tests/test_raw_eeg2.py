@@ -169,6 +169,10 @@ def test_mvnn_copes_with_mixed_units_and_a_flat_channel():
     assert whitened.std((0, 2)).tolist() == pytest.approx([1, 1, 1, 1, 0], abs=0.03)
 
 
+# Each split counts its codes from 1, and no test image may have a training image's features.
+APART = {"train": 0, "test": 20_000}
+
+
 def test_the_real_event_stream(samples, tmp_path):
     """At a fifth of the real rate, with each image's code planted just after its onset."""
     folder, root = samples / "things_eeg2", tmp_path / "set"
@@ -180,7 +184,8 @@ def test_the_real_event_stream(samples, tmp_path):
             starts = (trials.groupby("run")["sample"].max() + 2000).cumsum().shift(fill_value=0)
             onsets = ((trials["sample"] + trials["run"].map(starts)) // 5).to_numpy()
             recording = np.zeros((2, onsets.max() + 400))
-            recording[0, onsets + 1] = recording[1, onsets] = trials["code"]
+            recording[1, onsets] = trials["code"]
+            recording[0, onsets + 1] = trials["code"] + APART[split]
             recordings.append(recording)
         write_session(root / f"sub-01/ses-{session:02d}", recordings, ["Oz", "stim"], sfreq=200)
     shutil.copy(folder / "image_metadata.npy", root)
@@ -189,7 +194,7 @@ def test_the_real_event_stream(samples, tmp_path):
     for split in ("train", "test"):
         pairs = zip(metadata[f"{split}_img_concepts"], metadata[f"{split}_img_files"], strict=True)
         ids += ["/".join(pair) for pair in pairs]
-        codes += range(1, len(metadata[f"{split}_img_files"]) + 1)
+        codes += list(APART[split] + np.arange(len(metadata[f"{split}_img_files"])) + 1)
     np.savez("f.npz", images=ids, fovea_blur_51=np.c_[codes], gaussian_blur_31=np.c_[codes])
 
     plain = {"rate": 200, "baseline": None, "whitening": "none", "window": (0, 0.05)}

@@ -178,14 +178,13 @@ def test_the_first_format_of_study_gets_a_report(cli, study, things):
         ({"n_train": 8 * 16_540, "subjects": list(range(2, 10))}, {}, None),
         ({"n_train": 16_000}, {}, None),
         ({"gallery_size": 50}, {}, None),
-        ({"simulated": True}, {}, None),
-        ({"transductive": True}, {}, None),
+        ({"caveats": ["The data are simulated."]}, {}, None),
         ({"name": "Recordings"}, {}, None),
         ({}, {"test_repetitions": 60}, None),
     ],
 )
 def test_published_figures_need_the_whole_benchmark(change, options, figure):
-    metrics = {"n_train": 16_540, "gallery_size": 200, "n_queries": 200, "simulated": False}
+    metrics = {"n_train": 16_540, "gallery_size": 200, "n_queries": 200, "caveats": []}
     data = {"name": "ThingsEEG2", "subjects": [1], "test_subjects": [1]} | change
     config = {"data": {"init_args": {"val_fraction": 0, "test_repetitions": None} | options}}
     run = SimpleNamespace(

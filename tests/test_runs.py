@@ -26,7 +26,7 @@ UBP = (
 
 @pytest.fixture(params=[1e-3, 1e15], ids=["held back", "written"])
 def either_checkpoint(request, monkeypatch):
-    monkeypatch.setattr("brainalign.runs.callbacks._BYTES_PER_SECOND", request.param)
+    monkeypatch.setattr("brainalign.runs.checkpointing._BYTES_PER_SECOND", request.param)
 
 
 class Poison(Callback):

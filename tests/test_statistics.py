@@ -13,7 +13,7 @@ def results(**variants):
     rows = [
         {"subject": subject + 1, "seed": seed, "top1": value, "top5": 1.0, "name": name}
         | {"simulated": False, "transductive": False, "_variant": name, "_data_set": "eeg"}
-        | {"_gallery": "g", "_content": f"{name}{subject}"}
+        | {"_gallery": "g", "_content": f"{name}{subject}", "caveats": []}
         for name, values in variants.items()
         for (subject, seed), value in np.ndenumerate(values)
     ]

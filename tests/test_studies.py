@@ -62,7 +62,7 @@ def test_the_same_command_finishes_a_study_and_another_is_refused(cli, things):
 def test_a_loso_preset_leaves_each_subject_out(cli, things):
     cli("study", "--config=hyfi_loso.yaml", *cli.study()[2:], "--protocol=loso")
     for tested, trained in (1, 2), (2, 1):
-        data = pd.read_json(f"study/runs/001/sub-0{tested}/seed-0/metrics.json")["data"]
+        data = Run(Path(f"study/runs/001/sub-0{tested}/seed-0"), "").metrics["data"]
         assert (data["subjects"], data["test_subjects"]) == ([trained], [tested])
 
 
@@ -257,9 +257,9 @@ def test_a_worker_loads_the_data_once(cli, things, monkeypatch):
     [(80, 0.4, 16, 4), (80, 9, 16, 2), (12, 0.4, 16, 1), (80, 0.4, 4, 2)],
 )
 def test_workers_share_a_gpu_that_has_room(monkeypatch, gib, data_gib, cores, workers):
-    memory = SimpleNamespace(total_memory=gib * 2**30, available=2**37)
+    memory = SimpleNamespace(total_memory=gib * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: memory)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr("brainalign.studies.devices.usable_memory", lambda: 2**37)
     monkeypatch.setattr("brainalign.studies.devices.usable_cores", lambda: cores)
     assert workers_per_gpu(torch.device("cuda"), 1, int(data_gib * 2**30)) == workers
 

@@ -69,7 +69,7 @@ def test_the_osf_release_is_cropped_and_named(study, tmp_path):
     assert np.array_equal(
         everything(data.test_dataloader())[0], averaged(study, 1, "test")[..., 4:]
     )
-    assert any("not the papers' input" in note for note in data.prepare().notes)
+    assert any("not the papers' input" in caveat for caveat in data.prepare().caveats)
 
 
 @pytest.mark.parametrize("root", ["set", "set/Preprocessed_data_250Hz"])

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from brainalign.alignment import checkpoint as checkpoints
 from brainalign.alignment.distributed import embed_in_shares
 from brainalign.alignment.embedder import Embedder, EncoderFactory, MixerFactory, ProjectorFactory
+from brainalign.alignment.history import History
 from brainalign.alignment.losses import Loss
 from brainalign.alignment.schedule import Schedule, rate_factor
 from brainalign.alignment.scoring import Scoring
@@ -83,8 +84,10 @@ class Alignment(Embedder):
         self.calibration = calibration
         self.seed = torch.initial_seed()
         self.spec = None
-        # Those that the weights had met before this run, and that no test may use either.
-        self.inherited_concepts: list[str] = []
+        # What the weights had met before this fit. No test may use that either.
+        self.history = History()
+        # The checksum of another run's checkpoint, if this one began with its weights.
+        self.started_from: str | None = ""
         # The latest validation's or test's scores (queries, gallery), on the host.
         self.scores = torch.empty(0, 0)
 
@@ -158,7 +161,7 @@ class Alignment(Embedder):
         return [optimizer], [scheduler]
 
     def on_fit_start(self) -> None:
-        self._record = checkpoints.record_of(self, self.data)
+        self.record = checkpoints.record_of(self, self.data)
         self.tuning = Tuning(self)
 
     def on_train_epoch_start(self) -> None:
@@ -256,11 +259,11 @@ class Alignment(Embedder):
         self._keep_test_scores()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[checkpoints.KEY] = self._record
+        checkpoint[checkpoints.KEY] = self.record
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._record = checkpoint[checkpoints.KEY]
-        self.inherited_concepts = self._record["trained_concepts"]
+        self.record = checkpoint[checkpoints.KEY]
+        self.history = History.of(self.record)
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any) -> "Alignment":  # type: ignore[override]

@@ -1,32 +1,32 @@
 """Checkpoints that describe themselves in plain values, and load without running code."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
+from brainalign.alignment.migration import MIGRATIONS
 from brainalign.data import BrainData
-from brainalign.data.splits import check_disjoint
-from brainalign.data.stages import StageName
+from brainalign.data.stages import Stage, norms_of
 from brainalign.data.whitening import Whitening
-from brainalign.differences import differences
 from brainalign.errors import UserError, reading
 from brainalign.files import atomic_file
 from brainalign.pickles import read_tensors
-from brainalign.registry import from_recipe, to_recipe, with_defaults
+from brainalign.plugin_code import code_digests
+from brainalign.registry import classes_in, from_recipe, to_recipe
 from brainalign.spec import DataSpec
 
 if TYPE_CHECKING:
     from brainalign.alignment.base import Alignment
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Our entry in Lightning's checkpoint.
 KEY = "brainalign"
-OPTIMISER_OPTIONS = ("learning_rate", "weight_decay", "betas", "schedule", "warmup_epochs")
 
 
 def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
@@ -37,16 +37,29 @@ def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
         | {"sessions": {name: _as_tensors(each) for name, each in own.whitening.items()}}
         for subject, own in prepared.responses.items()
     }
+    recipes = {"model": to_recipe(model), "data": to_recipe(data)}
+    callbacks = map(type, model.trainer.callbacks)  # type: ignore[attr-defined]
     return {
         "format_version": FORMAT_VERSION,
-        "model": to_recipe(model),
+        **recipes,
+        "code": code_digests([*classes_in(recipes), *callbacks]),
+        "started_from": model.started_from,
         "spec": asdict(prepared.spec),
         "precision": model.trainer.precision,
-        "data": to_recipe(data),
         "simulated": data.simulated,
+        "data_caveats": prepared.caveats,
         "preprocessing": preprocessing,
-        "trained_on": data.identity("train"),
-        "trained_concepts": sorted({*prepared.stages["train"].concepts, *model.inherited_concepts}),
+        "feature_norms": usual_norms(prepared.stages["train"]),
+        "trained_on": {stage: each for stage, each in data.identities().items() if stage != "test"},
+        **vars(model.history.after_training_on(data)),
+    }
+
+
+def usual_norms(stage: Stage) -> dict[str, list[float]]:
+    """The range of nearly all feature vectors' lengths, by view role."""
+    return {
+        role: np.quantile(norms_of(rows), [0.01, 0.99]).tolist()
+        for role, rows in stage.features.items()
     }
 
 
@@ -63,9 +76,10 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     record = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
     if not isinstance(record, dict):
         raise UserError(f"{path} is not a brainalign checkpoint.")
-    if record.get("format_version") == 1:
-        with reading(Path(path), "a checkpoint"):
-            record.update(format_version=2, spec=record["spec"] | {"stacks": {}})
+    with reading(Path(path), "a checkpoint"):
+        while migrate := MIGRATIONS.get(record["format_version"]):
+            migrate(record, checkpoint.get("callbacks", {}))
+            record["format_version"] += 1
     if record.get("format_version") != FORMAT_VERSION:
         raise UserError(
             f"{path} has checkpoint format {record.get('format_version')}, and this release reads "
@@ -85,43 +99,16 @@ def model_in(checkpoint: dict[str, Any], path: Path) -> "Alignment":
         model.build(DataSpec(**checkpoint[KEY]["spec"]))
         if checkpoint[KEY]["precision"] == "64-true":
             model.double()
-        model.load_state_dict(checkpoint["state_dict"])
+        model.on_load_checkpoint(checkpoint)
+        try:
+            model.load_state_dict(checkpoint["state_dict"])
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())[:300]
+            raise UserError(
+                f"The weights in {path} do not fit its model: {cause}\n"
+                "If a plug-in's code has changed, restore it."
+            ) from error
     return model.eval()
-
-
-def mismatch(
-    record: dict[str, Any], model: "Alignment", data: BrainData, ignored: Collection[str]
-) -> str:
-    """How the model and its input differ from those in a checkpoint's record."""
-    now = {"model": to_recipe(model), "spec": asdict(data.prepare().spec), "data": to_recipe(data)}
-    stored, current = (
-        {
-            "model": own["model"],
-            "data": own["spec"]
-            | {key: own["data"]["options"][key] for key in ("views", "backbone")},
-        }
-        for own in (record, now)
-    )
-    return differences(with_defaults(stored), current, (*ignored, "calibration"))
-
-
-def check_fits(
-    record: dict[str, Any], model: "Alignment", data: BrainData, path: Path, stage: StageName
-) -> None:
-    """Refuse weights that were trained for another model or input, or on the concepts to score."""
-    # A restored optimiser would silently keep its own settings.
-    if changed := mismatch(record, model, data, () if stage == "train" else OPTIMISER_OPTIONS):
-        raise UserError(
-            f"{path} was trained with other settings (checkpoint -> now):\n{changed}\n"
-            "Use its run's config.yaml. To score other subjects, set --data.test_subjects."
-        )
-    if stage == "train" and record["trained_on"] != data.identity("train"):
-        raise UserError(
-            f"The training data have changed since {path} was written.\n"
-            "Restore them, or start a new run."
-        )
-    scored = data.prepare().stages["val" if stage == "val" else "test"].concepts
-    check_disjoint(record["trained_concepts"], scored, "concepts", path)
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:

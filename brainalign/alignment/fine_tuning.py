@@ -1,12 +1,18 @@
 """Start a run from another's weights."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from brainalign.alignment.base import Alignment
-from brainalign.alignment.checkpoint import KEY, OPTIMISER_OPTIONS, mismatch, read_checkpoint
+from brainalign.alignment.checkpoint import KEY, read_checkpoint
+from brainalign.alignment.compatibility import OPTIMISER_OPTIONS, mismatch
+from brainalign.alignment.history import History
 from brainalign.data import BrainData
-from brainalign.data.splits import check_disjoint
-from brainalign.errors import UserError
+from brainalign.data.names import subject_label
+from brainalign.errors import UserError, listing
+
+_PRE_TRAINED = "Training started from weights that had been trained on"
 
 
 def start_from(path: Path, model: Alignment, data: BrainData) -> list[str]:
@@ -14,16 +20,28 @@ def start_from(path: Path, model: Alignment, data: BrainData) -> list[str]:
 
     Those are weights whose shape follows the number of subjects, such as ATM's subject tokens.
     """
-    checkpoint, prepared = read_checkpoint(path), data.prepare()
+    checkpoint = read_checkpoint(path)
     record = checkpoint[KEY]
-    if changed := mismatch(record, model, data, ignored=(*OPTIMISER_OPTIONS, "subjects")):
+    if changed := mismatch(record, model, data, ignored=(*OPTIMISER_OPTIONS, "data.subjects")):
         raise UserError(
             f"--init_from: {path} was trained with other settings (checkpoint -> now):\n{changed}\n"
             "Use its method, channels, window and rate."
         )
-    check_disjoint(record["trained_concepts"], prepared.stages["test"].concepts, "concepts", path)
+    history = History.of(record)
+    history.check_unseen(data, "test", path)
     ours, theirs = model.state_dict(), checkpoint["state_dict"]
     fresh = [name for name in ours if name not in theirs or ours[name].shape != theirs[name].shape]
     model.load_state_dict({name: ours[name] if name in fresh else theirs[name] for name in ours})
-    model.inherited_concepts = record["trained_concepts"]
+    model.history = replace(history, caveats=_caveats(record))
     return fresh
+
+
+def _caveats(record: dict[str, Any]) -> list[str]:
+    """Those of a run that starts from this record's weights."""
+    by_data_set: dict[str, dict[str, None]] = {}
+    for data_set, subject, _ in record["trained_subjects"]:
+        by_data_set.setdefault(data_set, {})[subject_label(subject)] = None
+    who = " and ".join(f"{listing(labels, 12)} of {name}" for name, labels in by_data_set.items())
+    earlier = [f"In pre-training: {caveat}" for caveat in record["data_caveats"]]
+    earlier += [caveat for caveat in record["caveats"] if not caveat.startswith(_PRE_TRAINED)]
+    return [f"{_PRE_TRAINED} {who}.", *earlier]

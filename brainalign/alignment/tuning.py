@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 import torch
-from lightning import Callback
+from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -34,25 +34,18 @@ class Tuning:
 
     def __init__(self, model: "Alignment") -> None:
         self._model, trainer = model, model.trainer
-        tunable = model.device.type == _TUNED_DEVICE and is_tunable(model)
         self.in_bfloat16 = (
-            tunable
+            on_gpu(trainer)
+            and is_tunable(model)
             and model.prefer_bfloat16
             and trainer.precision == "32-true"
             and torch.cuda.is_bf16_supported(including_emulation=False)
         )
-        # DDP and float16's scaler need Lightning's own backward pass.
-        self._replayable = (
-            tunable
-            and _wants_graphs(model)
-            and trainer.world_size == 1
-            and trainer.precision in ("32-true", "bf16-mixed")
-            and not trainer._detect_anomaly
-        )
+        self._replayable = _wants_graphs(model) and not graphs_need(model, trainer)
         self._watched = any(
-            getattr(type(callback), hook) is not getattr(Callback, hook)
+            getattr(type(callback), hook)
+            not in (getattr(Callback, hook), getattr(ModelCheckpoint, hook))
             for callback in trainer.callbacks  # type: ignore[attr-defined]
-            if type(callback) is not ModelCheckpoint
             for hook in _STEP_HOOKS
         )
         self.replay: Replay | None = None
@@ -97,6 +90,24 @@ class Tuning:
             return self._model.batch_loss(batch)
         with torch.autocast(_TUNED_DEVICE, torch.bfloat16):
             return self._model.batch_loss(batch)
+
+
+def on_gpu(trainer: Trainer) -> bool:
+    return trainer.strategy.root_device.type == _TUNED_DEVICE
+
+
+def graphs_need(model: nn.Module, trainer: Trainer) -> str:
+    """What is lacking for steps to be replayed from a graph, if anything is."""
+    needs = {
+        "a GPU": on_gpu(trainer),
+        "plug-ins that are all tunable": is_tunable(model),
+        # DDP and float16's scaler need Lightning's own backward pass.
+        "one device": trainer.world_size == 1,
+        "the precision 32-true or bf16-mixed": trainer.precision in ("32-true", "bf16-mixed"),
+        "detect_anomaly off": not trainer._detect_anomaly,
+        "no gradient accumulation": trainer.accumulate_grad_batches == 1,
+    }
+    return next((need for need, met in needs.items() if not met), "")
 
 
 def _wants_graphs(model: "Alignment") -> bool:

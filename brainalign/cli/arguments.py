@@ -13,6 +13,8 @@ from jsonargparse import ArgumentParser, Namespace
 from brainalign.errors import UserError, suggestion
 from brainalign.presets import find_config
 from brainalign.registry import option_parameters, plugins
+from brainalign.runs.folder import RunFolder
+from brainalign.yaml_files import read_options
 
 
 class Arguments:
@@ -25,6 +27,8 @@ class Arguments:
         # The files that are whole methods, as opposed to overlays.
         self.methods: list[Path] = []
         self.grid: dict[str, Any] = {}
+        # The dotted names of the options on the command line itself.
+        self.options = [option_name(word) for word, _ in _pairs(words) if word.startswith("--")]
         self._grid_files: list[Path] = []
         self._typed = words
         for option, value in _pairs(words):
@@ -71,14 +75,19 @@ class Arguments:
         ]
 
     def _add_file(self, path: Path) -> None:
-        text, content = _read(path)
+        text, content = read_options(path)
         self.files.append(path)
         if "grid" in content:
             if len(content) > 1 or not isinstance(content["grid"], dict):
                 raise UserError(f"{path} should hold only `grid:` with its axes, or only options.")
+            if twice := sorted(map(str, self.grid.keys() & content["grid"].keys())):
+                raise UserError(f"{path}: an earlier grid has the axis {twice[0]} too. Rename one.")
             self._grid_files.append(path)
             self.grid |= content["grid"]
             return
+        if path.name == "config.yaml" and (stored := RunFolder(path.parent)).started:
+            content = stored.config()
+            text = yaml.safe_dump(content, sort_keys=False)
         self._add_plugins(content.get("plugins"))
         parts = [content.get(name) for name in ("model", "data")]
         if all(
@@ -95,13 +104,27 @@ class Arguments:
             if (name := str(name).strip(" '\"")) not in self.plugins:
                 self.plugins.append(name)
 
+    def _names_a_method(self) -> bool:
+        named = {key for path in self.files for key in read_options(path)[1]}
+        return bool(self.methods) or {"model", "data"} <= {*named, *self.options}
+
+    def _run_config(self) -> Path:
+        """That of the run which the command line points to."""
+        typed = dict(_pairs(self._typed))
+        folders = Path(typed.get("--ckpt_path") or "").parent.parent, typed.get("--run_dir") or ""
+        started = (Path(folder) for folder in folders if Path(folder, "run.json").is_file())
+        return next(started, Path("RUN_DIR")) / "config.yaml"
+
     def _explain(self, message: str, parser: ArgumentParser) -> str:
         """The innermost cause in jsonargparse's report, with the option as users type it."""
         keys = re.findall(r'Parser key "([^"]+)"', message)
         owners = [path.rpartition(".")[2] for path in re.findall(r"class_path '(.+?)'", message)]
         option = "--" + ".".join(keys)
-        if not self.files and "required" in message:
-            return "No method is chosen. Start with --config hyfi.yaml; `brainalign list` has more."
+        if re.search(r"required|is abstract", message) and not self._names_a_method():
+            return (
+                "No method is chosen. Start with --config hyfi.yaml; `brainalign list` has more.\n"
+                f"For a trained model, start with its run's: --config {self._run_config()}"
+            )
         if match := re.search(r"Expected a dot import path string: (.+)", message):
             return (
                 f"{option}: there is no such plug-in as {match[1]}. "
@@ -130,6 +153,11 @@ _SCAFFOLDING = (
 )
 
 
+def option_name(word: str) -> str:
+    """`model.encoder.dropout`, of `--model.init_args.encoder.dropout=0`."""
+    return word.partition("=")[0].strip("-+").replace(".init_args", "")
+
+
 def _pairs(words: list[str]) -> Iterator[tuple[str, str | None]]:
     """Each option with its value, whether they came as `--a b` or `--a=b`."""
     rest = list(words)
@@ -148,34 +176,6 @@ def _required(option: str, value: str | None) -> str:
     if not value:
         raise UserError(f"{option} needs a value.")
     return value
-
-
-class _StrictLoader(yaml.SafeLoader):
-    """YAML's own rule, that the last of two equal keys wins, would drop options unseen."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        names = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in names[:position]:
-                raise yaml.YAMLError(
-                    f"{key.value} is given again in line {key.start_mark.line + 1}"
-                )
-        return super().construct_mapping(node, deep)
-
-
-def _read(path: Path) -> tuple[str, dict[str, Any]]:
-    """A configuration file's text and content."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        content = yaml.load(text, _StrictLoader)
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except yaml.YAMLError as error:
-        cause = " ".join(str(error).replace('"<unicode string>", ', "").split())
-        raise UserError(f"{path} is not valid YAML: {cause}") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{path} holds no options. Write them as `name: value`.")
-    return text, content
 
 
 def _kind_of(key: str) -> str | None:

@@ -21,8 +21,9 @@ def run(command: str, arguments: list[str]) -> None:
     options = _parse(command, arguments)
     output = absolute(options.output)
     _check_output(output)
-    folder = RunFolder(options.run)
-    import_trusted(options.plugins, folder.config() if folder.started else {})
+    if options.weights and options.features:
+        raise UserError("--weights is for --images. Ready features need no backbone.")
+    import_trusted(options.plugins, RunFolder(options.run).plugins())
     on_gpu = options.accelerator != "cpu" and torch.cuda.is_available()
     decoder = load(options.run, "cuda" if on_gpu else "cpu", options.cache_dir, options.weights)
     # The notes are printed below, all together.

@@ -1,17 +1,25 @@
 """`brainalign evaluate`: score a finished run again, from its checkpoint's recipe."""
 
+import math
 from argparse import ArgumentParser
+from typing import Any
 
-from lightning import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from brainalign.alignment.checkpoint import KEY, model_in, read_checkpoint
+from brainalign.alignment.checkpoint import load_model, read_checkpoint
+from brainalign.alignment.compatibility import check_fits
+from brainalign.cli.lightning import new_trainer
 from brainalign.cli.plugins import import_trusted
+from brainalign.data.identity import changed_parts
 from brainalign.errors import UserError, listing
-from brainalign.evaluation.results import Result, describe
+from brainalign.evaluation.results import describe
 from brainalign.files import claimed
-from brainalign.runs.callbacks import CheckpointCheck, LastCheckpoint
+from brainalign.runs.checkpointing import LastCheckpoint
 from brainalign.runs.folder import RunFolder
-from brainalign.runs.reopening import PLACES, data_in
+from brainalign.runs.reopening import add_places, data_in
+from brainalign.runs.scoring import score
+
+_FIGURES = ("top1", "top5", "mrr", "median_rank", "pairwise")
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -19,39 +27,57 @@ def run(command: str, arguments: list[str]) -> None:
     parser.add_argument("run_dir", metavar="RUN_DIR")
     parser.add_argument("--plugins", action="append", default=[], metavar="FILE_OR_MODULE")
     parser.add_argument("--trainer.accelerator", dest="accelerator", default="auto")
-    for place in PLACES:
-        parser.add_argument(f"--data.{place}", dest=place, help="If it has moved.")
+    add_places(parser)
     options = vars(parser.parse_args(arguments))
 
     folder = RunFolder(options["run_dir"])
-    if not folder.started:
-        raise UserError(f"{folder.path} is not a run's folder. `brainalign fit` makes one.")
-    path = folder.tested_checkpoint
+    folder.check_started()
     if not (folder.finished or _training_over(folder)):
         raise UserError(f"{folder.path} has not finished. Repeat its `brainalign fit` command.")
-    import_trusted(options["plugins"], folder.config())
+    stored = folder.metrics() if folder.finished else None
+    import_trusted(options["plugins"], folder.plugins())
 
-    checkpoint = read_checkpoint(path)
-    record = checkpoint[KEY]
-    model, data = model_in(checkpoint, path), data_in(record, options)
-    trainer = Trainer(
+    model = load_model(path := folder.tested_checkpoint)
+    data = data_in(model.record, options)
+    trainer = new_trainer(
+        [LightningEnvironment()],
         accelerator=options["accelerator"],
         devices=1,
-        precision=record["precision"],
+        precision=model.record["precision"],
         logger=False,
         enable_progress_bar=False,
-        callbacks=[CheckpointCheck(path, "test", record)],
     )
-    trainer.test(model, datamodule=data, verbose=False)
-
-    result = Result(model.scores, data, "test", model.transductive)
-    print(describe(result.metrics()))
-    if not folder.finished:
+    data.prepare(trainer.strategy.root_device)
+    check_fits(model.record, model, data, path, "test")
+    result = score(trainer, model, data)
+    metrics = result.metrics()
+    if stored is None:
         with claimed(folder.path, "RUN_DIR"):
             folder.finish(result)
-    stored, current = folder.metrics()["data"]["test"], data.identity("test")
-    if changed := [part for part in current if current[part] != stored[part]]:
-        print(f"The test {listing(changed)} differ from those behind {folder.metrics_file}.")
+        return print(describe(metrics))
+    remarks = _differences(stored, metrics, folder)
+    if not remarks:
+        metrics["caveats"] = list(dict.fromkeys(metrics["caveats"] + stored["caveats"]))
+    print(describe(metrics), *remarks, sep="\n")
+
+
+def _differences(stored: dict[str, Any], now: dict[str, Any], folder: RunFolder) -> list[str]:
+    remarks = []
+    if changed := changed_parts(stored["data"]["test"], now["data"]["test"]):
+        remarks.append(
+            f"The test {listing(changed)} differ from those behind {folder.metrics_file}."
+        )
+    if not all(math.isclose(stored[name], now[name], abs_tol=1e-9) for name in _FIGURES):
+        remarks.append(
+            f"This does not repeat {folder.metrics_file}, which has top-1 {stored['top1']:.1%} and "
+            f"MRR {stored['mrr']:.3f} on {stored['n_queries']:,} queries."
+        )
+        if not changed and stored["n_queries"] == now["n_queries"]:
+            remarks.append(
+                "The data are the same, so the weights or the code are not, unless another device "
+                "has rounded a near tie the other way."
+            )
+    return remarks
 
 
 def _training_over(folder: RunFolder) -> bool:

@@ -1,16 +1,22 @@
 """`brainalign fit`: prepare, train, test once."""
 
 import os
-from contextlib import nullcontext
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 
 from brainalign.alignment.base import DivergedError
+from brainalign.alignment.checkpoint import KEY, load_model, read_checkpoint
+from brainalign.alignment.compatibility import WEIGHT_FILES, check_fits, check_test_scale
 from brainalign.alignment.fine_tuning import start_from
+from brainalign.cli import option_checks
 from brainalign.cli.lightning import BrainalignCLI, as_list
 from brainalign.cli.plugins import remember
 from brainalign.data.kept import Kept
@@ -19,43 +25,77 @@ from brainalign.differences import differences
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.results import Result, describe
 from brainalign.files import absolute, claimed
-from brainalign.runs.callbacks import CheckpointCheck, LastCheckpoint
+from brainalign.runs.checkpointing import BestCheckpoint, LastCheckpoint
+from brainalign.runs.cluster import check_tasks, requeued_on_signal, without_hpc_checkpoints
 from brainalign.runs.folder import RunFolder, checkpoint_at
-from brainalign.runs.options import better_when
+from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
+from brainalign.runs.reopening import PLACES
+from brainalign.runs.scoring import score
 from brainalign.runs.tracking import apart_if_transductive, finishing_wandb
 
-# These cannot change a result.
+# These cannot change a result, or else name a place, whose content is compared instead.
 _INCIDENTAL = (
-    "cache_dir",
-    "placement",
-    "enable_progress_bar",
-    "enable_model_summary",
-    "plugins",
-    "cuda_graphs",
-    "wandb",
+    *("plugins", "cuda_graphs", "wandb", "data.placement"),
+    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.default_root_dir"),
+    *(f"data.{place}" for place in PLACES),
+    WEIGHT_FILES,
 )
 # How the processes that DDP starts learn the name of a new folder.
 _SHARED_FOLDER = "BRAINALIGN_DDP_RUN_DIR"
 
 
 def run(command: str, arguments: list[str]) -> None:
-    fit(BrainalignCLI(command, arguments), Kept())
+    cli = BrainalignCLI(command, arguments)
+    with requeued_on_signal(can_resume=bool(cli.config.run_dir)):
+        fit(cli, Kept())
 
 
-def fit(cli: BrainalignCLI, kept: Kept) -> None:
-    """Under DDP every process comes through here, and only the first writes or prints."""
+def fit(cli: BrainalignCLI, kept: Kept, planned: Inputs | None = None) -> None:
+    """Under DDP every process comes through here, and only the first writes or prints.
+
+    Args:
+        planned: In a study, the inputs that its other runs were checked against.
+    """
     probe = cli.make_trainer([], logger=False)
-    folder = _folder(cli, probe)
-    check_selection(cli)
+    check_tasks(probe)
+    folder, leading = _folder(cli, probe), probe.is_global_zero
+    _settle_start(cli, folder)
     check_folder(cli, folder)
+    if not folder.started:
+        option_checks.check_new_run(cli)
+    cli.datamodule.prepare_from(kept, probe.strategy.root_device)
+    now = Inputs(cli.datamodule.identities(), cli.code_digests(), checksum_of_start(start_of(cli)))
+    if planned and (changed := now.changed_since(planned)):
+        raise UserError(f"While the study was running, {changed}. Undo that, and repeat it.")
+    check_current(folder, now)
     if not folder.finished:
-        cli.datamodule.prepare_from(kept, probe.strategy.root_device)
-        _fit(cli, folder, probe.is_global_zero)
-    elif probe.is_global_zero:
+        with _saying_how_to_resume(cli, folder, probe):
+            _fit(cli, folder, probe, now)
+    elif leading:
         print("This run has already finished.")
-    if probe.is_global_zero:
+    if leading:
         print(describe(folder.metrics()))
         print(f"Run folder: {folder.path}")
+
+
+def start_of(cli: BrainalignCLI) -> Path | None:
+    """Another run's checkpoint, if this one begins with its weights."""
+    named = cli.config.ckpt_path or cli.config.init_from
+    return checkpoint_at(named) if named else None
+
+
+def check_folder(cli: BrainalignCLI, folder: RunFolder, option: str = "--run_dir") -> None:
+    folder.check_usable()
+    if not folder.started:
+        return
+    stored, now = cli.completed(folder.config()), folder.upgraded(cli.resolved_config())
+    # The first format kept no checksum of the starting weights, so they are known by their place.
+    moved = stored.get("init_from") and now["init_from"] and folder.manifest()["format_version"] > 1
+    if changed := differences(stored, now, (*_INCIDENTAL, *["init_from"] * bool(moved))):
+        raise UserError(
+            f"{folder.config_file} has another configuration (stored -> now):\n{changed}\n"
+            f"Choose another {option}."
+        )
 
 
 def _folder(cli: BrainalignCLI, trainer: Trainer) -> RunFolder:
@@ -68,86 +108,150 @@ def _folder(cli: BrainalignCLI, trainer: Trainer) -> RunFolder:
     return RunFolder(os.environ[_SHARED_FOLDER])
 
 
-def _fit(cli: BrainalignCLI, folder: RunFolder, leading: bool) -> None:
+def _settle_start(cli: BrainalignCLI, folder: RunFolder) -> None:
+    """Leave at most one of `ckpt_path` and `init_from`, so that the stored options are true."""
+    config = cli.config
+    if config.ckpt_path and absolute(config.ckpt_path) == folder.last_checkpoint:
+        if not folder.last_checkpoint.is_file():
+            raise UserError(f"--ckpt_path: {folder.last_checkpoint} does not exist.")
+        config.ckpt_path = None
+    elif config.ckpt_path:
+        if "init_from" in cli.arguments.options and config.init_from:
+            raise UserError("--ckpt_path and --init_from both name the weights. Drop one.")
+        config.init_from = None
+
+
+def _fit(cli: BrainalignCLI, folder: RunFolder, probe: Trainer, inputs: Inputs) -> None:
     # Whatever can be refused is refused before the folder exists, so that it stays free.
-    start = absolute(cli.config.ckpt_path) if cli.config.ckpt_path else None
+    model, data, leading = cli.model, cli.datamodule, probe.is_global_zero
     if leading:
-        print(summarise(cli.datamodule), flush=True)
-    cli.datamodule.check_trainable()
-    cli.model.set_up_for(cli.datamodule)
-    if start:
-        CheckpointCheck(start, "train").check(cli.model, cli.datamodule)
-    elif cli.config.init_from and not folder.last_checkpoint.is_file():
-        fresh = start_from(checkpoint_at(cli.config.init_from), cli.model, cli.datamodule)
-        if leading:
-            rest = f", apart from {listing(fresh)}" if fresh else ""
-            print(f"Starting from the weights in {cli.config.init_from}{rest}", flush=True)
+        print(summarise(data), flush=True)
+    data.check_trainable()
+    model.set_up_for(data)
+    check_test_scale(model, data)
+    if not folder.started:
+        option_checks.check_data(data)
+        option_checks.check_steps(cli, probe)
+    if (start := start_of(cli)) and not folder.last_checkpoint.is_file():
+        _begin_with(start, cli, leading)
 
     with claimed(folder.path, "--run_dir") if leading else nullcontext(), finishing_wandb():
         check_folder(cli, folder)
         if folder.finished:
-            return
-        if folder.last_checkpoint.is_file():
-            start = folder.last_checkpoint
-            if leading:
-                print(f"Resuming from {start}", flush=True)
+            return check_current(folder, inputs)
         tracking, tracked = cli.config_init.wandb, None
         if tracking and leading:
-            config = cli.resolved_config() | {"simulated": cli.datamodule.simulated}
+            config = cli.resolved_config() | {"simulated": data.simulated}
             tracked = tracking.start(folder.path, "fit", config)
-        trainer = _make_trainer(cli, folder, start, tracked)
+        result = _train_and_test(cli, folder, tracked, inputs)
         if leading:
-            _start(cli, folder, trainer)
-        _train_and_test(cli, folder, trainer, start)
-        if leading:
-            folder.finish(Result(cli.model.scores, cli.datamodule, "test", cli.model.transductive))
+            folder.finish(result)
         if tracked:
             tracked.summary.update(apart_if_transductive(folder.metrics()))
 
 
+def _begin_with(start: Path, cli: BrainalignCLI, leading: bool) -> None:
+    if cli.config.ckpt_path:
+        return check_fits(read_checkpoint(start)[KEY], cli.model, cli.datamodule, start, "train")
+    fresh = start_from(start, cli.model, cli.datamodule)
+    if leading:
+        rest = f", apart from {listing(fresh)}" if fresh else ""
+        print(f"Starting from the weights in {cli.config.init_from}{rest}", flush=True)
+
+
+def _train_and_test(cli: BrainalignCLI, folder: RunFolder, tracked: Any, inputs: Inputs) -> Result:
+    model, data, path = cli.model, cli.datamodule, folder.last_checkpoint
+    resumed = read_checkpoint(path) if path.is_file() else None
+    if resumed:
+        check_fits(resumed[KEY], model, data, path, "train")
+    last = None if cli.config.trainer.enable_checkpointing is False else LastCheckpoint(path)
+    trainer = _make_trainer(cli, folder, last, resumed, tracked)
+    if trainer.is_global_zero:
+        _start(cli, folder, trainer)
+        if resumed:
+            print(f"Resuming from {path}", flush=True)
+    if not (resumed and LastCheckpoint.is_final(resumed)):
+        start = path if resumed else cli.config.ckpt_path and start_of(cli)
+        model.started_from = resumed[KEY]["started_from"] if resumed else inputs.started_from or ""
+        del resumed
+        with without_hpc_checkpoints(), _naming_last_good(path):
+            trainer.fit(model, datamodule=data, ckpt_path=start)
+        model.record["caveats"] += _averaging_caveats(trainer)
+        if last:
+            last.finish(trainer)
+    # What is tested is the file that was written, and not what training has left in memory.
+    return score(trainer, load_model(folder.tested_checkpoint) if last else model, data)
+
+
 def _start(cli: BrainalignCLI, folder: RunFolder, trainer: Trainer) -> None:
-    if not folder.started:
+    if folder.started:
+        # The data may have moved.
+        folder.write_config(cli.resolved_config())
+    else:
         by_best = cli.config.select_by != "last_epoch"
         monitors = [callback.monitor for callback in trainer.early_stopping_callbacks]
         by_validation = by_best or any(name.startswith("val_") for name in monitors)
+        tested = folder.best_checkpoint if by_best else folder.last_checkpoint
         folder.start(
             cli.resolved_config(),
             selected_by="validation" if by_validation else "last_epoch",
-            checkpoint=folder.best_checkpoint if by_best else folder.last_checkpoint,
+            checkpoint=None if cli.config.trainer.enable_checkpointing is False else tested,
         )
     remember(cli.config.plugins)
 
 
-def _train_and_test(
-    cli: BrainalignCLI, folder: RunFolder, trainer: Trainer, start: Path | None
-) -> None:
+@contextmanager
+def _saying_how_to_resume(
+    cli: BrainalignCLI, folder: RunFolder, trainer: Trainer
+) -> Iterator[None]:
     try:
-        trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=start)
+        yield
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Lightning turns Ctrl-C into a silent exit with the status 1, and SIGTERM into a bare one.
+        by_keyboard = isinstance(stop, KeyboardInterrupt) or isinstance(
+            stop.__context__, KeyboardInterrupt
+        )
+        if trainer.is_global_zero:
+            named = (
+                "." if cli.config.run_dir else f" with --run_dir {shlex.quote(str(folder.path))}"
+            )
+            print(f"\nInterrupted. To resume, repeat the command{named}", file=sys.stderr)
+        if by_keyboard:
+            raise SystemExit(130) from None
+        raise
+
+
+@contextmanager
+def _naming_last_good(checkpoint: Path) -> Iterator[None]:
+    try:
+        yield
     except DivergedError as error:
-        kept = folder.last_checkpoint
-        rest = f"The last good checkpoint is {kept}." if kept.exists() else "No epoch was good."
+        kept = checkpoint.exists()
+        rest = f"The last good checkpoint is {checkpoint}." if kept else "No epoch was good."
         raise UserError(f"{error}\n{rest}") from error
-    chosen = None if cli.config.select_by == "last_epoch" else folder.best_checkpoint
-    trainer.test(cli.model, datamodule=cli.datamodule, ckpt_path=chosen, verbose=False)
+
+
+def _averaging_caveats(trainer: Trainer) -> list[str]:
+    """Lightning puts that callback's average in only after `max_epochs`."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    averages = any(isinstance(callback, StochasticWeightAveraging) for callback in callbacks)
+    unused = "Training stopped early, so StochasticWeightAveraging's average was never put in."
+    return [unused] * (averages and trainer.current_epoch < (trainer.max_epochs or 0))
 
 
 def _make_trainer(
-    cli: BrainalignCLI, folder: RunFolder, start: Path | None, tracked: Any
+    cli: BrainalignCLI,
+    folder: RunFolder,
+    last: LastCheckpoint | None,
+    resumed: dict[str, Any] | None,
+    tracked: Any,
 ) -> Trainer:
     options = cli.config_init
-    callbacks: list[Callback] = [CheckpointCheck(start, "train")] if start else []
-    if options.early_stopping:
-        callbacks.append(options.early_stopping.callback())
+    callbacks: list[Callback] = (
+        [options.early_stopping.callback()] if options.early_stopping else []
+    )
     if options.select_by != "last_epoch":
-        best = folder.best_checkpoint
-        mode = better_when(options.select_by)
-        callbacks.append(
-            ModelCheckpoint(
-                best.parent, best.stem, options.select_by, mode=mode, enable_version_counter=False
-            )
-        )
-    if options.trainer.enable_checkpointing is not False:
-        callbacks.append(LastCheckpoint(folder.last_checkpoint, start == folder.last_checkpoint))
+        callbacks.append(BestCheckpoint(folder.best_checkpoint, options.select_by, resumed))
     logger = options.trainer.logger
     if logger in (None, True):
         logger = CSVLogger(folder.path, name="logs")
@@ -155,35 +259,4 @@ def _make_trainer(
     if tracked:
         logger = [*as_list(logger), WandbLogger(experiment=tracked)]
     root = options.trainer.default_root_dir or folder.path
-    return cli.make_trainer(callbacks, logger=logger, default_root_dir=root)
-
-
-def check_selection(cli: BrainalignCLI) -> None:
-    stopping, select_by = cli.config_init.early_stopping, cli.config.select_by
-    figures = {"select_by": select_by, "early_stopping.monitor": stopping and stopping.monitor}
-    for option, figure in figures.items():
-        if str(figure).startswith("val_") and not cli.datamodule.val_fraction:
-            raise UserError(
-                f"--{option} {figure} needs validation data. Add --data.val_fraction 0.05."
-            )
-    if stopping and any(
-        own.state_key == stopping.callback().state_key
-        for own in as_list(cli.config_init.trainer.callbacks)
-    ):
-        raise UserError(
-            f"--trainer.callbacks and --early_stopping both stop on {stopping.monitor}. "
-            "Add --early_stopping null."
-        )
-    if select_by != "last_epoch" and cli.config.trainer.enable_checkpointing is False:
-        raise UserError(f"--select_by {select_by} needs --trainer.enable_checkpointing.")
-
-
-def check_folder(cli: BrainalignCLI, folder: RunFolder, option: str = "--run_dir") -> None:
-    folder.check_usable()
-    if not folder.started:
-        return
-    if changed := differences(cli.completed(folder.config()), cli.resolved_config(), _INCIDENTAL):
-        raise UserError(
-            f"{folder.path} holds a run with another configuration (stored -> now):\n{changed}\n"
-            f"Choose another {option}."
-        )
+    return cli.make_trainer(callbacks + as_list(last), logger=logger, default_root_dir=root)

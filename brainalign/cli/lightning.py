@@ -2,15 +2,18 @@
 
 import argparse
 import re
+import warnings
+from enum import Enum
 from pkgutil import resolve_name
 from typing import Any
 
 import yaml
-from jsonargparse import set_parsing_settings
+from jsonargparse import Namespace, set_parsing_settings
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
 from brainalign.alignment import Alignment
@@ -21,9 +24,12 @@ from brainalign.cli.plugins import import_plugins, resolved
 from brainalign.data import BrainData
 from brainalign.errors import UserError
 from brainalign.files import absolute
+from brainalign.plugin_code import code_digests
 from brainalign.registry import Plugin, plugins
-from brainalign.runs.callbacks import EpochProgress
+from brainalign.runs.cluster import cluster_environment
+from brainalign.runs.migration import UNWRITTEN
 from brainalign.runs.options import add_run_options
+from brainalign.runs.progress import EpochProgress
 from brainalign.vision import Backbone
 
 
@@ -38,8 +44,8 @@ class BrainalignCLI(LightningCLI):
 
     def __init__(self, command: str, arguments: list[str]) -> None:
         reuse_freed_memory()
-        self._arguments = Arguments(arguments)
-        import_plugins(self._arguments.plugins)
+        self.arguments = Arguments(arguments)
+        import_plugins(self.arguments.plugins)
         # Short class names resolve only among classes that have been imported.
         plugins()
         set_parsing_settings(instantiate_subclass_spec_in_any=False)
@@ -70,9 +76,10 @@ class BrainalignCLI(LightningCLI):
         add_run_options(parser)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = self._arguments.parse(parser)
+        self.config = self.arguments.parse(parser)
+        self.config = _with_plain_enums(self.config)
         self.config.init_from = self.config.init_from and str(absolute(self.config.init_from))
-        self.config.plugins = [resolved(name) for name in self._arguments.plugins]
+        self.config.plugins = [resolved(name) for name in self.arguments.plugins]
 
     def instantiate_classes(self) -> None:
         """Make all but the Trainer, whose callbacks depend on the command."""
@@ -96,14 +103,11 @@ class BrainalignCLI(LightningCLI):
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if options["enable_progress_bar"] is not False and not has_bar:
             callbacks.append(EpochProgress(self.datamodule.simulated))
-        options |= {
-            "callbacks": callbacks,
-            "plugins": [*as_list(options["plugins"]), SafeCheckpointIO()],
-        }
-        try:
-            trainer = Trainer(**options)
-        except (MisconfigurationException, ValueError) as error:
-            raise UserError(f"--trainer: {error}") from error
+        given = as_list(options["plugins"])
+        chosen = [*given, getattr(options["strategy"], "cluster_environment", None)]
+        if not any(isinstance(plugin, ClusterEnvironment) for plugin in chosen):
+            given = given + as_list(cluster_environment())
+        trainer = new_trainer(**options | {"callbacks": callbacks, "plugins": given})
         strategy = trainer.strategy
         plain_ddp = type(strategy) is DDPStrategy and strategy._start_method == "popen"
         if trainer.world_size > 1 and not plain_ddp:
@@ -113,7 +117,19 @@ class BrainalignCLI(LightningCLI):
     def make_lone_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
         """On one device, also for the configuration of a run that was trained on several."""
         one = self.named_devices[:1] or 1
-        return self.make_trainer(callbacks, devices=one, num_nodes=1, strategy="auto", **overrides)
+        given = as_list(self.config_init.trainer.plugins)
+        alone = [own for own in given if not isinstance(own, ClusterEnvironment)]
+        overrides |= {
+            "num_nodes": 1,
+            "strategy": "auto",
+            "plugins": [*alone, LightningEnvironment()],
+        }
+        return self.make_trainer(callbacks, devices=one, **overrides)
+
+    def code_digests(self) -> dict[str, str]:
+        """Of the user's own classes among those that the options name."""
+        named = [self.config.model, self.config.data, self.config.trainer.callbacks]
+        return code_digests(map(resolve_name, _class_paths(named)))
 
     @property
     def named_devices(self) -> list[int]:
@@ -131,14 +147,42 @@ class BrainalignCLI(LightningCLI):
     def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
         """A stored configuration, with the defaults of any options that it does not know."""
         try:
-            return self._plain(self.parser.parse_object(stored))
+            return self._plain(_with_plain_enums(self.parser.parse_object(stored)))
         except argparse.ArgumentError:
             return stored
 
     def _plain(self, config: Any) -> dict[str, Any]:
-        plain = yaml.safe_load(self.parser.dump(config, skip_unset=False))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", rf"\s*{UNWRITTEN}")
+            text = self.parser.dump(config, skip_unset=False)
+        plain = yaml.safe_load(text.replace(UNWRITTEN, ""))
         del plain["run_dir"], plain["ckpt_path"]
         return _with_short_names(plain)
+
+
+def new_trainer(plugins: list[Any], **options: Any) -> Trainer:
+    try:
+        return Trainer(plugins=[*plugins, SafeCheckpointIO()], **options)
+    except (MisconfigurationException, RuntimeError, ValueError) as error:
+        raise UserError(f"--trainer: {error}") from error
+
+
+def _class_paths(value: Any) -> list[str]:
+    if isinstance(value, Namespace | dict):
+        items = vars(value) if isinstance(value, Namespace) else value
+        return as_list(items.get("class_path")) + _class_paths(list(items.values()))
+    return (
+        [path for item in value for path in _class_paths(item)] if isinstance(value, list) else []
+    )
+
+
+def _with_plain_enums(value: Any) -> Any:
+    """jsonargparse cannot write an enum that stands as the default of text, as `Timer` has one."""
+    if isinstance(value, Namespace):
+        vars(value).update({name: _with_plain_enums(item) for name, item in vars(value).items()})
+    elif isinstance(value, list):
+        return list(map(_with_plain_enums, value))
+    return value.value if isinstance(value, Enum) and isinstance(value, str) else value
 
 
 def _resolve_backbones(config: Any, made: Any) -> None:

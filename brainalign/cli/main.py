@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return _fail(f"{error.filename}: {error.strerror}.\nMend that, and run the command again.")
     except KeyboardInterrupt:
-        print("Interrupted. Finished work is kept.", file=sys.stderr)
+        print("Interrupted. Finished work is kept. To go on, repeat the command.", file=sys.stderr)
         return 130
     except SystemExit as stop:
         # Lightning answers SIGTERM with a bare exit, which would read as success.
@@ -88,6 +88,7 @@ def set_up_messages() -> None:
         "Total length of `list` across ranks is zero",
         r"When using `Trainer\(accumulate_grad_batches != 1\)` and overriding",
         ".*LeafSpec",
+        "You're using the WeightAveraging callback with a model that overrides",
         r"\s*By default only one Jsonargparse",
         r"\s*Changing class_path",
     ):

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any
 
 from brainalign.errors import UserError
 from brainalign.files import absolute, default_cache_dir, digest
@@ -38,9 +37,8 @@ def remember(names: Iterable[str]) -> None:
         _mark(name).write_text(resolved(name), encoding="utf-8")
 
 
-def import_trusted(given: list[str], config: dict[str, Any]) -> None:
+def import_trusted(given: list[str], stored: list[str]) -> None:
     """A run folder may come from a stranger, so its word alone does not get code imported."""
-    stored = config.get("plugins", [])
     import_plugins(
         given or [own for own in stored if own == resolved(own) and _mark(own).is_file()]
     )

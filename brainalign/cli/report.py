@@ -16,7 +16,7 @@ from brainalign.report.evidence import Evidence
 from brainalign.report.page import Page
 from brainalign.report.parts import STYLE
 from brainalign.runs.folder import RunFolder
-from brainalign.runs.reopening import PLACES
+from brainalign.runs.reopening import add_places
 from brainalign.runs.tracking import Tracking, finishing_wandb
 from brainalign.studies.folder import StudyFolder
 
@@ -26,9 +26,19 @@ def run(command: str, arguments: list[str]) -> None:
     path = absolute(options.folder)
     study, folder, page = StudyFolder(path), RunFolder(path), Page(path)
     if not (study.started or folder.started):
-        raise UserError(f"{path} is neither a run's folder nor a study's.")
+        lacking = "config.yaml" if (path / "run.json").exists() else "run.json or study.json"
+        raise UserError(f"{path} is neither a run's folder nor a study's: it has no {lacking}.")
     if not (study.started or folder.finished):
-        raise UserError(f"{path} has not finished. Repeat its `brainalign fit` command.")
+        raise UserError(
+            f"{path} has not finished: it has no metrics.json. Repeat its `brainalign fit` command."
+        )
+    if options.run and not study.started:
+        raise UserError(f"--run is for a study's folder, and {path} is a run's. Drop it.")
+    asked_to_upload = "true" in (options.wandb, options.upload_images)
+    first = next(path.glob("runs/*/*/seed-*/config.yaml"), None) if study.started else None
+    tracked = RunFolder(first.parent if first else path)
+    if asked_to_upload and (options.wandb == "false" or not tracked.config().get("wandb")):
+        raise UserError("--wandb: nothing is uploaded unless the run used W&B and --wandb is true.")
     page.check_usable()
     on_gpu = options.accelerator != "cpu" and torch.cuda.is_available()
     look = partial(_evidence, options=options, device=torch.device("cuda" if on_gpu else "cpu"))
@@ -41,7 +51,7 @@ def run(command: str, arguments: list[str]) -> None:
             report = contents.of_run(look(folder))
         page.write(report)
     print(f"Report{' (simulated)' * report.simulated}: {page.path}", flush=True)
-    if options.wandb == "true":
+    if options.wandb != "false":
         _upload(report, page, path, options.upload_images == "true")
 
 
@@ -50,18 +60,17 @@ def _parse(command: str, arguments: list[str]) -> Namespace:
     add, flag = parser.add_argument, ("true", "false")
     add("folder", metavar="DIR", help="A run's folder, or a study's.")
     add("--run", help="For a study: the run to look into, as results.csv names it.")
-    add("--wandb", choices=flag, default="true", help="Send the figures, if the run used W&B.")
+    add("--wandb", choices=flag, help="Send the figures, if the run used W&B.")
     add("--wandb.images", dest="upload_images", choices=flag, help="Also those that show stimuli.")
     add("--plugins", action="append", default=[], metavar="FILE_OR_MODULE")
     add("--trainer.accelerator", dest="accelerator", choices=("auto", "cpu"), default="auto")
-    for place in PLACES:
-        add(f"--data.{place}", dest=place, help="If it has moved.")
+    add_places(parser)
     return parser.parse_args(arguments)
 
 
 def _evidence(folder: RunFolder, options: Namespace, device: torch.device) -> Evidence:
-    folder.manifest()
-    import_trusted(options.plugins, folder.config())
+    folder.check_started()
+    import_trusted(options.plugins, folder.plugins())
     return Evidence(folder, vars(options), device)
 
 

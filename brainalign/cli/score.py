@@ -1,42 +1,48 @@
 """`brainalign validate`, `test` and `predict`: the Trainer's methods, on a checkpoint."""
 
 from pathlib import Path
+from typing import Any
 
+from brainalign.alignment.checkpoint import load_model
+from brainalign.alignment.compatibility import check_fits
+from brainalign.cli import option_checks
 from brainalign.cli.lightning import BrainalignCLI
 from brainalign.errors import UserError
-from brainalign.evaluation.results import Result, describe, marks
-from brainalign.files import absolute
-from brainalign.runs.callbacks import CheckpointCheck
-from brainalign.runs.folder import RunFolder
+from brainalign.evaluation.results import caveat_lines, describe, marks
+from brainalign.runs.folder import RunFolder, checkpoint_at
+from brainalign.runs.scoring import score
 
 
-def run(command: str, arguments: list[str]) -> None:
+def run(command: Any, arguments: list[str]) -> None:
     cli = BrainalignCLI(command, arguments)
-    model, data, checkpoint = cli.model, cli.datamodule, _checkpoint(cli, command)
+    data, path = cli.datamodule, _checkpoint(cli, command)
     if command == "validate" and not data.val_fraction:
         raise UserError("There are no validation data. Train with --data.val_fraction 0.05.")
-    trainer = cli.make_lone_trainer(
-        [CheckpointCheck(checkpoint, "val" if command == "validate" else "test")],
-        logger=cli.config_init.trainer.logger or False,
-    )
-    if command == "validate":
-        trainer.validate(model, datamodule=data, ckpt_path=checkpoint, verbose=False)
-        print(describe(Result(model.scores, data, "val").metrics(), "Validation"))
-    elif command == "test":
-        trainer.test(model, datamodule=data, ckpt_path=checkpoint, verbose=False)
-        print(describe(Result(model.scores, data, "test", model.transductive).metrics()))
-    else:
-        trainer.predict(model, datamodule=data, ckpt_path=checkpoint, return_predictions=False)
+    option_checks.check_scoring(cli, command, path)
+    trainer = cli.make_lone_trainer([], logger=cli.config_init.trainer.logger or False)
+    model = load_model(path)
+    data.prepare(trainer.strategy.root_device)
+    option_checks.check_data(data, cli.arguments.options)
+    cli.model.set_up_for(data)
+    check_fits(model.record, cli.model, data, path, "val" if command == "validate" else "test")
+    model.calibration = cli.model.calibration
+    result = score(trainer, model, data, command)
+    if command == "predict":
         output = RunFolder(cli.config.run_dir).path / "predictions.npz"
-        result = Result(model.scores, data, "test", model.transductive)
         result.save_scores(output)
-        print(f"Scores{marks(result.metrics())}: {output}")
+        print(f"Scores{marks(result.metrics())}: {output}{caveat_lines(result.caveats)}")
+    else:
+        print(describe(result.metrics(), "Validation" if command == "validate" else "Test"))
 
 
 def _checkpoint(cli: BrainalignCLI, command: str) -> Path:
-    if cli.config.ckpt_path:
-        return absolute(cli.config.ckpt_path)
-    folder = RunFolder(cli.config.run_dir)
-    if not folder.started:
+    run_dir, named = cli.config.run_dir, cli.config.ckpt_path
+    if not (run_dir or named):
         raise UserError(f"{command} needs trained weights. Give --ckpt_path, or a run's --run_dir.")
-    return folder.tested_checkpoint
+    if not named:
+        (folder := RunFolder(run_dir)).check_started()
+        return folder.tested_checkpoint
+    path = checkpoint_at(named)
+    if run_dir and command != "predict" and not path.is_relative_to(RunFolder(run_dir).path):
+        raise UserError("--ckpt_path and --run_dir name different weights. Drop one.")
+    return path

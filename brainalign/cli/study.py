@@ -30,7 +30,7 @@ def _parse(command: str, arguments: list[str]) -> tuple[Namespace, list[str]]:
         allow_abbrev=False,
     )
     parser.add_argument("--study_dir", required=True, help="Where the runs and the tables go.")
-    parser.add_argument("--seeds", default="[0]", help="As in '[0, 1]'. Default: 0.")
+    parser.add_argument("--seeds", help="As in '[0, 1]'. Default: 0.")
     parser.add_argument(
         "--protocol", choices=("intra", "loso", "joint"), help="Default: the preset's."
     )
@@ -55,10 +55,17 @@ def _parse(command: str, arguments: list[str]) -> tuple[Namespace, list[str]]:
     )
     parser.add_argument("--dry_run", action="store_true", help="Only list the runs.")
     options, rest = parser.parse_known_args(arguments)
-    options.seeds = sorted(set(_numbers(options.seeds, "--seeds")))
+    options.seeds_were_given = options.seeds is not None
+    options.seeds = (
+        sorted(set(_numbers(options.seeds, "--seeds"))) if options.seeds_were_given else [0]
+    )
     options.devices = _devices(options.devices)
     if options.slurm is not None and options.devices:
         raise UserError("--devices is for this machine. With --slurm, ask for gres=gpu:1.")
+    if options.slurm is not None and options.workers_per_device != "1":
+        raise UserError(
+            "--workers_per_device is for this machine. With --slurm, each run is a job."
+        )
     for word in rest:
         if (option := word.partition("=")[0]) in ("--run_dir", "--seed_everything", "--ckpt_path"):
             raise UserError(f"{option} is for one run. A study takes --study_dir and --seeds.")

@@ -4,10 +4,14 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cache
+from pathlib import Path
 
 import torch
 
-from brainalign.cli import fit
+from brainalign.alignment.checkpoint import KEY, read_checkpoint
+from brainalign.alignment.history import History
+from brainalign.cli import fit, option_checks
 from brainalign.cli.lightning import BrainalignCLI
 from brainalign.cli.study_plan import Plan
 from brainalign.cli.study_run import carry_out
@@ -15,6 +19,8 @@ from brainalign.data.kept import Kept
 from brainalign.errors import UserError
 from brainalign.evaluation.results import marks
 from brainalign.files import claimed
+from brainalign.runs.cluster import requeued_on_signal
+from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
 from brainalign.runs.tracking import finishing_wandb
 from brainalign.studies import slurm
 from brainalign.studies.devices import worker_environments, workers_per_gpu
@@ -41,14 +47,17 @@ def drive(options: Namespace, fit_words: list[str]) -> None:
     else:
         array = slurm.JobArray(study.path, options.slurm)
 
-    with claimed(study.path, "--study_dir"):
+    with claimed(study.path, "--study_dir"), requeued_on_signal(can_resume=True):
         study.check_plan(plan.record, plan.runs)
         _check_started(plan.runs)
+        inputs, data_bytes = _fill_caches(plan)
         study.write_plan(plan.record)
         write_results(study, study.results_of(plan.runs))
         waiting = [run for run in plan.runs if not run.folder.finished]
-        data_bytes = _fill_caches(plan, waiting)
-        tasks = [Task((run.words, run.folder.log_file), run.data_key) for run in waiting]
+        tasks = [
+            Task((run.words, run.folder.log_file, inputs.get(run.folder.path)), run.data_key)
+            for run in waiting
+        ]
         if options.slurm is None:
             each = options.workers_per_device
             if each == "auto":
@@ -76,25 +85,47 @@ def drive(options: Namespace, fit_words: list[str]) -> None:
 def _check_started(runs: list[PlannedRun]) -> None:
     """Refuse a changed configuration before any new run could be made with it."""
     for run in runs:
+        run.folder.check_usable()
         if run.folder.started:
             fit.check_folder(BrainalignCLI("study", run.words), run.folder, "--study_dir")
 
 
-def _fill_caches(plan: Plan, runs: list[PlannedRun]) -> int:
-    """Returns the bytes of the largest run's data."""
-    kept, sizes = Kept(), [0]
+def _fill_caches(plan: Plan) -> tuple[dict[Path, Inputs], int]:
+    """Also refuses runs that are out of date, or would leak, before any other is made.
+
+    Returns each run's inputs by its folder, and the bytes of the largest run's data.
+    """
+    kept, sizes, inputs = Kept(), [0], {}
+    runs_on: dict[str, list[PlannedRun]] = {}
+    for run in plan.runs:
+        runs_on.setdefault(run.data_key, []).append(run)
+    history_in = cache(lambda path: History.of(read_checkpoint(path)[KEY]))
     # In the plan's order, since a feature's last bits depend on the batch it was computed in.
-    for key in dict.fromkeys(run.data_key for run in runs):
+    for key, runs in runs_on.items():
         try:
-            prepared = plan.data_of(key).prepare_from(kept, plan.device)
-            n_rows = sum(map(len, prepared.stages.values()))
-            features = sum(own.nbytes for own in prepared.stages["train"].features.values())
-            sizes.append(4 * n_rows * prepared.spec.n_chans * prepared.spec.n_times + features)
+            prepared = (data := plan.data_of(key)).prepare_from(kept, plan.device)
         except Exception as error:
+            # A finished run cannot be shown to be current without its data.
+            if any(run.folder.finished for run in runs):
+                raise
             # The runs on these data will meet it again, and log it. The others can go on.
             print(f"Some data cannot be prepared: {error}", file=sys.stderr)
+            continue
+        identities = data.identities()
+        for run in runs:
+            shared = plan.shared[run.folder.path]
+            now = Inputs(identities, shared.code, checksum_of_start(shared.start))
+            check_current(run.folder, now, "--study_dir")
+            inputs[run.folder.path] = now
+            if not run.folder.started:
+                option_checks.check_data(data)
+                if shared.start:
+                    history_in(shared.start).check_unseen(data, "test", shared.start)
+        n_rows = sum(map(len, prepared.stages.values()))
+        features = sum(own.nbytes for own in prepared.stages["train"].features.values())
+        sizes.append(4 * n_rows * prepared.spec.n_chans * prepared.spec.n_times + features)
     torch.cuda.empty_cache()
-    return max(sizes)
+    return inputs, max(sizes)
 
 
 def _follow(

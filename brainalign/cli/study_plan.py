@@ -2,35 +2,53 @@
 
 import json
 from argparse import Namespace
+from dataclasses import dataclass
 from pathlib import Path
 
-from brainalign.cli import fit
+from brainalign.cli import fit, option_checks
 from brainalign.cli.arguments import Arguments
 from brainalign.cli.lightning import BrainalignCLI
 from brainalign.data import BrainData
+from brainalign.data.subjects import SubjectChoice
 from brainalign.errors import UserError
-from brainalign.presets import presets
 from brainalign.registry import from_recipe, to_recipe
+from brainalign.runs.cluster import srun_tasks
 from brainalign.runs.folder import RunFolder
 from brainalign.spec import Subject
 from brainalign.studies.folder import PlannedRun, StudyFolder
 from brainalign.studies.grid import Variant, variants
 
 
+@dataclass(frozen=True)
+class Shared:
+    """What a variant's runs share: digests of the user's code, and weights to start from."""
+
+    code: dict[str, str]
+    start: Path | None
+
+
 class Plan:
     """A study's runs, by variant, subject and seed. Making it checks every variant."""
 
     def __init__(self, study: StudyFolder, options: Namespace, fit_words: list[str]) -> None:
+        if (tasks := srun_tasks()) > 1:
+            raise UserError(f"srun has started {tasks} tasks, and a study is one. Use `srun -n 1`.")
         common = Arguments(fit_words)
         self.runs: list[PlannedRun] = []
+        self.shared: dict[Path, Shared] = {}
         # The data of the runs, by their content key.
         self._recipes: dict[str, dict[str, object]] = {}
+        self._backbones: dict[Path, object] = {}
         for number, variant in enumerate(variants(common.grid), start=1):
             words = _words(common, variant, options.protocol)
             cli = BrainalignCLI("study", words)
-            fit.check_selection(cli)
+            if not study.started:
+                option_checks.check_new_run(cli)
+                _check_overridden(cli, options)
+                self._check_backbone(cli.datamodule)
             self._note_hardware(cli, first=number == 1)
             data, tracking = cli.datamodule, cli.config_init.wandb
+            shared = Shared(cli.code_digests(), fit.start_of(cli))
             if tracking and not tracking.group:
                 words.append(f"--wandb.group={study.path.name}")
             for train, test in data.subject_choice.folds(data.find_subjects(), data.root):
@@ -46,6 +64,7 @@ class Plan:
                     ]
                     if tracking:
                         own.append(f"--wandb.name={study.name_of(path)}")
+                    self.shared[path] = shared
                     self.runs.append(
                         PlannedRun(variant, test, seed, RunFolder(path), words + own, key)
                     )
@@ -59,15 +78,30 @@ class Plan:
         return from_recipe(self._recipes[key])
 
     def _note_data(self, data: BrainData, train: list[Subject], test: list[Subject]) -> str:
-        recipe = to_recipe(data)
-        recipe["options"] |= {"subjects": train, "test_subjects": test}
-        key = from_recipe(recipe).content_key()
-        self._recipes[key] = recipe
+        # The study's whole pool of subjects may be no valid choice for any one run.
+        pool = data.subject_choice
+        data.subject_choice = SubjectChoice(pool.protocol, train, test)
+        key = data.content_key()
+        self._recipes[key] = to_recipe(data)
+        data.subject_choice = pool
         return key
+
+    def _check_backbone(self, data: BrainData) -> None:
+        backbone = to_recipe(data.backbone)
+        is_one_file = data.features and data.features.is_file()
+        if (
+            data.features
+            and is_one_file
+            and self._backbones.setdefault(data.features, backbone) != backbone
+        ):
+            raise UserError(
+                f"--data.features: {data.features} would stand for each of the grid's backbones.\n"
+                "Give each variant a file of its own, or drop the option."
+            )
 
     def _note_hardware(self, cli: BrainalignCLI, first: bool) -> None:
         trainer = cli.make_trainer([], logger=False)
-        if trainer.world_size > 1 or cli.config.trainer.strategy != "auto":
+        if trainer.num_devices * trainer.num_nodes > 1 or cli.config.trainer.strategy != "auto":
             raise UserError(
                 "Each run of a study has one device. Drop ddp.yaml and --trainer.devices, and "
                 "spread the runs with --devices."
@@ -85,18 +119,19 @@ def _words(common: Arguments, variant: Variant, protocol: str | None) -> list[st
         return words
     if any(word.startswith("--data.protocol=") for word in variant.words):
         raise UserError("The grid sets data.protocol, so leave out --protocol.")
-    for method in Arguments(words).methods:
-        _check_protocol(method, protocol)
+    if "data.protocol" in common.options:
+        raise UserError("--protocol and --data.protocol are one option. Drop one.")
     return [*words, f"--data.protocol={protocol}"]
 
 
-def _check_protocol(method: Path, protocol: str) -> None:
-    """A method's settings differ by protocol, so a preset made for this one must be used."""
-    endings = {"intra": "", "loso": "_loso"}
-    if method in presets().values() and protocol in endings:
-        sibling = f"{method.stem.removesuffix('_loso')}{endings[protocol]}.yaml"
-        if sibling != method.name and sibling in presets():
-            raise UserError(
-                f"--protocol {protocol}: {method.name} has its authors' settings for another "
-                f"protocol. Use --config {sibling}."
-            )
+def _check_overridden(cli: BrainalignCLI, options: Namespace) -> None:
+    """The study sets these for each run, over whatever a file says."""
+    config, tracking = cli.config, cli.config_init.wandb
+    if config.run_dir or config.ckpt_path:
+        raise UserError("run_dir and ckpt_path are for one run. Take them out of the files.")
+    if config.seed_everything != 0 and not options.seeds_were_given:
+        raise UserError(
+            f"seed_everything is for one run. Add --seeds '[{config.seed_everything}]'."
+        )
+    if tracking and tracking.name:
+        raise UserError("--wandb.name: a study names its runs itself. Use --wandb.group.")

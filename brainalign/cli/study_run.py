@@ -16,14 +16,13 @@ from brainalign.cli.lightning import BrainalignCLI
 from brainalign.cli.main import set_up_messages
 from brainalign.data.kept import Kept
 from brainalign.errors import UserError
+from brainalign.runs.inputs import Inputs
 
 _kept = Kept()
 
 
-def carry_out(words: list[str], log_file: Path) -> bool:
+def carry_out(words: list[str], log_file: Path, planned: Inputs | None) -> bool:
     """Whether it succeeded. All that it says goes to the log."""
-    # Each run is a job of one task, whatever allocation the study is in.
-    os.environ.pop("SLURM_NTASKS", None)
     # A Trainer sets these for good.
     torch.use_deterministic_algorithms(False)
     torch.backends.cudnn.benchmark = False
@@ -31,7 +30,7 @@ def carry_out(words: list[str], log_file: Path) -> bool:
         print(f"\nStarted {datetime.now():%Y-%m-%d %H:%M:%S}, in process {os.getpid()}", flush=True)
         set_up_messages()
         try:
-            fit.fit(BrainalignCLI("fit", words), _kept)
+            fit.fit(BrainalignCLI("fit", words), _kept, planned)
         except UserError as error:
             print(f"\n{error}")
             return False

@@ -30,6 +30,8 @@ class Treatment:
     whitening: Method
     channels: Channels
     repetitions: dict[Split, int | None]
+    # Whether the epochs are cut from a continuous recording.
+    continuous: bool
 
     @property
     def span(self) -> Span:
@@ -66,6 +68,7 @@ class Responses:
     bad_channels: list[str]
     dropped: dict[str, int]
     notes: list[str]
+    caveats: list[str]
 
 
 def convert(source: Source, treatment: Treatment) -> Responses:
@@ -101,6 +104,7 @@ class _Conversion:
         self.bad_channels: set[str] = set()
         self.dropped: Counter[str] = Counter()
         self.notes: list[str] = []
+        self.caveats: list[str] = []
         self.n_files: Counter[Split] = Counter()
         self.n_read = 0
 
@@ -110,6 +114,7 @@ class _Conversion:
             self.shown[split] |= trials.shown
             self.dropped += Counter(trials.dropped)
             self.notes += trials.notes
+            self.caveats += trials.caveats
         files = [trials for trials in files if trials.images]
         bad = {name for trials in files for name in trials.bad_channels}
         self.bad_channels |= bad
@@ -140,8 +145,8 @@ class _Conversion:
         unused = self.n_read - sum(own.n_trials for own in rows.values())
         dropped = dict(self.dropped + Counter({"left over from averaging": unused}))
         bad = [name for name in self.inputs if name in self.bad_channels]
-        notes = list(dict.fromkeys(self.notes))
-        return Responses(rows, self.channels, self.times, self.whitening, bad, dropped, notes)
+        remarks = (list(dict.fromkeys(said)) for said in (self.notes, self.caveats))
+        return Responses(rows, self.channels, self.times, self.whitening, bad, dropped, *remarks)
 
     def _time_axis(self, trials: Trials) -> TimeAxis:
         wanted = self.treatment

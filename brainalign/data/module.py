@@ -15,6 +15,7 @@ from torch import Tensor
 from brainalign.augmentations import Augmentation, View
 from brainalign.data.batches import Batch, Batches, augment
 from brainalign.data.conversion import Treatment
+from brainalign.data.identity import Identity
 from brainalign.data.kept import Kept
 from brainalign.data.preparation import Prepared, prepare
 from brainalign.data.signals import Placement, place
@@ -27,10 +28,11 @@ from brainalign.files import absolute, data_home, default_cache_dir, digest
 from brainalign.registry import Plugin, to_recipe
 from brainalign.seeds import derived_seed, seeded
 from brainalign.spec import Subject
-from brainalign.vision import Backbone
+from brainalign.vision import Backbone, Layers
 
 # Longer than any trial, and shorter than any window given in milliseconds.
 _MOST_SECONDS = 30
+CONTINUOUS_BASELINE = (-0.2, 0.0)
 # These options act on rows that are already prepared.
 _SERVING = ("augmentations", "batch_size", "drop_last", "group_by_image", "placement")
 
@@ -52,7 +54,8 @@ class BrainData(Plugin, LightningDataModule, ABC):
         cache_dir: Default: BRAINALIGN_CACHE, else the user's cache folder.
         channels: Channel names or groups, such as posterior. Default: all data channels.
         window: Start and end in seconds, both included. Default: the whole epoch.
-        baseline: For continuous recordings: the seconds whose mean is taken off each epoch.
+        baseline: The seconds whose mean is taken off each epoch. auto is -0.2 to 0 for continuous
+            recordings, and none for files of epochs.
         rate: Resample to this many Hz. Default: as recorded, or 250 for raw THINGS-EEG2.
         whitening: Estimated from each subject's training trials. auto is mvnn for raw
             THINGS-EEG2, none for the other THINGS files, and zscore for a lab's data.
@@ -71,6 +74,10 @@ class BrainData(Plugin, LightningDataModule, ABC):
     kind = "data"
     # The default root's name under BRAINALIGN_DATA.
     folder_name: ClassVar[str]
+    # Whether `open` has held out the test concepts itself, by `split_seed`.
+    draws_test_set = False
+    # A stored run on a test set that leaks can still be looked into, with a caveat.
+    refuses_leaks = True
 
     def __init__(
         self,
@@ -85,7 +92,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
         cache_dir: str | None = None,
         channels: list[str] | str | None = None,
         window: tuple[float, float] | None = None,
-        baseline: tuple[float, float] | None = (-0.2, 0.0),
+        baseline: tuple[float, float] | Literal["auto"] | None = "auto",
         rate: float | None = None,
         whitening: Literal["auto", "mvnn", "zscore", "none"] = "auto",
         train_repetitions: int | None = None,
@@ -107,7 +114,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
             train_repetitions=train_repetitions,
             test_repetitions=test_repetitions,
         )
-        _check_spans(window=window, baseline=baseline)
+        _check_spans(window=window, baseline=None if baseline == "auto" else baseline)
         if not 0 <= val_fraction < 1:
             raise UserError(f"--data.val_fraction must be from 0 to below 1, not {val_fraction}.")
         self.views = views
@@ -161,14 +168,26 @@ class BrainData(Plugin, LightningDataModule, ABC):
         return self.open(list(dict.fromkeys(train + test)))
 
     def treatment(self, source: Source) -> Treatment:
+        usual = CONTINUOUS_BASELINE if source.continuous else None
         return Treatment(
-            baseline=self.baseline if source.continuous else None,
+            baseline=usual if self.baseline == "auto" else self.baseline,
             rate=self.rate or source.default_rate,
             window=self.window,
             whitening=source.default_whitening if self.whitening == "auto" else self.whitening,
             channels=self.channels,
             repetitions=self.repetitions,
+            continuous=source.continuous,
         )
+
+    def unused_options(self) -> dict[str, str]:
+        """Once the files are open: each option that is set and has no effect, with the reason."""
+        unused = {}
+        if self.split_seed and not (self.val_fraction or self.draws_test_set):
+            unused["data.split_seed"] = "no concepts are drawn, so it has no effect. Drop it."
+        for part in (part for view in self.views.values() for part in view.parts()):
+            if isinstance(part, Layers) and part.layers is None and part.pooling != "class":
+                unused["data.views"] = "pooling has no effect on the final embedding. Name layers."
+        return unused
 
     def resolved_options(self) -> dict[str, Any]:
         paths = {name: getattr(self, name) for name in ("root", "images", "features", "cache_dir")}
@@ -199,7 +218,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
         self._prepared = kept.get("prepared", self.content_key(), afresh)
         return self._prepared
 
-    def identity(self, stage: StageName) -> dict[str, str]:
+    def identity(self, stage: StageName) -> Identity:
         """Digests of a stage's content, which do not depend on where the files are."""
         prepared = self.prepare()
         rows = prepared.stages[stage]
@@ -212,6 +231,17 @@ class BrainData(Plugin, LightningDataModule, ABC):
             "images": digest(rows.images)[:16],
             "features": rows.features_digest[:16],
         }
+
+    def identities(self) -> dict[StageName, Identity]:
+        """That of each stage with rows, together with digests of what it was computed from."""
+        prepared, found = self.prepare(), {}
+        for name, rows in prepared.stages.items():
+            if len(rows):
+                origins = [prepared.responses[who].origin for who in dict.fromkeys(rows.subjects)]
+                found[name] = self.identity(name) | {"responses_origin": digest(origins)[:16]}
+                if origin := prepared.feature_origins.get("test" if name == "test" else "train"):
+                    found[name]["features_origin"] = origin[:16]
+        return found
 
     def check_trainable(self) -> None:
         images_per_batch = self.batch_size // self._rows_per_group()

@@ -11,8 +11,9 @@ from brainalign.data.names import subject_label
 from brainalign.data.source import Source, Split
 from brainalign.data.splits import check_disjoint, hold_out
 from brainalign.data.stages import Stage, StageName, join
-from brainalign.data.stimuli import Features, Stimuli, extracted_features, ready_features
+from brainalign.data.stimuli import ImageFeatures, Stimuli, extracted_features, ready_features
 from brainalign.data.timing import check_same_times, rate_of
+from brainalign.data.twins import find_twins
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import DataSpec, Subject
@@ -20,16 +21,28 @@ from brainalign.spec import DataSpec, Subject
 if TYPE_CHECKING:
     from brainalign.data.module import BrainData
 
+_MOST_LINES = 8
+
 
 @dataclass(frozen=True)
 class Prepared:
-    """A data set with all its caches filled."""
+    """A data set with all its caches filled.
+
+    Attributes:
+        notes: How it was read.
+        caveats: What a reader of any result on it must know.
+        unused_options: Each option that had no effect, with the reason.
+        feature_origins: For extracted features, a digest of what each split's came from.
+    """
 
     spec: DataSpec
     layout: str
     responses: dict[Subject, CachedResponses]
     stages: dict[StageName, Stage]
     notes: list[str]
+    caveats: list[str]
+    unused_options: dict[str, str]
+    feature_origins: dict[Split, str]
 
 
 def prepare(data: "BrainData", device: torch.device) -> Prepared:
@@ -61,9 +74,12 @@ def prepare(data: "BrainData", device: torch.device) -> Prepared:
         held_out = hold_out(concepts, data.val_fraction, data.split_seed, "val_fraction")
 
     images = {split: list(own) for split, own in shown.items()}
-    notes = [note for own in responses.values() for note in own.notes]
-    features, assumed = _features(data, stimuli, images, device)
-    notes += assumed
+    found = _features(data, stimuli, images, device)
+    features = found.of
+    notes = [note for own in responses.values() for note in own.notes] + found.notes
+    caveats = [caveat for own in responses.values() for caveat in own.caveats]
+    if found.twins:
+        caveats.append(_leak(data, found.twins, images))
 
     training = rows["train"], shown["train"], features["train"]
     stages: dict[StageName, Stage] = {
@@ -81,24 +97,48 @@ def prepare(data: "BrainData", device: torch.device) -> Prepared:
         stacks={role: own.shape[1] for role, own in features["train"].items() if own.ndim == 3},
     )
     layout = "; ".join(dict.fromkeys(source.layout for source in sources.values()))
-    return Prepared(spec, layout, responses, stages, list(dict.fromkeys(notes)))
+    notes, caveats = (list(dict.fromkeys(said)) for said in (notes, caveats))
+    unused = data.unused_options()
+    return Prepared(spec, layout, responses, stages, notes, caveats, unused, found.origins)
+
+
+def _leak(data: "BrainData", twins: set[tuple[int, int]], images: dict[Split, list[str]]) -> str:
+    """Refuse test images that are training images, or else word the caveat."""
+    count = len({tested for tested, _ in twins})
+    cause = f"{count:,} test image(s) have the pixels or the features of training images"
+    if not data.refuses_leaks:
+        return f"The result is not zero-shot: {cause}."
+    pairs = [
+        f"{images['test'][a]} is a copy of the training image {images['train'][b]}"
+        for a, b in sorted(twins)
+    ]
+    listed = ("\n  " if len(pairs) <= _MOST_LINES else "; ").join(pairs)
+    raise UserError(
+        f"{data.features or data.root}: {cause}:\n  {listed}\n"
+        "The result would not be zero-shot. Keep each picture on one side."
+    )
 
 
 def _features(
     data: "BrainData", stimuli: Stimuli, images: dict[Split, list[str]], device: torch.device
-) -> tuple[dict[Split, Features], list[str]]:
-    """The features with notes on them. Subjects who saw the same images share one reading."""
+) -> ImageFeatures:
+    """Subjects who saw the same images share one reading."""
     backbone, views, ready = data.backbone, data.views, data.features
     made_by = [to_recipe(backbone), list(to_recipe(views).items())]
     if ready:
-        key = [made_by, ready, images, [stimuli.orders(split) for split in images]]
-        return data.kept.get(
-            "features", key, lambda: ready_features(ready, stimuli, images, backbone, views)
-        )
 
-    def extract() -> tuple[dict[Split, Features], list[str]]:
+        def read() -> ImageFeatures:
+            features, notes = ready_features(ready, stimuli, images, backbone, views)
+            return ImageFeatures(
+                features, find_twins(features["train"], features["test"]), {}, notes
+            )
+
+        key = [made_by, ready, images, [stimuli.orders(split) for split in images]]
+        return data.kept.get("features", key, read)
+
+    def extract() -> ImageFeatures:
         paths = {split: stimuli.files(ids, split) for split, ids in images.items()}
-        return extracted_features(paths, backbone, views, data.cache_dir, device), []
+        return extracted_features(paths, backbone, views, data.cache_dir, device)
 
     places = [stimuli.places_of(ids, split) for split, ids in images.items()]
     return data.kept.get("features", [made_by, data.cache_dir, places], extract)

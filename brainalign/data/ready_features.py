@@ -125,15 +125,16 @@ def _files_by_view(folder: Path, backbone: str, split: Split) -> dict[str, list[
 
 
 def _view_in(path: Path, backbone: str, split: Split) -> str | None:
-    model = re.escape(backbone)
+    # HyFI writes ViT-B-32 as ViT_B_32, and MERU-ViT-S as meru_vit_s.
+    model = "(?i:{})".format("[-_]".join(map(re.escape, re.split("[-_]", backbone))))
     if match := re.fullmatch(rf"{model}_k(\d+)_g([\d.]+)_{split}\.pt", path.name):
         decay = float(match[2])
         return f"fovea_blur_{match[1]}" + (f"_decay_{decay:g}" if decay != 3 else "")
     if match := re.fullmatch(rf"{model}_gaussian_k_size(\d+)_{split}\.pt", path.name):
         return f"gaussian_blur_{match[1]}"
-    if path.name == f"image_{split}.npy" and path.parent.name == backbone:
+    if path.name == f"image_{split}.npy" and re.fullmatch(model, path.parent.name):
         return "original"
-    if path.name == f"{split}.npy" and path.parent.parent.name == backbone:
+    if path.name == f"{split}.npy" and re.fullmatch(model, path.parent.parent.name):
         parts = [_NEUROBRIDGE_VIEWS.get(part, "") for part in path.parent.name.split("-")]
         return "+".join(parts) if all(parts) else path.parent.name
     return None

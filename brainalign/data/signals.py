@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from brainalign.data.source import piece_slices
+from brainalign.resources import usable_memory
 
 Placement = Literal["auto", "device", "stream"]
 
@@ -109,7 +109,7 @@ def _room(device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0] / 2
-    return min(psutil.virtual_memory().available / 2, _MOST_BYTES_ON_HOST)
+    return min(usable_memory() / 2, _MOST_BYTES_ON_HOST)
 
 
 def _pieces(blocks: Sequence[Block], device: torch.device) -> Iterator[Tensor]:

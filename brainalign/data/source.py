@@ -31,6 +31,7 @@ class Trials:
         bad_channels: Channels whose samples must not be used.
         dropped: How many trials were left out, by reason.
         notes: What the user should know about how these trials were read.
+        caveats: What a reader of any result on them must know.
     """
 
     path: Path
@@ -42,6 +43,7 @@ class Trials:
     bad_channels: list[str] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
 
 
 class Source(ABC):
@@ -51,7 +53,7 @@ class Source(ABC):
     # What `whitening: auto` and `rate: null` mean for these files.
     default_whitening: ClassVar[Method]
     default_rate: ClassVar[float | None] = None
-    # Whether `read` cuts the epochs, which then still need their baseline subtracted.
+    # Whether `read` cuts the epochs, so that `baseline: auto` subtracts one.
     continuous: ClassVar[bool] = False
     # Each session is whitened by its own training trials.
     sessions: Sequence[str] = ("all",)

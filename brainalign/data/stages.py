@@ -11,10 +11,12 @@ import numpy as np
 from brainalign.data.conversion import Rows
 from brainalign.data.signals import Block
 from brainalign.data.stimuli import Features
+from brainalign.data.twins import row_keys
 from brainalign.files import digest
 from brainalign.spec import Subject
 
 StageName = Literal["train", "val", "test"]
+TITLES: dict[StageName, str] = {"train": "Training", "val": "Validation", "test": "Test"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,17 @@ class Stage:
                 for rows in self.features.values()
             ]
         )
+
+    @cached_property
+    def picture_keys(self) -> dict[str, np.ndarray]:
+        """A checksum (images,) of each image's features, by view role."""
+        return {role: row_keys(rows) for role, rows in self.features.items()}
+
+
+def norms_of(features: np.ndarray) -> np.ndarray:
+    """(n,), for a thousand or so evenly spaced rows of (images, width) or of a stack."""
+    sample = features[:: max(1, len(features) // 1000)]
+    return np.linalg.norm(sample.reshape(len(sample), -1), axis=1)
 
 
 def join(

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -18,13 +19,31 @@ from brainalign.data.ready_features import (
     stored_views,
 )
 from brainalign.data.source import Split
+from brainalign.data.twins import find_twins
 from brainalign.errors import UserError, listing
-from brainalign.files import file_digest
+from brainalign.files import digest, file_digest
 from brainalign.vision import Backbone
 from brainalign.vision.extraction import FeatureExtractor
+from brainalign.vision.images import same_pixels
 
 # Features (images, width), or (images, depth, width) for a stack, by view role.
 Features = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class ImageFeatures:
+    """The features of both splits' images.
+
+    Attributes:
+        twins: The rows of each test image and training image that are one picture.
+        origins: If they were extracted, a digest of the images, views and weights for each split.
+        notes: What was assumed about them.
+    """
+
+    of: dict[Split, Features]
+    twins: set[tuple[int, int]]
+    origins: dict[Split, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 class Stimuli(ABC):
@@ -67,20 +86,26 @@ def extracted_features(
     views: Mapping[str, View],
     cache_dir: Path,
     device: torch.device,
-) -> dict[Split, Features]:
+) -> ImageFeatures:
     digests = {split: [file_digest(path) for path in files] for split, files in paths.items()}
-    trained_on = dict(zip(digests["train"], paths["train"], strict=True))
-    tested_on = dict(zip(digests["test"], paths["test"], strict=True))
-    if copies := [content for content in tested_on if content in trained_on]:
-        raise UserError(
-            f"The test image {tested_on[copies[0]]} is a copy of the training image "
-            f"{trained_on[copies[0]]}.\nThe result would not be zero-shot. Keep it on one side."
-        )
-    files = trained_on | tested_on
+    files = {
+        content: path
+        for split in paths
+        for content, path in zip(digests[split], paths[split], strict=True)
+    }
     extractor = FeatureExtractor(backbone, views, cache_dir, device)
     extractor.check(files)
     # Split by split: a feature's last bits can depend on the batch it was computed in.
-    return {split: extractor.extract(contents, files) for split, contents in digests.items()}
+    features = {split: extractor.extract(contents, files) for split, contents in digests.items()}
+    twins = find_twins(
+        features["train"],
+        features["test"],
+        lambda tested, trained: same_pixels(paths["test"][tested], paths["train"][trained]),
+    )
+    row_of = {content: row for row, content in enumerate(digests["train"])}
+    twins |= {(row, row_of[each]) for row, each in enumerate(digests["test"]) if each in row_of}
+    origins = {split: digest([contents, extractor.key]) for split, contents in digests.items()}
+    return ImageFeatures(features, twins, origins)
 
 
 def ready_features(

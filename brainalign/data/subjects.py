@@ -43,6 +43,12 @@ class SubjectChoice:
         pool = _among(found, self.subjects, "subjects", root) or found
         tested = _among(found, self.test_subjects, "test_subjects", root) or pool
         if self.protocol == "intra":
+            if strangers := [subject for subject in tested if subject not in pool]:
+                raise UserError(
+                    f"--data.test_subjects has {_labels(strangers)} and --data.subjects has not. "
+                    "Within subject, each run trains on whom it tests.\n"
+                    "Use a _loso preset, or --protocol joint."
+                )
             return [([subject], [subject]) for subject in tested]
         if self.protocol == "joint":
             return [(pool, tested)]

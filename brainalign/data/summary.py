@@ -5,9 +5,8 @@ import numpy as np
 from brainalign.data.cache import CachedResponses
 from brainalign.data.module import BrainData
 from brainalign.data.names import subject_label
+from brainalign.data.stages import TITLES
 from brainalign.errors import listing
-
-_TITLES = {"train": "Training", "val": "Validation", "test": "Test"}
 
 
 def summarise(data: BrainData) -> str:
@@ -25,7 +24,7 @@ def summarise(data: BrainData) -> str:
     for name, stage in prepared.stages.items():
         if len(stage):
             subjects = listing(map(subject_label, dict.fromkeys(stage.subjects)), limit=10)
-            lines[_TITLES[name]] = (
+            lines[TITLES[name]] = (
                 f"{len(stage):,} rows, {len(stage.images):,} images, "
                 f"{len(stage.concepts):,} concepts from {subjects}"
             )
@@ -33,6 +32,7 @@ def summarise(data: BrainData) -> str:
         *lines.items(),
         *((subject_label(subject), _trials(own)) for subject, own in prepared.responses.items()),
         *(("Note", note) for note in prepared.notes),
+        *(("Caveat", caveat) for caveat in prepared.caveats),
     ]
     return "\n".join(f"{title:<12} {text}" for title, text in rows)
 

@@ -24,9 +24,14 @@ class TimeAxis:
     ) -> None:
         recorded_rate = rate_of(times) if len(times) > 1 else 1.0
         # The epoch was cut at the nearest samples, so the baseline is too.
-        self._baseline = baseline and _samples(
-            baseline, 0.5 / recorded_rate, times, "baseline", path
-        )
+        slack = 0.5 / recorded_rate
+        if baseline and not covers(times, baseline, slack):
+            raise UserError(
+                f"--data.baseline: {path} has epochs from {times[0]:g} to {times[-1]:g} s, which "
+                f"do not cover {baseline[0]:g} to {baseline[1]:g} s.\n"
+                "Choose a span within them, or drop the option."
+            )
+        self._baseline = baseline and _samples(baseline, slack, times, "baseline", path)
         self._matrix = None
         if rate and not np.isclose(rate, recorded_rate, rtol=1e-6):
             self._matrix = _resampler(len(times), recorded_rate, rate)
@@ -49,6 +54,10 @@ class TimeAxis:
 
 def rate_of(times: np.ndarray | list[float]) -> float:
     return float(f"{(len(times) - 1) / (times[-1] - times[0]):.7g}")
+
+
+def covers(times: np.ndarray, span: Span, slack: float) -> bool:
+    return bool(times[0] - slack - 1e-6 <= span[0] and span[1] <= times[-1] + slack + 1e-6)
 
 
 def check_same_times(

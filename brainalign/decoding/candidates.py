@@ -27,10 +27,11 @@ IMAGES_AT_ONCE = 4096
 
 
 class Candidates(ABC):
-    """`key` changes whenever the features would."""
+    """`key` changes whenever the features would. `source` is their file, if they come ready."""
 
     ids: list[str]
     key: object
+    source: Path | None = None
 
     @abstractmethod
     def pieces(self) -> Iterator[Features]:
@@ -53,8 +54,7 @@ class ImageFiles(Candidates):
         self._digests = [file_digest(path) for path in paths]
         self._files = dict(zip(self._digests, paths, strict=True))
         self._extractor = FeatureExtractor(backbone, views, cache_dir, device)
-        folders = [cache.folder.name for cache in self._extractor.caches.values()]
-        self.key = [self._digests, folders]
+        self.key = [self._digests, self._extractor.key]
 
     def pieces(self) -> Iterator[Features]:
         self._extractor.check(self._files)
@@ -65,7 +65,7 @@ class ImageFiles(Candidates):
 
 class FeatureFile(Candidates):
     def __init__(self, path: Path, views: Mapping[str, View]) -> None:
-        self._path, self._views = path, views
+        self._path, self._views, self.source = path, views, path
         with open_features(path, ["images"]) as archive:
             self.ids = [image_id(name) for name in archive["images"].astype(str).tolist()]
             self._stored = archive.files

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from brainalign.alignment.checkpoint import KEY, model_in, read_checkpoint
+from brainalign.alignment.compatibility import check_scale, code_caveats
 from brainalign.data.stimuli import Features
 from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles, images_under
 from brainalign.decoding.gallery import Gallery
@@ -19,8 +20,10 @@ from brainalign.decoding.responses import Responses
 from brainalign.errors import UserError, suggestion
 from brainalign.files import absolute, default_cache_dir, digest
 from brainalign.hashing import weights_digest
-from brainalign.registry import from_recipe
+from brainalign.plugin_code import code_digests
+from brainalign.registry import classes_in, from_recipe
 from brainalign.runs.folder import checkpoint_at
+from brainalign.runs.reopening import with_weights
 from brainalign.spec import DataSpec, Subject
 
 log = logging.getLogger(__name__)
@@ -103,7 +106,11 @@ class Decoder:
             }
         )
         calibrated = ["Each query is ranked alone, without the run's calibration."]
-        table.attrs["notes"] = responses.notes + calibrated * self.model.transductive
+        caveats = (
+            self._record["data_caveats"] + self._record["caveats"] + code_caveats(self._record)
+        )
+        about_model = [f"Of the model: {caveat}" for caveat in caveats]
+        table.attrs["notes"] = about_model + responses.notes + calibrated * self.model.transductive
         return table
 
     @torch.inference_mode()
@@ -122,7 +129,8 @@ class Decoder:
         """Prepare images once, to rank them many times."""
         if not isinstance(images, Gallery):
             candidates = self._candidates(images)
-            return Gallery(candidates, self._embed_features, self._key, self._cache_dir)
+            embed = partial(self._embed_features, source=candidates.source)
+            return Gallery(candidates, embed, self._key, self._cache_dir)
         if images.model_key != self._key:
             raise UserError("This gallery was prepared by another model.")
         return images
@@ -134,20 +142,21 @@ class Decoder:
             if absolute(images).suffix.lower() == ".npz":
                 return FeatureFile(absolute(images), views)
             images = images_under(absolute(images))
-        moved = {"weights": str(self._weights)} if self._weights else {}
-        recipe = options["backbone"]
-        backbone = from_recipe(recipe | {"options": recipe["options"] | moved})
+        backbone = from_recipe(with_weights(options["backbone"], self._weights))
         paths = [Path(path).expanduser() for path in images]
         return ImageFiles(paths, backbone, views, self._cache_dir, self.model.device)
 
     @torch.inference_mode()
-    def _embed_features(self, features: Features) -> Tensor:
+    def _embed_features(self, features: Features, source: Path | None) -> Tensor:
         for role, rows in features.items():
             if rows.shape[-1] != self.spec.views[role]:
                 raise UserError(
                     f"The {role} features are {rows.shape[-1]} wide, and the model's are "
                     f"{self.spec.views[role]}. Use those of the backbone it was trained with."
                 )
+        # Features that are extracted as in training may have any scale that their images give.
+        if source or self._weights or self._record["data"]["options"]["features"]:
+            check_scale(self._record["feature_norms"], features, self.model, source or "The images")
         return self.model.embed_gallery(
             {role: self.model.as_input(own) for role, own in features.items()}
         )
@@ -176,7 +185,8 @@ class Decoder:
     @cached_property
     def _key(self) -> str:
         views = self._record["data"]["options"]["views"]
-        return digest([self._record["model"], views, weights_digest(self.model)])
+        code = code_digests(classes_in([self._record["model"], views]))
+        return digest([self._record["model"], views, code, weights_digest(self.model)])
 
 
 def _groups(metadata: pd.DataFrame | None, column: str) -> tuple[Tensor, np.ndarray]:

@@ -8,11 +8,12 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from brainalign.checksums import cached_folder
 from brainalign.data.stimuli import Features
 from brainalign.decoding.candidates import Candidates
-from brainalign.files import atomic_file, atomic_folder, digest, lock_for
+from brainalign.files import atomic_file, digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _QUERIES_AT_ONCE = 1024
 
 
@@ -29,13 +30,13 @@ class Gallery:
         self.ids = candidates.ids
         self.model_key = model_key
         key = digest([model_key, candidates.key])[:32]
-        folder = cache_dir / "galleries" / f"v{FORMAT_VERSION}" / key
-        with lock_for(folder):
-            if not folder.is_dir():
-                with atomic_folder(folder) as partial:
-                    for number, features in enumerate(candidates.pieces()):
-                        with atomic_file(partial / f"{number:06d}.safetensors") as file:
-                            file.write(save({"points": embed(features).cpu().contiguous()}))
+
+        def fill(folder: Path) -> None:
+            for number, features in enumerate(candidates.pieces()):
+                with atomic_file(folder / f"{number:06d}.safetensors") as file:
+                    file.write(save({"points": embed(features).cpu().contiguous()}))
+
+        folder = cached_folder(cache_dir / "galleries" / f"v{FORMAT_VERSION}" / key, fill)
         self._files = sorted(folder.glob("*.safetensors"))
         self._held: list[Tensor] = []
         if len(self._files) == 1:

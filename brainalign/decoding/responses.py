@@ -16,7 +16,7 @@ from brainalign.data.conversion import Treatment
 from brainalign.data.epochs import as_trials
 from brainalign.data.names import subject_id, subject_in, subject_label
 from brainalign.data.source import piece_slices
-from brainalign.data.timing import TimeAxis, rate_of
+from brainalign.data.timing import TimeAxis, covers, rate_of
 from brainalign.data.whitening import ESTIMATORS
 from brainalign.errors import UserError, listing
 from brainalign.spec import DataSpec, Subject
@@ -68,6 +68,8 @@ class Responses:
         self._positions(self._spec.channels)
         if judged := preprocessed is None:
             preprocessed = method != "none" and self._looks_preprocessed(stored)
+        if session is not None and (preprocessed or method == "none"):
+            raise UserError("A session chooses the whitening, and these epochs get none. Drop it.")
         self._choose_times(with_baseline=not preprocessed)
 
         self._sessions = self._session_of_each(list(stored), session)
@@ -133,18 +135,19 @@ class Responses:
 
     def _choose_times(self, with_baseline: bool) -> None:
         times, wanted, treatment = self._trials.times, self._spec.times, self._treatment
-        slack = 0.5 / self._epochs.info["sfreq"] + 1e-6
+        half_sample = 0.5 / self._epochs.info["sfreq"]
+        slack = half_sample + 1e-6
         too_short = (
             f"{self._path}: the epochs run from {times[0]:g} to {times[-1]:g} s, and the model "
             "needs {:g} to {:g} s{}.\nCut longer epochs."
         )
         baseline = treatment.baseline if with_baseline else None
-        if baseline and not times[0] - slack <= baseline[0] < baseline[1] <= times[-1] + slack:
+        if baseline and not covers(times, baseline, half_sample):
             if self._epochs.baseline is None:
                 raise UserError(too_short.format(*baseline, " for their baseline"))
             baseline = None
         # Resampling depends on an epoch's ends, so it gets the stretch that it had in training.
-        start, end = treatment.span if treatment.baseline else (-np.inf, np.inf)
+        start, end = treatment.span if treatment.continuous else (-np.inf, np.inf)
         self._crop = slice(*np.searchsorted(times, [start - slack, end + slack]))
         if len(cropped := times[self._crop]) < 2:
             raise UserError(too_short.format(wanted[0], wanted[-1], ""))

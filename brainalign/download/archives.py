@@ -17,7 +17,7 @@ _FILES_PER_JOB = 500
 
 
 def unpack(archive: Path, target: Path, password: str | None) -> None:
-    """Make `target` a folder of the content, less any one top folder of that same name."""
+    """Make `target` a folder of the content, less any top folder of that same name."""
     key = password.encode() if password else None
     names = _checked_names(archive, key)
     staging = archive.with_suffix(".unpacked")
@@ -31,11 +31,15 @@ def unpack(archive: Path, target: Path, password: str | None) -> None:
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
             done = pool.map(extract, jobs) if key else map(extract, jobs)
             list(tqdm(done, f"Unpacking {target.name}", len(jobs)))
-        top = list(staging.iterdir())
+        content = staging / target.name if (staging / target.name).is_dir() else staging
+        for extra in set(staging.iterdir()) - {content}:
+            # Such as a licence beside the images' folder.
+            if not (content / extra.name).exists():
+                extra.rename(content / extra.name)
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.exists():
             shutil.rmtree(target)  # It has no files, or it would not have been fetched.
-        (top[0] if top == [staging / target.name] else staging).rename(target)
+        content.rename(target)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 

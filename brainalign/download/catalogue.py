@@ -18,7 +18,11 @@ HUB_REVISION = "944f0d50e37e125eb6b7b98d14a41571c9ed0ef7"
 _OSF = "https://osf.io/download/{}/"
 _NEMAR = "https://data.nemar.org/nm000232/v1.1.1/{}"
 _OPENNEURO = "https://s3.amazonaws.com/openneuro.org/ds004212/{}"
-_FIGSHARE = "https://plus.figshare.com/ndownloader/files/{}"
+# The second is reported to answer scripts with an empty page.
+_FIGSHARE = (
+    "https://ndownloader.figshare.com/files/{}",
+    "https://plus.figshare.com/ndownloader/files/{}",
+)
 _RAW_MIRROR = "https://files.osf.io/v1/resources/crxs4/providers/googledrive/sub-{:02d}.zip"
 _RAW_IDS = (
     *(33244238, 33247340, 33247355, 33247361, 33247376),
@@ -64,7 +68,8 @@ def items_of(dataset: str, subjects: list[int], raw: bool) -> list[Item]:
 
 def _eeg(subject: int, raw: bool) -> list[Item]:
     if raw:
-        urls = _FIGSHARE.format(_RAW_IDS[subject - 1]), _RAW_MIRROR.format(subject)
+        figshare = (url.format(_RAW_IDS[subject - 1]) for url in _FIGSHARE)
+        urls = *figshare, _RAW_MIRROR.format(subject)
         return [Item(f"raw/sub-{subject:02d}", urls, 15 * GB, archive=True)]
     folder = f"Preprocessed_data_250Hz_whiten/sub-{subject:02d}"
     return [Item(f"{folder}/{split}.pt") for split in ("train", "test")]

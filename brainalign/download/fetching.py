@@ -18,7 +18,7 @@ from brainalign.download.archives import unpack
 from brainalign.download.catalogue import HUB_REPOSITORY, HUB_REVISION, Item
 from brainalign.download.disk import check_room
 from brainalign.errors import UserError
-from brainalign.files import digest, file_digest, is_litter
+from brainalign.files import digest, file_digest, follow_umask, is_litter
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +106,7 @@ class Downloads:
             target.rename(aside)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(staged, target)
+        follow_umask(target)
         self._receipt(item).touch()
 
     def _known_to_be_here(self, item: Item) -> bool:

@@ -36,13 +36,15 @@ class CSLS(Calibration):
         self.shrinkage = shrinkage
 
     def score(self, queries: Tensor, gallery: Tensor) -> Tensor:
-        cosines = self._whitened(queries.double()) @ self._whitened(gallery.double()).T
+        # On the host, since Apple's GPUs have no float64.
+        left, right = (self._whitened(points.cpu().double()) for points in (queries, gallery))
+        cosines = left @ right.T
         crowding = [
             cosines.topk(min(self.neighbours, size), axis).values.mean(axis, keepdim=True)
             for axis, size in enumerate(cosines.shape)
         ]
         wide = torch.promote_types(queries.dtype, torch.float32)
-        return (2 * cosines - crowding[0] - crowding[1]).to(wide)
+        return (2 * cosines - crowding[0] - crowding[1]).to(wide).to(queries.device)
 
     def _whitened(self, points: Tensor) -> Tensor:
         """By the symmetric inverse root, which keeps both sides on the same axes."""

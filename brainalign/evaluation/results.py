@@ -1,6 +1,7 @@
 """A stage's scores and metrics, for files and for people."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
@@ -16,16 +17,42 @@ from brainalign.data.stages import StageName
 from brainalign.errors import listing
 from brainalign.evaluation.metrics import retrieval_metrics
 from brainalign.files import atomic_file
+from brainalign.text import one_line
+
+# These two are also marked by their names, right beside each figure.
+_MARKS = {
+    "simulated": "The data are simulated, and say nothing about real brains.",
+    "transductive": "Each subject's test queries were scored together, so this is transductive.",
+}
 
 
 @dataclass(frozen=True)
 class Result:
-    """Scores (queries, gallery) for the first rows of a stage: all, unless batches were limited."""
+    """Scores (queries, gallery) for the first rows of a stage: all, unless batches were limited.
+
+    Attributes:
+        model_caveats: Those that the data alone do not tell.
+        trained_with: Digests of the user's `code`, and of the weights that it `started_from`.
+    """
 
     scores: Tensor
     data: BrainData
     stage: StageName = "test"
     transductive: bool = False
+    model_caveats: Sequence[str] = ()
+    trained_with: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def caveats(self) -> list[str]:
+        """Whatever a reader of these figures must know."""
+        prepared = self.data.prepare()
+        marked = marked_caveats(
+            {"simulated": self.data.simulated, "transductive": self.transductive}
+        )
+        caveats = [*marked, *prepared.caveats, *self.model_caveats]
+        if (scored := len(self.scores)) < (total := len(prepared.stages[self.stage])):
+            caveats.append(f"Only the first {scored:,} of the {total:,} queries were scored.")
+        return caveats
 
     def metrics(self) -> dict[str, Any]:
         prepared = self.data.prepare()
@@ -43,13 +70,14 @@ class Result:
             "gallery_size": gallery_size,
             "transductive": self.transductive,
             "simulated": self.data.simulated,
+            "caveats": self.caveats,
+            **self.trained_with,
             "data": {
                 "name": type(self.data).__name__,
                 "layout": prepared.layout,
                 "subjects": list(prepared.spec.subjects),
                 "test_subjects": list(dict.fromkeys(stage.subjects)),
-                "train": self.data.identity("train"),
-                self.stage: self.data.identity(self.stage),
+                **self.data.identities(),
                 "notes": prepared.notes,
             },
             "software": {"python": python_version()}
@@ -68,16 +96,26 @@ class Result:
                 subjects=np.array(stage.subjects[:n_queries]),
                 simulated=self.data.simulated,
                 transductive=self.transductive,
+                caveats=np.array(self.caveats, str),
             )
 
 
-def marks(metrics: dict[str, Any]) -> str:
+def marks(metrics: Mapping[str, Any]) -> str:
     """What must be said wherever these figures are shown."""
-    return "".join(f" ({mark})" for mark in ("simulated", "transductive") if metrics[mark])
+    return "".join(f" ({mark})" for mark in _MARKS if metrics[mark])
+
+
+def marked_caveats(metrics: Mapping[str, Any]) -> list[str]:
+    return [caveat for mark, caveat in _MARKS.items() if metrics[mark]]
+
+
+def unmarked(caveats: Sequence[str]) -> list[str]:
+    """Those that still need saying beside a figure that has its `marks`."""
+    return [caveat for caveat in caveats if caveat not in _MARKS.values()]
 
 
 def describe(metrics: dict[str, Any], title: str = "Test") -> str:
-    """The result in two lines."""
+    """The result in two lines, and a line for each caveat."""
     size = metrics["gallery_size"]
     subjects = listing(map(subject_label, metrics["data"]["test_subjects"]))
     label = marks(metrics)
@@ -86,4 +124,8 @@ def describe(metrics: dict[str, Any], title: str = "Test") -> str:
         f"top-1 chance {1 / size:.1%}\n"
         f"  top-1 {metrics['top1']:.1%}   top-5 {metrics['top5']:.1%}   MRR {metrics['mrr']:.3f}   "
         f"median rank {metrics['median_rank']:g}   pairwise {metrics['pairwise']:.1%}{label}"
-    )
+    ) + caveat_lines(metrics["caveats"])
+
+
+def caveat_lines(caveats: Sequence[str]) -> str:
+    return "".join(f"\n  Caveat: {one_line(caveat)}" for caveat in unmarked(caveats))

@@ -7,12 +7,13 @@ from itertools import chain
 
 from brainalign.data.names import subject_label
 from brainalign.errors import UserError, listing
+from brainalign.evaluation.results import unmarked
 from brainalign.report import accuracy, geometry, pictures, signals
 from brainalign.report.evidence import Evidence
 from brainalign.report.parts import Drawing, LeftOut, Part, Section
 from brainalign.report.published import published_tables
 from brainalign.runs.folder import RunFolder
-from brainalign.studies.folder import StudyFolder
+from brainalign.studies.folder import StudyFolder, check_alike
 from brainalign.studies.summary import Summary
 from brainalign.studies.tables import tables
 
@@ -42,6 +43,7 @@ class Report:
     facts: dict[str, str]
     sections: list[Section]
     simulated: bool
+    caveats: list[str]
     detailed: Evidence
 
 
@@ -53,7 +55,8 @@ def of_run(run: Evidence) -> Report:
         _section("Training", accuracy.training(groups)),
         *_details(run, ""),
     ]
-    return Report(run.folder.path.name, _facts(run), sections, run.metrics["simulated"], run)
+    simulated, caveats = run.metrics["simulated"], unmarked(run.metrics["caveats"])
+    return Report(run.folder.path.name, _facts(run), sections, simulated, caveats, run)
 
 
 def of_study(
@@ -64,6 +67,7 @@ def of_study(
     if not finished:
         raise UserError(f"No run in {study.path} has finished. Repeat its `brainalign study`.")
     runs = {name: look(RunFolder(study.path / name)) for name in finished}
+    check_alike([run.folder for run in runs.values()])
     # The first, and never the best.
     name = chosen.strip("/") if chosen else finished[0]
     if name not in runs:
@@ -96,7 +100,8 @@ def of_study(
         "Seeds": str(summary.n_seeds),
         "Variants": str(len(summary.variants)),
     }
-    return Report(study.path.name, facts, sections, summary.simulated, runs[name])
+    caveats = [f"{caveat} ({whose})" for caveat, whose in summary.caveats.items()]
+    return Report(study.path.name, facts, sections, summary.simulated, caveats, runs[name])
 
 
 def _details(run: Evidence, remark: str) -> list[Section]:

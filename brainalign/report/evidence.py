@@ -13,14 +13,15 @@ from brainalign.alignment import Alignment
 from brainalign.alignment.checkpoint import KEY, model_in, read_checkpoint
 from brainalign.analysis.probing import Probe
 from brainalign.data import BrainData
+from brainalign.data.identity import changed_parts
 from brainalign.data.source import Source
 from brainalign.data.stimuli import Stimuli
-from brainalign.errors import UserError, reading
+from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import ranks_of
 from brainalign.report.parts import LeftOut
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.reopening import data_in
-from brainalign.text import one_line
+from brainalign.text import one_line, read_own_table
 
 
 class Evidence:
@@ -34,18 +35,24 @@ class Evidence:
     @cached_property
     def stored(self) -> dict[str, np.ndarray]:
         """`scores.npz`, with each query's own column as `targets` and its rank as `ranks`."""
-        with reading(self.folder.scores_file, "scores"), np.load(self.folder.scores_file) as file:
-            found = dict(file)
-        column = {image: position for position, image in enumerate(found["gallery"].tolist())}
-        targets = np.array([column[image] for image in found["queries"].tolist()])
-        ranks, _ = ranks_of(torch.from_numpy(found["scores"]), torch.from_numpy(targets))
+        remedy = "Delete metrics.json beside it, and `brainalign evaluate` writes both again."
+        with reading(path := self.folder.scores_file, "scores", remedy), np.load(path) as file:
+            found = {name: file[name] for name in ("scores", "queries", "gallery", "subjects")}
+            column = {image: position for position, image in enumerate(found["gallery"].tolist())}
+            targets = np.array([column[image] for image in found["queries"].tolist()])
+            ranks, _ = ranks_of(torch.from_numpy(found["scores"]), torch.from_numpy(targets))
         return found | {"targets": targets, "ranks": ranks.numpy()}
 
     def history(self) -> pd.DataFrame:
         """What was logged, by epoch. Of an epoch that a resume repeated, the later one counts."""
         files = self.folder.path.glob("logs/version_*/metrics.csv")
         ordered = sorted(files, key=lambda path: (len(path.parent.name), path.parent.name))
-        logs = [pd.read_csv(path) for path in ordered if path.stat().st_size]
+        try:
+            logs = [
+                read_own_table(path).apply(pd.to_numeric) for path in ordered if path.stat().st_size
+            ]
+        except UserError as error:
+            raise LeftOut(_first_line(error)) from error
         if not logs or "train_loss" not in (log := pd.concat(logs)):
             return pd.DataFrame()
         return log.groupby("epoch").last().dropna(subset="train_loss").dropna(axis=1, how="all")
@@ -63,10 +70,12 @@ class Evidence:
         if self._failure is None:
             try:
                 probe = Probe(model, data)
-                now, then = data.identity("test"), self.metrics["data"]["test"]
-                if all(now[part] == then[part] for part in ("responses", "images")):
+                changed = changed_parts(self.metrics["data"]["test"], data.identities()["test"])
+                # Features that another device has extracted again may differ and still serve.
+                if set(changed) <= {"features"} and self._is_repeated_by(probe):
                     return probe
-                self._failure = "The test data are no longer those that this run was scored on."
+                cause = f"test {listing(changed)}" if changed else "weights or the code"
+                self._failure = f"The {cause} are no longer those that this run was scored with."
             except UserError as error:
                 self._failure = _unreadable(error)
         raise LeftOut(self._failure)
@@ -87,6 +96,12 @@ class Evidence:
             return self.opened[1].files(self.stored["gallery"].tolist(), "test")
         except (UserError, KeyError) as error:
             raise LeftOut("The image files are not there. --data.images names them.") from error
+
+    def _is_repeated_by(self, probe: Probe) -> bool:
+        """Within the rounding of half precision. A probe does without any calibration."""
+        stored = torch.from_numpy(self.stored["scores"]).float()
+        found = probe.scores(probe.signals, probe.subjects)[: len(stored)].float()
+        return self.metrics["transductive"] or bool((found - stored).std() <= 0.25 * stored.std())
 
     @cached_property
     def _checkpoint(self) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def published_tables(runs: Sequence[Evidence]) -> Iterator[Table]:
 
 def benchmark_of(run: Evidence) -> tuple[str, str] | None:
     metrics, data = run.metrics, run.metrics["data"]
-    if data["name"] not in _BENCHMARKS or metrics["simulated"] or metrics["transductive"]:
+    if data["name"] not in _BENCHMARKS or metrics["caveats"]:
         return None
     _, n_subjects, n_images = _BENCHMARKS[data["name"]]
     options = run.folder.config()["data"]["init_args"]

@@ -2,18 +2,30 @@
 
 import json
 import secrets
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from brainalign.errors import UserError, reading
+from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.results import Result
 from brainalign.files import absolute, atomic_file, write_json
+from brainalign.runs.migration import upgraded_config, upgraded_metrics
 from brainalign.text import one_line
+from brainalign.yaml_files import read_options
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What each file holds in every format. The configuration's last are at its end.
+_IN_MANIFEST = ("selected_by", "tested_checkpoint")
+_IN_CONFIG = ("trainer", "model", "data", "plugins", "early_stopping", "select_by")
+_IN_METRICS = (
+    *("top1", "top5", "mrr", "median_rank", "pairwise", "n_train", "n_queries", "gallery_size"),
+    *("selected_by", "transductive", "simulated", "data"),
+)
+_RESTORE = "Restore it, or start the run again in another folder."
+_TEST_AGAIN = "Delete it, and `brainalign evaluate` on its folder writes it again."
 
 
 class RunFolder:
@@ -39,44 +51,79 @@ class RunFolder:
         return self.metrics_file.is_file()
 
     def check_usable(self) -> None:
-        """Refuse a folder in which a new run would overwrite something that is not ours."""
-        ours = self.config_file, self.metrics_file, self.scores_file, self.last_checkpoint.parent
+        """Refuse a damaged run, and a folder in which a new run would overwrite others' files."""
+        results = self.metrics_file, self.scores_file, self.last_checkpoint.parent
         if self._manifest_file.is_file():
             self.manifest()
-        elif self.path.is_file() or any(path.exists() for path in ours):
+            if self.config_file.exists() or any(path.exists() for path in results):
+                self.config()
+        elif self.path.is_file() or any(path.exists() for path in (self.config_file, *results)):
             raise UserError(
-                f"--run_dir: {self.path} is in use, and not by a brainalign run. Choose another."
+                f"{self.path} is in use, and not by a brainalign run: it has no run.json.\n"
+                "Restore that file, or choose another --run_dir."
             )
 
-    def start(self, config: dict[str, Any], selected_by: str, checkpoint: Path) -> None:
+    def check_started(self) -> None:
+        """Refuse what is not a run's folder, or no longer a whole one."""
+        for file in self._manifest_file, self.config_file:
+            if not file.is_file():
+                raise UserError(
+                    f"{self.path} is not a run's folder: it has no {file.name}.\n"
+                    "Name a folder that `brainalign fit` made, or restore that file."
+                )
+        self.manifest()
+
+    def start(self, config: dict[str, Any], selected_by: str, checkpoint: Path | None) -> None:
         """Note the configuration, and which checkpoint will be tested."""
-        manifest = {"selected_by": selected_by, "tested_checkpoint": checkpoint.name}
+        manifest = {"selected_by": selected_by, "tested_checkpoint": checkpoint and checkpoint.name}
         write_json(self._manifest_file, {"format_version": FORMAT_VERSION, **manifest})
+        self.write_config(config)
+
+    def write_config(self, config: dict[str, Any]) -> None:
         with atomic_file(self.config_file) as file:
             yaml.safe_dump(config, file, encoding="utf-8", sort_keys=False, allow_unicode=True)
 
     def manifest(self) -> dict[str, Any]:
-        with reading(self._manifest_file, "JSON"):
+        with reading(self._manifest_file, "a run's manifest", _RESTORE):
             manifest = json.loads(self._manifest_file.read_bytes())
-            if manifest["format_version"] != FORMAT_VERSION:
+            _check_has(manifest, ["format_version"])
+            if manifest["format_version"] not in range(1, FORMAT_VERSION + 1):
                 raise UserError(
                     f"{self.path} has run format {manifest['format_version']}, and this release "
-                    f"reads format {FORMAT_VERSION}. Upgrade brainalign."
+                    f"reads formats up to {FORMAT_VERSION}. Upgrade brainalign."
                 )
+            _check_has(manifest, _IN_MANIFEST)
         return manifest
 
     @property
     def tested_checkpoint(self) -> Path:
-        best = self.manifest()["tested_checkpoint"] == self.best_checkpoint.name
-        return self.best_checkpoint if best else self.last_checkpoint
+        if (name := self.manifest()["tested_checkpoint"]) is None:
+            raise UserError(f"{self.path} kept no weights: --trainer.enable_checkpointing was off.")
+        return self.best_checkpoint if name == self.best_checkpoint.name else self.last_checkpoint
 
     def config(self) -> dict[str, Any]:
-        with reading(self.config_file, "YAML"):
-            return dict(yaml.safe_load(self.config_file.read_bytes()))
+        with reading(self.config_file, "a run's configuration", _RESTORE):
+            _, config = read_options(self.config_file)
+            _check_has(config, _IN_CONFIG)
+            return self.upgraded(config)
+
+    def plugins(self) -> list[str]:
+        """The files and modules that the run imported. They are not to be trusted on its word."""
+        if not self.started:
+            return []
+        with reading(self.config_file, "a run's configuration", _RESTORE):
+            return list(map(str, read_options(self.config_file)[1].get("plugins", [])))
+
+    def upgraded(self, config: dict[str, Any]) -> dict[str, Any]:
+        """What a configuration that was written in this folder's format means today."""
+        is_old = self.started and self.manifest()["format_version"] == 1
+        return upgraded_config(config) if is_old else config
 
     def metrics(self) -> dict[str, Any]:
-        with reading(self.metrics_file, "JSON"):
-            return json.loads(self.metrics_file.read_bytes())
+        with reading(self.metrics_file, "a run's result", _TEST_AGAIN):
+            metrics = json.loads(self.metrics_file.read_bytes())
+            _check_has(metrics, _IN_METRICS)
+            return metrics if "caveats" in metrics else upgraded_metrics(metrics, self.config())
 
     def log(self) -> list[str]:
         """The lines that the run has printed as part of a study."""
@@ -96,6 +143,10 @@ def checkpoint_at(path: str | Path) -> Path:
     folder = RunFolder(path)
     if not folder.path.is_dir():
         return folder.path
-    if not folder.started:
-        raise UserError(f"{folder.path} is not a run's folder. Name one, or a checkpoint.")
+    folder.check_started()
     return folder.tested_checkpoint
+
+
+def _check_has(content: dict[str, Any], keys: Sequence[str]) -> None:
+    if missing := [key for key in keys if key not in content]:
+        raise ValueError(f"it lacks {listing(missing, limit=3)}")

@@ -1,15 +1,36 @@
 """A run's model and data, rebuilt from its checkpoint's recipes."""
 
+from argparse import ArgumentParser
 from collections.abc import Mapping
 from typing import Any
 
 from brainalign.data import BrainData
+from brainalign.errors import UserError
 from brainalign.registry import from_recipe
 
 # The options that name where data are, and may be given anew if those have moved.
 PLACES = ("root", "images", "features", "cache_dir")
 
 
+def add_places(parser: ArgumentParser) -> None:
+    for place in PLACES:
+        parser.add_argument(f"--data.{place}", dest=place, help="If it has moved.")
+    parser.add_argument("--data.backbone.weights", dest="weights", help="If they have moved.")
+
+
 def data_in(record: dict[str, Any], moved: Mapping[str, Any]) -> BrainData:
-    places = {place: moved[place] for place in PLACES if moved.get(place)}
-    return from_recipe(record["data"] | {"options": record["data"]["options"] | places})
+    options = record["data"]["options"]
+    options = options | {place: moved[place] for place in PLACES if moved.get(place)}
+    options["backbone"] = with_weights(options["backbone"], moved.get("weights"))
+    data = from_recipe(record["data"] | {"options": options})
+    data.refuses_leaks = False
+    return data
+
+
+def with_weights(backbone: dict[str, Any], weights: object) -> dict[str, Any]:
+    """A backbone's recipe, with any new place of its weights."""
+    if not weights:
+        return backbone
+    if "weights" not in backbone["options"]:
+        raise UserError(f"The backbone {backbone['plugin']} takes no file of weights. Drop it.")
+    return backbone | {"options": backbone["options"] | {"weights": str(weights)}}

@@ -1,5 +1,6 @@
 """Weights & Biases. Nothing here runs, and wandb is not imported, unless it was asked for."""
 
+import logging
 import secrets
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import Any
 
 from brainalign.errors import UserError
 from brainalign.files import atomic_file
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -36,31 +39,41 @@ class Tracking:
         return replace(self, group=group, name=f"{group} summary")
 
     def start(self, folder: Path, job_type: str, config: dict[str, Any] | None = None) -> Any:
-        """The W&B run of this folder, which is the same one each time."""
+        """The W&B run of this folder, which is the same one each time that W&B allows it."""
         import wandb
 
-        id_file = folder / "wandb" / "id"
-        if not id_file.is_file():
-            with atomic_file(id_file) as file:
-                file.write(secrets.token_hex(8).encode())
-        try:
+        def start_as(run_id: str) -> Any:
             return wandb.init(
                 entity=self.entity,
                 project=self.project,
                 group=self.group,
                 name=self.name or folder.name,
                 job_type=job_type,
-                id=id_file.read_text(encoding="utf-8"),
+                id=run_id,
                 resume="allow",
                 dir=folder,
                 config=config,
                 allow_val_change=True,
                 mode="offline" if self.offline else None,
             )
+
+        id_file = folder / "wandb" / "id"
+        stored = id_file.read_bytes().strip() if id_file.is_file() else b""
+        try:
+            if stored.isalnum():
+                try:
+                    return start_as(stored.decode())
+                except wandb.errors.CommError as error:
+                    # W&B never takes a deleted run's id again, and may only time out on it.
+                    log.warning("W&B does not resume its run (%s). Starting another.", error)
+            tracked = start_as(secrets.token_hex(8))
         except wandb.Error as error:
             raise UserError(
                 f"--wandb: {error}\nRun `wandb login`, or set --wandb.offline true."
             ) from error
+        with atomic_file(id_file) as file:
+            file.write(tracked.id.encode())
+        return tracked
 
 
 @contextmanager

@@ -2,11 +2,10 @@
 
 import os
 
-import psutil
 import torch
 
 from brainalign.errors import UserError
-from brainalign.parallel import usable_cores
+from brainalign.resources import usable_cores, usable_memory
 
 _MOST_PER_GPU = 4
 _BYTES_FOR_A_MODEL = 16 * 2**30
@@ -21,7 +20,7 @@ def workers_per_gpu(device: torch.device, n_devices: int, data_bytes: int) -> in
     by_memory = torch.cuda.get_device_properties(device).total_memory // (
         _BYTES_FOR_A_MODEL + 2 * data_bytes
     )
-    by_host = psutil.virtual_memory().available // (n_devices * _HOST_BYTES_FOR_A_WORKER)
+    by_host = usable_memory() // (n_devices * _HOST_BYTES_FOR_A_WORKER)
     return max(1, min(_MOST_PER_GPU, by_memory, by_host, usable_cores() // (2 * n_devices)))
 
 

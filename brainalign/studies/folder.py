@@ -9,13 +9,17 @@ from typing import Any
 
 import pandas as pd
 
+from brainalign.data.identity import changed_data
 from brainalign.data.names import subject_id, subject_label
 from brainalign.differences import differences
-from brainalign.errors import UserError, reading
+from brainalign.errors import UserError, listing, reading
+from brainalign.evaluation.results import unmarked
 from brainalign.files import absolute, digest, write_json
 from brainalign.runs.folder import RunFolder
+from brainalign.runs.inputs import Inputs, stored_inputs
 from brainalign.spec import Subject
 from brainalign.studies.grid import Variant, variants
+from brainalign.text import read_own_table
 
 FORMAT_VERSION = 1
 
@@ -63,7 +67,7 @@ class StudyFolder:
         return run.relative_to(self.path).as_posix()
 
     def plan(self) -> dict[str, Any]:
-        with reading(self._plan_file, "JSON"):
+        with reading(self._plan_file, "a study's plan", "Restore it, or start another study."):
             stored = json.loads(self._plan_file.read_bytes())
             version = stored.pop("format_version")
         if version != FORMAT_VERSION:
@@ -80,10 +84,11 @@ class StudyFolder:
         if not self.started:
             ours = "results.csv", "summary.md", "summary.tex", "comparisons.csv"
             if self.path.is_file() or any((self.path / name).exists() for name in ours):
-                raise UserError(f"--study_dir: {self.path} is in use, and not by a study.")
+                raise UserError(
+                    f"--study_dir: {self.path} is in use, and not by a study: it has no study.json."
+                )
             return
-        stored = {path.parent for path in self.path.glob("runs/*/*/seed-*/run.json")}
-        strays = sorted(stored - {run.folder.path for run in runs})
+        strays = self._strays(runs)
         changed = differences(self.plan(), plan)
         if changed or strays:
             changed = changed or f"  {self.name_of(strays[0])} -> no such run"
@@ -97,10 +102,10 @@ class StudyFolder:
 
     def runs(self) -> list[PlannedRun]:
         """As the last `results.csv` lists them, without their command lines."""
-        spanned = variants(self.plan()["grid"])
-        with reading(self.results_file, "a study's results", "Repeat its `brainalign study`."):
-            listed = pd.read_csv(self.results_file, dtype=str, keep_default_na=False)
-            return [
+        plan, remedy = self.plan(), "Repeat its `brainalign study`, which writes it again."
+        spanned, listed = variants(plan["grid"]), read_own_table(self.results_file, remedy)
+        with reading(self.results_file, "a study's results", remedy):
+            runs = [
                 PlannedRun(
                     spanned[int(name.split("/")[1].partition("_")[0]) - 1],
                     [subject_id(subject) for subject in rows["subject"]],
@@ -110,12 +115,30 @@ class StudyFolder:
                 )
                 for name, rows in listed.groupby("run", sort=False)
             ]
+            combinations = {(run.folder.path.parents[1], run.seed) for run in runs}
+            subjects = {subject for run in runs for subject in run.subjects}
+            whole = len(combinations) == len(spanned) * len(plan["seeds"])
+            if self._strays(runs) or not whole or subjects != set(plan["subjects"]):
+                raise ValueError("it lacks some of the runs")
+        return runs
+
+    def _strays(self, runs: list[PlannedRun]) -> list[Path]:
+        """The runs in the folder that are not among these."""
+        stored = {path.parent for path in self.path.glob("runs/*/*/seed-*/run.json")}
+        return sorted(stored - {run.folder.path for run in runs})
 
     def results_of(self, runs: Iterable[PlannedRun]) -> pd.DataFrame:
         """A row for each run and scored subject. A run that has not finished has no figures."""
         rows = []
+        # For each variant and fold, the inputs of its first finished run.
+        firsts: dict[Path, Inputs] = {}
         for run in runs:
             metrics = run.folder.metrics() if run.folder.finished else {}
+            is_unlike = False
+            if inputs := metrics and stored_inputs(run.folder):
+                is_unlike = bool(
+                    inputs.changed_since(firsts.setdefault(run.folder.path.parent, inputs))
+                )
             for subject in run.subjects:
                 pooled = metrics and len(run.subjects) > 1
                 own = metrics["by_subject"].get(subject_label(subject), {}) if pooled else metrics
@@ -124,16 +147,33 @@ class StudyFolder:
                     | {name: own.get(name, float("nan")) for name in ("top1", "top5")}
                     | run.variant.labels
                     | {name: metrics.get(name) for name in ("simulated", "transductive")}
+                    | {"caveats": unmarked(metrics.get("caveats", []))}
                     | {"run": self.name_of(run.folder.path)}
-                    | dict(zip(self.HIDDEN_COLUMNS, _identity(run, metrics), strict=True))
+                    | dict(
+                        zip(self.HIDDEN_COLUMNS, _identity(run, metrics, is_unlike), strict=True)
+                    )
                 )
         return pd.DataFrame(rows)
 
 
-def _identity(run: PlannedRun, metrics: dict[str, Any]) -> tuple[str | None, ...]:
+def check_alike(folders: list[RunFolder]) -> None:
+    """Refuse finished runs that had the same options for their data, and other data."""
+    firsts: dict[str, tuple[RunFolder, Inputs]] = {}
+    for folder in folders:
+        options, inputs = folder.config()["data"], stored_inputs(folder)
+        assert inputs is not None
+        first, expected = firsts.setdefault(digest(options), (folder, inputs))
+        if changed := changed_data(expected.data, inputs.data):
+            raise UserError(
+                f"{first.path} and {folder.path} cannot be compared. Between them, "
+                f"{listing(changed)}.\nRun the study again in another --study_dir."
+            )
+
+
+def _identity(run: PlannedRun, metrics: dict[str, Any], is_unlike: bool) -> tuple[object, ...]:
     variant = run.folder.path.parents[1].name
     if not metrics:
         return variant, None, None, None
     data = metrics["data"]
     data_set = digest([data["name"], metrics["simulated"]])
-    return variant, data_set, data["test"]["images"], digest([data["train"], data["test"]])
+    return variant, data_set, data["test"]["images"], is_unlike

@@ -9,8 +9,8 @@ from typing import Any
 from brainalign.errors import UserError
 
 MAX_VARIANTS = 1000
-_RESERVED = ("run_dir", "seed_everything", "data.subjects", "data.test_subjects")
-_COLUMNS = ("subject", "seed", "top1", "top5", "simulated", "transductive", "run")
+_RESERVED = ("run_dir", "seed_everything", "data.subjects", "data.test_subjects", "ckpt_path")
+_COLUMNS = ("subject", "seed", "top1", "top5", "simulated", "transductive", "caveats", "run")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ def variants(grid: dict[str, Any]) -> list[Variant]:
     axes = {str(name): _choices(str(name), values) for name, values in grid.items()}
     if math.prod(map(len, axes.values())) > MAX_VARIANTS:
         raise UserError(f"The grid has over {MAX_VARIANTS:,} variants. Split it.")
+    _check_apart(axes)
     return [
         Variant(
             dict(zip(axes, labels, strict=True)),
@@ -37,6 +38,16 @@ def variants(grid: dict[str, Any]) -> list[Variant]:
         )
         for labels in product(*axes.values())
     ]
+
+
+def _check_apart(axes: dict[str, dict[str, list[str]]]) -> None:
+    """The later of two axes that set one option would win, and the other's labels be untrue."""
+    setters: dict[str, str] = {}
+    for name, choices in axes.items():
+        options = {word.partition("=")[0] for words in choices.values() for word in words}
+        for option in sorted(options - {"--config", "--plugins"}):
+            if not option.endswith("+") and setters.setdefault(option, name) != name:
+                raise UserError(f"grid: {setters[option]} and {name} both set {option}. Keep one.")
 
 
 def _choices(name: str, values: Any) -> dict[str, list[str]]:

@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from brainalign.data.names import subject_label
+from brainalign.errors import listing
 from brainalign.spec import Subject
 from brainalign.studies.statistics import holm, interval, paired_p
 
@@ -32,6 +34,7 @@ class VariantSummary:
         self.transductive = bool(rows["transductive"].any())
         self.name = (", ".join(self.labels) or "all") + " (transductive)" * self.transductive
         self.simulated = bool(rows["simulated"].any())
+        self.caveats = list(dict.fromkeys(caveat for each in rows["caveats"] for caveat in each))
         # Why there is no mean, if there is none.
         self.obstacle = _obstacle(rows)
 
@@ -58,6 +61,25 @@ class Summary:
         self.variants = [
             VariantSummary(rows, axes) for _, rows in results.groupby("_variant", sort=False)
         ]
+
+    @cached_property
+    def caveats(self) -> dict[str, str]:
+        """Each caveat, and which of the finished runs it is about."""
+        n_finished = sum(variant.rows["top1"].notna().sum() for variant in self.variants)
+        holders: dict[str, list[tuple[str, str]]] = {}
+        for variant in self.variants:
+            for subject, caveats in variant.rows[["subject", "caveats"]].itertuples(index=False):
+                for caveat in caveats:
+                    holders.setdefault(caveat, []).append((variant.name, subject_label(subject)))
+        return {caveat: self._named(rows, n_finished) for caveat, rows in holders.items()}
+
+    def _named(self, rows: list[tuple[str, str]], n_finished: int) -> str:
+        if len(rows) == n_finished:
+            return "all runs"
+        variants, subjects = (dict.fromkeys(names) for names in zip(*rows, strict=True))
+        sides = (variants, self.variants), (subjects, self.subjects)
+        some = [listing(names, limit=12) for names, every in sides if len(names) < len(every)]
+        return ": ".join(some) or "some runs"
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A study's results as a row for each run, and as the papers' table in each format."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 from tabulate import tabulate
@@ -21,10 +21,13 @@ class Table:
 
     title: str
     rows: list[list[str]]
+    # Sentences that stand beneath it, and inside its float in LaTeX.
+    notes: tuple[str, ...] = ()
 
 
 def write_results(study: StudyFolder, results: pd.DataFrame) -> None:
     shown = results.drop(columns=[name for name in results if name in study.HIDDEN_COLUMNS])
+    shown["caveats"] = shown["caveats"].map(" ".join)
     if (transductive := shown["transductive"].eq(True)).any():
         for metric in METRICS:
             shown[f"{metric}_transductive"] = shown[metric].where(transductive)
@@ -33,15 +36,20 @@ def write_results(study: StudyFolder, results: pd.DataFrame) -> None:
 
 
 def write_summaries(study: StudyFolder, summary: Summary) -> None:
-    marked = summary.comparisons.assign(simulated=summary.simulated)
+    caveats = {variant.name: variant.caveats for variant in summary.variants}
+    pairs = summary.comparisons[["first", "second"]].itertuples(index=False)
+    of_pairs = [
+        " ".join(dict.fromkeys(caveats[first] + caveats[second])) for first, second in pairs
+    ]
+    marked = summary.comparisons.assign(simulated=summary.simulated, caveats=of_pairs)
     text.write_csv(marked, study.path / "comparisons.csv")
     for path, render in (study.summary_file, _markdown), (study.path / "summary.tex", _latex):
         with atomic_file(path) as file:
-            file.write("\n".join(map(render, tables(summary))).encode())
+            file.write("\n".join(map(render, _with_caveats(summary))).encode())
 
 
 def as_terminal(summary: Summary) -> str:
-    return "\n".join(map(_terminal, tables(summary)))
+    return "\n".join(map(_terminal, _with_caveats(summary)))
 
 
 def overview(summary: Summary) -> pd.DataFrame:
@@ -52,7 +60,8 @@ def overview(summary: Summary) -> pd.DataFrame:
         for metric in () if variant.obstacle else METRICS:
             name = f"{metric}_transductive" if variant.transductive else metric
             row |= {f"{name}_{key}": own for key, own in asdict(variant.estimate(metric)).items()}
-        rows.append(row | {"simulated": variant.simulated, "obstacle": variant.obstacle})
+        row |= {"simulated": variant.simulated, "caveats": " ".join(variant.caveats)}
+        rows.append(row | {"obstacle": variant.obstacle})
     return pd.DataFrame(rows)
 
 
@@ -67,6 +76,12 @@ def tables(summary: Summary) -> list[Table]:
     if not summary.comparisons.empty:
         found.append(_comparisons(summary))
     return found
+
+
+def _with_caveats(summary: Summary) -> list[Table]:
+    """Beneath every table, since any one of them may be copied into a paper alone."""
+    notes = tuple(f"Caveat ({whose}): {caveat}" for caveat, whose in summary.caveats.items())
+    return [replace(table, notes=notes) for table in tables(summary)]
 
 
 def _accuracies(summary: Summary, variants: list[VariantSummary], mark: str) -> Table:
@@ -120,13 +135,15 @@ def _span(low: float, high: float) -> str:
 
 def _terminal(table: Table) -> str:
     rows = [list(map(text.one_line, row)) for row in table.rows]
-    return f"{table.title}\n\n{tabulate(rows, 'firstrow', disable_numparse=True)}\n"
+    notes = "".join(f"{text.one_line(note)}\n" for note in table.notes)
+    return f"{table.title}\n\n{tabulate(rows, 'firstrow', disable_numparse=True)}\n{notes}"
 
 
 def _markdown(table: Table) -> str:
     head, *body = ([text.markdown(cell) for cell in row] for row in table.rows)
     lines = ("| " + " | ".join(row) + " |\n" for row in (head, ["---"] * len(head), *body))
-    return f"{table.title}\n\n{''.join(lines)}"
+    notes = "".join(f"\n{text.markdown(note)}\n" for note in table.notes)
+    return f"{table.title}\n\n{''.join(lines)}{notes}"
 
 
 def _latex(table: Table) -> str:
@@ -134,6 +151,8 @@ def _latex(table: Table) -> str:
     lines = (
         *(r"\begin{table}", r"\centering", rf"\caption{{{text.latex(table.title)}}}"),
         rf"\begin{{tabular}}{{{'l' * len(table.rows[0])}}}",
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"),
+        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"),
+        *(rf"\par{{\footnotesize {text.latex(note)}}}" for note in table.notes),
+        r"\end{table}",
     )
     return "\n".join(lines) + "\n"

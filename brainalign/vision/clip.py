@@ -37,6 +37,12 @@ class OpenCLIP(Pretrained):
     def name(self) -> str:
         return self.model
 
+    @property
+    def published_file(self) -> str:
+        if not (repository := self._release.get("hf_hub", "").rpartition("/")[0]):
+            return super().published_file
+        return f"the open_clip_model.safetensors from https://huggingface.co/{repository}"
+
     def download(self) -> str:
         from open_clip.pretrained import download_pretrained
 

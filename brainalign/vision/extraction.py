@@ -45,6 +45,11 @@ class FeatureExtractor:
             tap = None if layers.layers is None else Tap(layers.layers, layers.pooling)
             self.caches[_key(part)] = self._runners[_key(own)].add(layers.view, tap)
 
+    @property
+    def key(self) -> list[str]:
+        """Changes whenever the views or the weights do."""
+        return [cache.folder.name for cache in self.caches.values()]
+
     def check(self, files: Mapping[str, Path]) -> None:
         """Quickly refuse files that are no images. `files` gives each digest its file."""
         missing = {own for runner in self._runners.values() for own in runner.missing(list(files))}

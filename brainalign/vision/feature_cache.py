@@ -1,6 +1,5 @@
 """Features on disk, by the digest of the image they came from."""
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,8 +25,10 @@ class FeatureCache:
             try:
                 with np.load(shard) as content:
                     self._note(shard, content["images"][: len(content["features"])].tolist())
-            except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
-                continue  # Its images count as missing, and are extracted again.
+            except Exception:
+                # Reading checks the archive's checksums, and damage can raise almost anything.
+                # The shard's images then count as missing, and are extracted again.
+                continue
 
     def __contains__(self, image: str) -> bool:
         return image in self._places

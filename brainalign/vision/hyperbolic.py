@@ -7,9 +7,8 @@ from typing import Literal
 from torch import nn
 
 from brainalign.augmentations.view import IMAGE_SIZE
-from brainalign.files import default_cache_dir
 from brainalign.registry import register
-from brainalign.vision.pretrained import Pretrained, with_preprocessing
+from brainalign.vision.pretrained import Pretrained, fetch_weights, with_preprocessing
 
 # Width, depth and heads. Unlike timm's small ViT, theirs has 12 heads.
 _SHAPES = {"small": (384, 12, 12), "base": (768, 12, 12), "large": (1024, 24, 16)}
@@ -65,11 +64,7 @@ class MERU(_HyperbolicViT):
         self.size = size
 
     def download(self) -> str:
-        import pooch
-
-        name = f"meru_vit_{self.size[0]}.pth"
-        url = f"https://dl.fbaipublicfiles.com/meru/{name}"
-        return pooch.retrieve(url, None, name, default_cache_dir() / "weights", progressbar=True)
+        return fetch_weights(f"https://dl.fbaipublicfiles.com/meru/meru_vit_{self.size[0]}.pth")
 
 
 @register

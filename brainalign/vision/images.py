@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError, reading
 
 # Raise this when `read_image` changes its output: it is part of the feature cache's key.
@@ -53,6 +54,11 @@ def read_image(path: Path, sizes: Iterable[int]) -> list[np.ndarray]:
         image = image.convert("RGB")
     resized = (image.resize((size, size), Image.Resampling.BICUBIC) for size in sizes)
     return [np.asarray(picture).transpose(2, 0, 1) for picture in resized]
+
+
+def same_pixels(first: Path, second: Path) -> bool:
+    """As a backbone gets them, whatever the files' formats."""
+    return np.array_equal(read_image(first, [IMAGE_SIZE]), read_image(second, [IMAGE_SIZE]))
 
 
 def read_images(paths: Sequence[Path], sizes: Sequence[int]) -> dict[int, np.ndarray]:

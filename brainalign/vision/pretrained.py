@@ -1,5 +1,6 @@
 """Backbones whose weights are one file: fetched by name, or the user's own."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,8 +11,8 @@ from torch import Tensor, nn
 
 from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError, listing, reading
-from brainalign.files import absolute, digest, file_digest
-from brainalign.pickles import read_tensors
+from brainalign.files import absolute, default_cache_dir, digest, file_digest, follow_umask
+from brainalign.pickles import OMEGACONF_STAND_INS, TorchScriptError, read_tensors
 from brainalign.vision.backbone import Backbone
 
 
@@ -23,12 +24,24 @@ class Pretrained(Backbone):
     def download(self) -> str:
         """The path of the published weights, fetched if need be."""
 
+    @property
+    def published_file(self) -> str:
+        """Where a user finds the weights in a form that is read."""
+        return "a safetensors file or a state dictionary of them"
+
     def resolved_options(self) -> dict[str, Any]:
         return {"weights": self.weights and str(self.weights)}
 
     def fingerprint(self) -> str:
-        options = self.recipe_options() | {"weights": file_digest(self.weights_file)}
-        return digest([type(self).__name__, options])
+        content, stored = file_digest(self.weights_file), self.weights_file.resolve()
+        # The hub's cache names each large file by its digest.
+        if (
+            not self.weights
+            and re.fullmatch("[0-9a-f]{64}", stored.name)
+            and stored.name != content
+        ):
+            raise UserError(f"{stored} is damaged. Delete it, and {self.name} is fetched again.")
+        return digest([type(self).__name__, self.recipe_options() | {"weights": content}])
 
     @cached_property
     def weights_file(self) -> Path:
@@ -55,7 +68,12 @@ class Pretrained(Backbone):
                 with safe_open(path, "pt") as stored:
                     names = [name for name in list(stored.keys()) if name.startswith(prefix)]
                     return {name.removeprefix(prefix): stored.get_tensor(name) for name in names}
-            content = read_tensors(path, "model weights")
+            try:
+                content = read_tensors(path, "model weights", OMEGACONF_STAND_INS)
+            except TorchScriptError as error:
+                raise UserError(
+                    f"{error}\nGive --data.backbone.weights {self.published_file}."
+                ) from error
             state = content.get("model") or content.get("state_dict") or content
             state = {name.removeprefix("module."): tensor for name, tensor in state.items()}
         return {
@@ -73,6 +91,16 @@ class Pretrained(Backbone):
                 f"another shape: {listing(wrong, limit=3)}."
             )
         network.load_state_dict(weights, strict=False)
+
+
+def fetch_weights(url: str) -> str:
+    """The path of a file that is not on the hub, fetched into our cache if need be."""
+    import pooch
+
+    name, folder = url.rpartition("/")[2], default_cache_dir() / "weights"
+    if not (folder / name).is_file():
+        follow_umask(Path(pooch.retrieve(url, None, name, folder, progressbar=True)))
+    return str(folder / name)
 
 
 def with_preprocessing(

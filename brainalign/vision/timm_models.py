@@ -9,7 +9,7 @@ from brainalign.errors import UserError, suggestion
 from brainalign.registry import register
 from brainalign.vision.backbone import Layer
 from brainalign.vision.layers import timm_layers
-from brainalign.vision.pretrained import Pretrained, with_preprocessing
+from brainalign.vision.pretrained import Pretrained, fetch_weights, with_preprocessing
 
 
 @register
@@ -38,8 +38,20 @@ class Timm(Pretrained):
 
     def download(self) -> str:
         from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
 
-        return hf_hub_download(self._release().hf_hub_id, "model.safetensors")
+        release = self._release()
+        if release.hf_hub_id:
+            try:
+                return hf_hub_download(release.hf_hub_id, "model.safetensors")
+            except EntryNotFoundError:
+                return hf_hub_download(release.hf_hub_id, "pytorch_model.bin")
+        if not isinstance(release.url, str) or release.custom_load:
+            raise UserError(
+                f"timm has no PyTorch weights of {self.model} to fetch.\n"
+                f"Give --data.backbone.weights {self.published_file}."
+            )
+        return fetch_weights(release.url)
 
     def load(self) -> nn.Module:
         import timm

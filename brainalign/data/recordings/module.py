@@ -15,6 +15,7 @@ from brainalign.spec import Subject
 
 # A folder with this file holds simulated data, however it is read.
 SIMULATION_MARKER = "simulation.json"
+_TEST_FRACTION = 0.2
 
 
 @register
@@ -27,7 +28,7 @@ class Recordings(BrainData):
 
     folder_name = "recordings"
 
-    def __init__(self, test_fraction: float = 0.2, **kwargs: Any) -> None:
+    def __init__(self, test_fraction: float = _TEST_FRACTION, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not 0 < test_fraction < 1:
             raise UserError(f"--data.test_fraction must lie between 0 and 1, not {test_fraction}.")
@@ -39,6 +40,12 @@ class Recordings(BrainData):
 
     def find_subjects(self) -> list[Subject]:
         return list(self._files)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self.test_fraction != _TEST_FRACTION and not self.draws_test_set:
+            unused["data.test_fraction"] = "the trials come with a split. Drop it, or that column."
+        return unused
 
     def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
         continuous = {
@@ -60,6 +67,7 @@ class Recordings(BrainData):
             else:
                 sources[subject] = EpochsFiles(self._files[subject].epochs)
         tables = [table for source in sources.values() for table in source.tables]
+        self.draws_test_set = not any("split" in table for table in tables)
         complete_labels(tables, self.test_fraction, self.split_seed)
         folders = [self.root, self.root / "images", self.root / "stimuli"]
         return dict(sources), LabImages(tables, [self.images] if self.images else folders)

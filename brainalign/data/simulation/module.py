@@ -2,19 +2,21 @@
 
 import logging
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from brainalign.checksums import cached_folder
 from brainalign.data.recordings.module import SIMULATION_MARKER, Recordings
 from brainalign.data.simulation import eeg
 from brainalign.data.simulation.pictures import CONCEPTS, draw
 from brainalign.data.source import Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError
-from brainalign.files import atomic_folder, digest, lock_for, write_json
+from brainalign.files import digest, write_json
 from brainalign.registry import register
 from brainalign.spec import Subject
 
@@ -75,17 +77,14 @@ class Simulation(Recordings):
         return super().resolved_options() | {"root": None}
 
     def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
-        with lock_for(self.root):
-            if not self.root.exists():
-                log.info("Simulating %d subjects in %s", self.design.n_subjects, self.root)
-                with atomic_folder(self.root) as folder:
-                    _write(self.design, folder)
+        cached_folder(self.root, partial(_write, self.design))
         return super().open(subjects)
 
 
 def _write(design: Design, folder: Path) -> None:
     import mne
 
+    log.info("Simulating %d subjects", design.n_subjects)
     rng = np.random.default_rng(design.seed)
     splits = ["train"] * design.train_concepts + ["test"] * design.test_concepts
     trials, strengths = [], []

@@ -17,6 +17,7 @@ from brainalign.spec import Subject
 
 # In order of preference, the papers' input first.
 _LAYOUTS = (UbpFiles, NeuroBridgeFiles, AtmFiles, RawFiles)
+_AUTHORS_REPETITIONS = (2, 20)
 
 
 @register
@@ -34,7 +35,7 @@ class ThingsEEG2(BrainData):
     def __init__(
         self,
         raw: bool = False,
-        session_repetitions: tuple[int, int] | None = (2, 20),
+        session_repetitions: tuple[int, int] | None = _AUTHORS_REPETITIONS,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -48,6 +49,12 @@ class ThingsEEG2(BrainData):
 
     def resolved_options(self) -> dict[str, Any]:
         return super().resolved_options() | {"raw": self._found[0] is RawFiles}
+
+    def unused_options(self) -> dict[str, str]:
+        unused, is_raw = super().unused_options(), self._found[0] is RawFiles
+        if not is_raw and tuple(self.session_repetitions or ()) != _AUTHORS_REPETITIONS:
+            unused["data.session_repetitions"] = "it is for raw recordings. Add --data.raw true."
+        return unused
 
     def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
         layout, folders = self._found

@@ -11,7 +11,7 @@ from brainalign.data.channels import in_standard_order
 from brainalign.data.names import concept_of, subject_in
 from brainalign.data.source import SPLITS, Source, Span, Split, Trials
 from brainalign.data.things.eeg2_images import BY_LISTING, METADATA
-from brainalign.data.things.images import ThingsImages
+from brainalign.data.things.images import NO_CONCEPT_NAMES, ThingsImages
 from brainalign.errors import UserError, reading
 from brainalign.pickles import read_pickled_dict
 from brainalign.spec import Subject
@@ -101,13 +101,14 @@ class RawFiles(Source):
             "beyond the recording": int((is_image & ~fits).sum()),
             "surplus repetition": len(usable) - len(kept),
         }
-        notes = [note]
+        caveats = [] if self._order(split) else [NO_CONCEPT_NAMES]
         if len(self.sessions) < 4:
-            notes.append(f"Only {len(self.sessions)} of the data set's 4 sessions are there.")
+            caveats.append(f"Only {len(self.sessions)} of the data set's 4 sessions are there.")
         images = [ids[code] for code in stim[kept].astype(int)]
         shown = {image: concept_of(image) for image in ids.values()}
         channels = [names[pick] for pick in picks]
-        return [Trials(path, images, shown, channels, offsets / rate, read, [], dropped, notes)]
+        times = offsets / rate
+        return [Trials(path, images, shown, channels, times, read, [], dropped, [note], caveats)]
 
     def _file(self, session: str, split: Split) -> Path:
         paths = [self.folder / session / name for name in _FILE_NAMES[split]]

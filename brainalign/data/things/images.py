@@ -12,6 +12,10 @@ from brainalign.errors import UserError
 from brainalign.files import is_litter
 from brainalign.vision.images import SUFFIXES
 
+NO_CONCEPT_NAMES = (
+    "The images are known only by number, so training and test concepts could not be compared."
+)
+
 
 class ThingsImages(Stimuli):
     """Looks under `images` if given, else under `root` and beside the responses' folder."""

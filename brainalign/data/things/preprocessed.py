@@ -11,7 +11,7 @@ import numpy as np
 
 from brainalign.data.names import concept_of, subject_in
 from brainalign.data.source import SPLITS, Source, Span, Split, Trials
-from brainalign.data.things.images import ThingsImages
+from brainalign.data.things.images import NO_CONCEPT_NAMES, ThingsImages
 from brainalign.errors import UserError, reading
 from brainalign.pickles import read_pickled_dict
 from brainalign.spec import Subject
@@ -76,8 +76,10 @@ class Preprocessed(Source):
                     f"{len(channels)} channel names and {len(times)} times."
                 )
             n_images = math.prod(image_axes)
+            caveats = []
             if content.ids is None:
                 ids, notes = self._assumed_ids(image_axes, split, path)
+                caveats += [] if self.images.orders(split) else [NO_CONCEPT_NAMES]
                 order = ids
             else:
                 paths = [str(name) for name in np.ravel(content.ids)]
@@ -90,11 +92,12 @@ class Preprocessed(Source):
         # The authors cut the baseline from the data but not from the times.
         times = times[-n_times:]
         if times[0] < 0 and np.allclose(np.diff(times), 0.01):
-            notes.append(_OSF_RELEASE)
+            caveats.append(_OSF_RELEASE)
 
         shown = {image: concept_of(image) for image in order}
         notes += content.notes
-        return [Trials(path, images, shown, channels, times, signals.__getitem__, notes=notes)]
+        read = signals.__getitem__
+        return [Trials(path, images, shown, channels, times, read, notes=notes, caveats=caveats)]
 
     def _assumed_ids(
         self, image_axes: list[int], split: Split, path: Path

@@ -1,0 +1,62 @@
+"""What a run's figure rests on besides its options, and whether that is still the same."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from brainalign.alignment.checkpoint import KEY, read_checkpoint
+from brainalign.checksums import checksum
+from brainalign.data.identity import Identity, changed_data
+from brainalign.data.stages import TITLES, StageName
+from brainalign.errors import UserError, listing
+from brainalign.plugin_code import changed_code
+from brainalign.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Digests of a run's inputs. What either side of a comparison lacks is not compared.
+
+    Attributes:
+        data: By stage.
+        code: Of the user's plug-ins and callbacks, by class name.
+        started_from: Of the checkpoint that it started from, or empty if there was none.
+    """
+
+    data: dict[StageName, Identity]
+    code: dict[str, str]
+    started_from: str | None
+
+    def changed_since(self, then: "Inputs") -> str:
+        """Such as "the code of MyEncoder has changed", or nothing."""
+        changed = changed_data(then.data, self.data)
+        changed += [
+            f"the code of {name} has changed" for name in changed_code(then.code, self.code)
+        ]
+        starts = {then.started_from, self.started_from}
+        if len(starts) > 1 and None not in starts:
+            changed.append("the weights to start from have changed")
+        return listing(changed, limit=12)
+
+
+def checksum_of_start(path: Path | None) -> str | None:
+    """A run that is under way no longer needs the checkpoint that it started from."""
+    return checksum(path) if path and path.is_file() else None
+
+
+def stored_inputs(folder: RunFolder) -> Inputs | None:
+    """Those of the work that the folder holds, if it holds any."""
+    if folder.finished:
+        metrics = folder.metrics()
+        data = {stage: metrics["data"][stage] for stage in TITLES if stage in metrics["data"]}
+        return Inputs(data, metrics["code"], metrics["started_from"])
+    if folder.last_checkpoint.is_file():
+        record = read_checkpoint(folder.last_checkpoint)[KEY]
+        return Inputs(record["trained_on"], record["code"], record["started_from"])
+    return None
+
+
+def check_current(folder: RunFolder, now: Inputs, option: str = "--run_dir") -> None:
+    if (then := stored_inputs(folder)) and (changed := now.changed_since(then)):
+        raise UserError(
+            f"{folder.path} is out of date: {changed}.\nUndo that, or choose another {option}."
+        )
