@@ -1,6 +1,11 @@
+import hashlib
 import os
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
+import omegaconf
+import pooch
 import pytest
 import torch
 from torch import nn
@@ -8,6 +13,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from brainalign.errors import UserError
+from brainalign.pickles import OMEGACONF_STAND_INS, read_tensors
 from brainalign.testing import check_plugin
 from brainalign.vision import MERU, HyCoCLIP, OpenCLIP, Timm
 
@@ -66,7 +72,9 @@ def meru_like():
 @torch.no_grad()
 def test_hyperbolic_towers_on_their_documented_keys(backbone):
     state, forward = meru_like()
-    torch.save({"model": state, "iteration": 120_000}, "tower.pth")
+    settings = omegaconf.OmegaConf.create({"betas": [0.9, 0.98], "name": "adamw", "steps": 4000})
+    optimizer = {"state": {}, "param_groups": [{"lr": 5e-4, "betas": settings.betas}]}
+    torch.save({"model": state, "optimizer": optimizer, "iteration": 120_000}, "tower.pth")
     images = torch.rand(1, 3, 224, 224)
     expected = forward(images)
     actual = backbone(weights="tower.pth").load().eval()(images)
@@ -145,3 +153,63 @@ def test_a_local_clip_checkpoint_and_only_its_image_tower():
     assert sum(parameter.numel() for parameter in local.parameters()) == pytest.approx(
         38.32e6, 1e-3
     )
+
+
+def test_the_stand_ins_for_omegaconf_run_nothing_and_serve_only_weights():
+    class Calls:
+        def __init__(self, *call):
+            self.call = call
+
+        def __reduce__(self):
+            return self.call
+
+    settings = omegaconf.OmegaConf.create({"betas": [0.9, 0.98]})
+    torch.save({"settings": settings, "huge": Calls(bytes, (2**60,))}, "weights.pth")
+    found = read_tensors(Path("weights.pth"), "weights", OMEGACONF_STAND_INS)
+    assert [vars(own) for own in found.values()] == [{}, {}]
+    with pytest.raises(UserError, match="names the callable omegaconf"):
+        read_tensors(Path("weights.pth"), "a checkpoint")
+    torch.save(Calls(defaultdict, (os.mkdir,)), "weights.pth")
+    with pytest.raises(UserError, match="mkdir"):
+        read_tensors(Path("weights.pth"), "weights", OMEGACONF_STAND_INS)
+
+
+def test_torchscript_is_refused_with_the_file_to_use():
+    torch.jit.save(torch.jit.trace(nn.Linear(2, 2), torch.ones(2)), "RN50.pt")
+    with pytest.raises(UserError, match=r"RN50\.pt is TorchScript") as refusal:
+        OpenCLIP(weights="RN50.pt").load()
+    assert "safetensors from https://huggingface.co/timm/resnet50_clip.openai" in str(refusal.value)
+    assert "damaged" not in str(refusal.value)
+
+
+def test_a_timm_model_that_is_not_on_the_hub(monkeypatch):
+    import timm
+
+    def retrieve(url, known_hash, name, folder, **_):
+        assert url == release.url
+        folder.mkdir(parents=True)
+        torch.save(timm.create_model("test_resnet").state_dict(), folder / name)
+        (folder / name).chmod(0o600)
+        return folder / name
+
+    backbone = Timm("test_resnet.r160_in1k")
+    release = replace(backbone._release(), hf_hub_id=None, url="http://127.0.0.1/weights.pth")
+    monkeypatch.setattr(Timm, "_release", lambda _: release)
+    monkeypatch.setattr(pooch, "retrieve", retrieve)
+    assert backbone.load().eval()(torch.rand(1, 3, 224, 224)).shape == (1, 96)
+    Path("usual").touch()
+    assert backbone.weights_file.stat().st_mode == Path("usual").stat().st_mode
+    release.url = None
+    with pytest.raises(UserError, match="no PyTorch weights of test_resnet"):
+        Timm("test_resnet.r160_in1k").load()
+
+
+def test_damaged_weights_in_the_hubs_cache_are_named(monkeypatch):
+    blob = Path(hashlib.sha256(b"weights").hexdigest())
+    blob.write_bytes(b"weights")
+    Path("model.safetensors").symlink_to(blob)
+    monkeypatch.setattr(Timm, "download", lambda _: "model.safetensors")
+    assert Timm().fingerprint()
+    blob.write_bytes(b"wei\0\0ts")
+    with pytest.raises(UserError, match=f"{blob} is damaged"):
+        Timm().fingerprint()

@@ -210,7 +210,9 @@ def test_names_stay_text_and_other_files_stay_whole(cli, decoder, study):
 
 
 @pytest.mark.parametrize(
-    "kept", ["study_format_1/runs/001/sub-01/seed-0", "checkpoint_format_2"], ids=["1", "2"]
+    "kept",
+    ["study_format_1/runs/001/sub-01/seed-0", "checkpoint_format_2", "run_format_2"],
+    ids=["1", "2", "3"],
 )
 def test_each_released_checkpoint_decodes(study, kept):
     run = Path(__file__).parent / "data" / kept

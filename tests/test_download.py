@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import shutil
 import threading
 import zipfile
@@ -59,7 +60,8 @@ def zipped(files):
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as writer:
         for name, content in files.items():
-            writer.writestr(name, content)
+            # With a fixed date, since the archive is made again for its checksum.
+            writer.writestr(zipfile.ZipInfo(name), content)
     return archive.getvalue()
 
 
@@ -241,3 +243,24 @@ def test_every_meg_participant_has_published_checksums():
     ]
     assert len({item.sha256 for item in items}) == 20
     assert sum(item.size for item in items) / 4 == pytest.approx(8.26e9, rel=0.01)
+
+
+def test_figshares_address_for_scripts_comes_first():
+    (raw,) = (item for item in catalogue.items_of("things-eeg2", [1], True) if "raw" in item.target)
+    assert raw.urls[0] == "https://ndownloader.figshare.com/files/33244238"
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o007, 0o660)])
+def test_downloads_follow_the_umask(cli, server, umask, mode):
+    before = os.umask(umask)
+    try:
+        cli(*EEG)
+    finally:
+        os.umask(before)
+    assert {(ROOT / name).stat().st_mode & 0o777 for name in visible(ROOT)} == {mode}
+
+
+def test_a_file_beside_an_archives_folder_does_not_nest_it(cli, server):
+    server.files[RAW] = zipped({"sub-01/ses-01/raw.npy": b"1", "LICENSE.txt": b"2"})
+    cli(*EEG, "--raw")
+    assert visible(ROOT / "raw") == {"sub-01/ses-01/raw.npy": b"1", "sub-01/LICENSE.txt": b"2"}

@@ -14,7 +14,7 @@ from brainalign.augmentations import (
 )
 from brainalign.data import ThingsEEG2
 from brainalign.errors import UserError
-from brainalign.vision import OpenCLIP, extraction
+from brainalign.vision import MERU, HyCoCLIP, OpenCLIP, extraction
 from brainalign.vision.images import read_image
 
 
@@ -210,3 +210,20 @@ def test_feature_files_of_another_length(things, study, tmp_path):
     )
     with pytest.raises(UserError, match=r"RN50_k51_g3_train\.pt has features of 35 images.*36 in"):
         features(features="hyfi")
+
+
+@pytest.mark.parametrize(
+    ("backbone", "stem"),
+    [
+        (OpenCLIP("ViT-B-32"), "ViT_B_32"),
+        (OpenCLIP("ViT-H-14", "laion2b_s32b_b79k"), "ViT_H_14"),
+        (MERU(), "meru_vit_s"),
+        (HyCoCLIP("base"), "hycoclip_vit_b"),
+    ],
+)
+def test_hyfis_names_for_each_backbone(things, study, tmp_path, backbone, stem):
+    folder = study.write_hyfi_features(tmp_path / "hyfi")
+    for path in list(folder.iterdir()):
+        torch.save(-torch.load(path), path.with_name(path.name.replace("RN50", stem)))
+    found = features(features=str(folder), backbone=backbone)
+    assert found == pytest.approx(-study.features("train"), abs=1e-3)

@@ -272,3 +272,27 @@ def test_a_stack_as_one_end_of_the_geodesic(cli, things, study):
 def test_mistakes(cli, things, words, message):
     assert message in cli.fit_error(*words)
     assert not Path("run").exists()
+
+
+class WithoutFloat64(torch.Tensor):
+    """As on Apple's GPUs, until it is brought to the host."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function is torch.Tensor.cpu:
+            return args[0].as_subclass(torch.Tensor)
+        result = super().__torch_function__(function, types, args, kwargs)
+        if (
+            isinstance(result, cls)
+            and torch.Tensor.as_subclass(result, torch.Tensor).dtype == torch.float64
+        ):
+            raise TypeError("this device has no float64")
+        return result
+
+
+def test_calibration_needs_no_float64_on_the_device():
+    queries, gallery = torch.randn(9, 4), torch.randn(5, 4)
+    on_device = [points.as_subclass(WithoutFloat64) for points in (queries, gallery)]
+    with pytest.raises(TypeError, match="no float64"):
+        on_device[0].double()
+    assert torch.equal(CSLS().score(*on_device), CSLS().score(queries, gallery))

@@ -65,6 +65,7 @@ def test_a_baseline_is_taken_off_epochs(cli, study):
         (["--trainer.check_val_every_n_epoch=2"], "needs validation data"),
         (["--trainer.limit_val_batches=2"], "needs validation data"),
         (["--trainer.gradient_clip_algorithm=value"], "needs --trainer.gradient_clip_val"),
+        (["--trainer.sync_batchnorm=false"], "cannot be off"),
         (["--trainer.overfit_batches=2"], "not supported"),
         (["--trainer.model_registry=mine"], "not supported"),
         (["--trainer.limit_test_batches=0"], "every run is tested"),

@@ -83,6 +83,9 @@ def test_a_report_does_not_compare_runs_from_before_and_after(cli, things, study
 
 def test_moved_data_are_the_same_data(cli, things, study, monkeypatch):
     features = f"--data.features={study.write_npz('f.npz')}"
+    best = "--data.val_fraction=0.3", "--select_by=val_loss", "--model.learning_rate=0"
+    interrupted(cli, monkeypatch, features, *best)
+    Path("run").rename("best")
     unbroken = cli.fit(*INTERRUPTIBLE, features, name="unbroken")
     cli(*cli.study(features))
     interrupted(cli, monkeypatch, features)
@@ -91,6 +94,8 @@ def test_moved_data_are_the_same_data(cli, things, study, monkeypatch):
         f"--data.features={Path('f.npz').rename('g.npz')}",
     )
     assert "already finished" in cli.fit(*INTERRUPTIBLE, *moved, name="unbroken").output
+    cli.fit(*INTERRUPTIBLE, *moved, *best, name="best")
+    assert "does not repeat" not in cli("evaluate", "best")
     assert "Study folder" in cli(*cli.study(*moved))
     assert np.array_equal(scores(cli.fit(*INTERRUPTIBLE, *moved)), scores(unbroken))
     assert "Caveat" not in cli("evaluate", "run") + cli(

@@ -271,20 +271,3 @@ def test_other_precisions_keep_the_geometry_exact(cli, things, precision):
 )
 def test_lightnings_own_options(cli, things, option):
     assert cli.fit(option).metrics["n_queries"] == 8
-
-
-@pytest.mark.parametrize(
-    "stored", sorted(Path(__file__).parent.glob("data/study_format_*")), ids=lambda path: path.name
-)
-def test_what_each_released_format_stored_still_opens(cli, things, study, stored):
-    """Each holds one run on `Study()`, with its paths made relative. They are never edited."""
-    study.write_npz("features.npz")
-    shutil.copytree(stored, "study")
-    run = Path("study/runs/001/sub-01/seed-0")
-    metrics = json.loads((run / "metrics.json").read_text())
-    assert f"MRR {metrics['mrr']:.3f}" in cli("evaluate", run)
-    cli("predict", f"--config={run}/config.yaml", f"--run_dir={run}")
-    expected = np.load(run / "scores.npz")["scores"]
-    assert np.load(run / "predictions.npz")["scores"] == pytest.approx(expected, abs=1e-5)
-    plan = "study", "--config=hyfi.yaml", "--data.subjects=[1]", "--study_dir=study", "--dry_run"
-    assert "1 runs, of which 1 have finished" in cli(*plan)

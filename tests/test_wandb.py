@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from conftest import Run
 from fakes import Interrupt
+from test_runs import INTERRUPTIBLE, interrupted
 
 from brainalign.cli.main import main
 
@@ -97,3 +98,23 @@ def test_without_the_overlay_wandb_is_never_started(cli, things, monkeypatch):
     monkeypatch.setattr("wandb.init", lambda **_: pytest.fail("it was started"))
     cli.fit()
     assert not list(Path().rglob("wandb"))
+
+
+@pytest.mark.parametrize("fault", ["deleted in W&B", "emptied", "zeroed"])
+def test_a_run_that_wandb_cannot_resume_gets_a_new_id(cli, things, monkeypatch, fault):
+    import wandb
+
+    interrupted(cli, monkeypatch, *TRACKED)
+    id_file, init = Path("run/wandb/id"), wandb.init
+    first = id_file.read_text()
+
+    def refusing(**settings):
+        if settings["id"] == first:
+            raise wandb.errors.CommError(f"run {first} was previously created and deleted")
+        return init(**settings)
+
+    monkeypatch.setattr(wandb, "init", refusing)
+    id_file.write_text({"emptied": "", "zeroed": "\0" * 16}.get(fault, first))
+    assert "Resuming" in cli.fit(*INTERRUPTIBLE, *TRACKED).output
+    (logged,) = (own for own in read_back("run") if "top1" in own.summary)
+    assert logged.run.run_id == id_file.read_text() != first and logged.run.run_id.isalnum()

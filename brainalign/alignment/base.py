@@ -262,6 +262,8 @@ class Alignment(Embedder):
         checkpoint[checkpoints.KEY] = self.record
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # A Trainer that is made in Python reads the file by itself.
+        checkpoints.upgrade(checkpoint, "The file")
         self.record = checkpoint[checkpoints.KEY]
         self.history = History.of(self.record)
 

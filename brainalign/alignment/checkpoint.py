@@ -73,19 +73,24 @@ def _as_tensors(whitening: Whitening) -> dict[str, Any]:
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     checkpoint = read_tensors(Path(path), "a checkpoint")
+    with reading(Path(path), "a checkpoint"):
+        upgrade(checkpoint, path)
+    return checkpoint
+
+
+def upgrade(checkpoint: Any, name: object) -> None:
+    """Bring what `torch.load` gave to the present format, in place."""
     record = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
     if not isinstance(record, dict):
-        raise UserError(f"{path} is not a brainalign checkpoint.")
-    with reading(Path(path), "a checkpoint"):
-        while migrate := MIGRATIONS.get(record["format_version"]):
-            migrate(record, checkpoint.get("callbacks", {}))
-            record["format_version"] += 1
-    if record.get("format_version") != FORMAT_VERSION:
+        raise UserError(f"{name} is not a brainalign checkpoint.")
+    while migrate := MIGRATIONS.get(record["format_version"]):
+        migrate(record, checkpoint.get("callbacks", {}))
+        record["format_version"] += 1
+    if record["format_version"] != FORMAT_VERSION:
         raise UserError(
-            f"{path} has checkpoint format {record.get('format_version')}, and this release reads "
+            f"{name} has checkpoint format {record['format_version']}, and this release reads "
             f"formats up to {FORMAT_VERSION}. Upgrade brainalign."
         )
-    return checkpoint
 
 
 def load_model(path: str | Path) -> "Alignment":

@@ -38,7 +38,7 @@ def run(command: str, arguments: list[str]) -> None:
     import_trusted(options["plugins"], folder.plugins())
 
     model = load_model(path := folder.tested_checkpoint)
-    data = data_in(model.record, options)
+    data = data_in(model.record, folder.places(options))
     trainer = new_trainer(
         [LightningEnvironment()],
         accelerator=options["accelerator"],

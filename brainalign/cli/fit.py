@@ -11,6 +11,7 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from brainalign.alignment.base import DivergedError
 from brainalign.alignment.checkpoint import KEY, load_model, read_checkpoint
@@ -54,20 +55,23 @@ def fit(cli: BrainalignCLI, kept: Kept, planned: Inputs | None = None) -> None:
     """Under DDP every process comes through here, and only the first writes or prints.
 
     Args:
-        planned: In a study, the inputs that its other runs were checked against.
+        planned: In a study, which checks the options itself, the inputs that all its runs share.
     """
     probe = cli.make_trainer([], logger=False)
     check_tasks(probe)
     folder, leading = _folder(cli, probe), probe.is_global_zero
     _settle_start(cli, folder)
     check_folder(cli, folder)
-    if not folder.started:
+    option_checks.check_selection(cli)
+    if not (folder.started or planned):
         option_checks.check_new_run(cli)
     cli.datamodule.prepare_from(kept, probe.strategy.root_device)
     now = Inputs(cli.datamodule.identities(), cli.code_digests(), checksum_of_start(start_of(cli)))
     if planned and (changed := now.changed_since(planned)):
         raise UserError(f"While the study was running, {changed}. Undo that, and repeat it.")
     check_current(folder, now)
+    if not (folder.started or planned):
+        option_checks.check_data(cli.datamodule)
     if not folder.finished:
         with _saying_how_to_resume(cli, folder, probe):
             _fit(cli, folder, probe, now)
@@ -130,7 +134,6 @@ def _fit(cli: BrainalignCLI, folder: RunFolder, probe: Trainer, inputs: Inputs) 
     model.set_up_for(data)
     check_test_scale(model, data)
     if not folder.started:
-        option_checks.check_data(data)
         option_checks.check_steps(cli, probe)
     if (start := start_of(cli)) and not folder.last_checkpoint.is_file():
         _begin_with(start, cli, leading)
@@ -211,7 +214,7 @@ def _saying_how_to_resume(
         by_keyboard = isinstance(stop, KeyboardInterrupt) or isinstance(
             stop.__context__, KeyboardInterrupt
         )
-        if trainer.is_global_zero:
+        if trainer.is_global_zero and (by_keyboard or isinstance(stop, SIGTERMException)):
             named = (
                 "." if cli.config.run_dir else f" with --run_dir {shlex.quote(str(folder.path))}"
             )

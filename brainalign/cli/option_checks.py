@@ -34,7 +34,6 @@ def check_new_run(cli: BrainalignCLI) -> None:
     """All that needs neither the data nor the model's layers."""
     check_views(cli)
     _check_protocol(cli)
-    _check_selection(cli)
     trainer, data = cli.config.trainer, cli.datamodule
     changed = [name for name, default in _FOR_VALIDATION.items() if trainer[name] != default]
     if changed and not data.val_fraction:
@@ -43,6 +42,8 @@ def check_new_run(cli: BrainalignCLI) -> None:
         )
     if trainer.gradient_clip_algorithm and not trainer.gradient_clip_val:
         raise UserError("--trainer.gradient_clip_algorithm needs --trainer.gradient_clip_val.")
+    if "trainer.sync_batchnorm" in cli.arguments.options and not trainer.sync_batchnorm:
+        raise UserError("--trainer.sync_batchnorm cannot be off: GPUs share one batch. Drop it.")
     if trainer.overfit_batches:
         raise UserError("--trainer.overfit_batches is not supported. Use .limit_train_batches.")
     if trainer.model_registry:
@@ -121,7 +122,7 @@ def _check_protocol(cli: BrainalignCLI) -> None:
                 )
 
 
-def _check_selection(cli: BrainalignCLI) -> None:
+def check_selection(cli: BrainalignCLI) -> None:
     stopping, select_by = cli.config_init.early_stopping, cli.config.select_by
     trainer, callbacks = cli.config.trainer, as_list(cli.config_init.trainer.callbacks)
     figures = {"select_by": select_by, "early_stopping.monitor": stopping and stopping.monitor}

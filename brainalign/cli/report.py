@@ -34,11 +34,12 @@ def run(command: str, arguments: list[str]) -> None:
         )
     if options.run and not study.started:
         raise UserError(f"--run is for a study's folder, and {path} is a run's. Drop it.")
-    asked_to_upload = "true" in (options.wandb, options.upload_images)
-    first = next(path.glob("runs/*/*/seed-*/config.yaml"), None) if study.started else None
-    tracked = RunFolder(first.parent if first else path)
-    if asked_to_upload and (options.wandb == "false" or not tracked.config().get("wandb")):
-        raise UserError("--wandb: nothing is uploaded unless the run used W&B and --wandb is true.")
+    if "true" in (options.wandb, options.upload_images):
+        first = RunFolder(next(iter(study.started_runs()), path))
+        if options.wandb == "false" or not first.config().get("wandb"):
+            raise UserError(
+                "--wandb: nothing is uploaded unless the run used W&B and this is true."
+            )
     page.check_usable()
     on_gpu = options.accelerator != "cpu" and torch.cuda.is_available()
     look = partial(_evidence, options=options, device=torch.device("cuda" if on_gpu else "cpu"))

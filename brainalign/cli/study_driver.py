@@ -111,16 +111,16 @@ def _fill_caches(plan: Plan) -> tuple[dict[Path, Inputs], int]:
             # The runs on these data will meet it again, and log it. The others can go on.
             print(f"Some data cannot be prepared: {error}", file=sys.stderr)
             continue
+        if plan.is_new:
+            option_checks.check_data(data)
         identities = data.identities()
         for run in runs:
             shared = plan.shared[run.folder.path]
             now = Inputs(identities, shared.code, checksum_of_start(shared.start))
             check_current(run.folder, now, "--study_dir")
             inputs[run.folder.path] = now
-            if not run.folder.started:
-                option_checks.check_data(data)
-                if shared.start:
-                    history_in(shared.start).check_unseen(data, "test", shared.start)
+            if shared.start and not run.folder.started:
+                history_in(shared.start).check_unseen(data, "test", shared.start)
         n_rows = sum(map(len, prepared.stages.values()))
         features = sum(own.nbytes for own in prepared.stages["train"].features.values())
         sizes.append(4 * n_rows * prepared.spec.n_chans * prepared.spec.n_times + features)

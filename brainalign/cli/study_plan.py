@@ -35,6 +35,8 @@ class Plan:
             raise UserError(f"srun has started {tasks} tasks, and a study is one. Use `srun -n 1`.")
         common = Arguments(fit_words)
         self.runs: list[PlannedRun] = []
+        # Options that a study has been run with are not refused afterwards.
+        self.is_new = not study.started_runs()
         self.shared: dict[Path, Shared] = {}
         # The data of the runs, by their content key.
         self._recipes: dict[str, dict[str, object]] = {}
@@ -42,7 +44,8 @@ class Plan:
         for number, variant in enumerate(variants(common.grid), start=1):
             words = _words(common, variant, options.protocol)
             cli = BrainalignCLI("study", words)
-            if not study.started:
+            option_checks.check_selection(cli)
+            if self.is_new:
                 option_checks.check_new_run(cli)
                 _check_overridden(cli, options)
                 self._check_backbone(cli.datamodule)

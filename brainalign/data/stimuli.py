@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -116,12 +116,12 @@ def ready_features(
     views: Mapping[str, View],
 ) -> tuple[dict[Split, Features], list[str]]:
     """The features in `path`, and notes on what was assumed about them."""
-    notes = []
+    notes, identify = [], cache(stimuli.identify)
 
     def fetch(split: Split, view: View) -> np.ndarray:
         ids = images[split]
         if not path.is_dir():
-            return features_by_id(path, view.name, ids, stimuli.identify)
+            return features_by_id(path, view.name, ids, identify)
         orders = stimuli.orders(split) | {"the order of the responses' images": list(ids)}
         file = find_feature_file(path, backbone.name, view.name, split)
         rows, note = features_by_position(file, ids, orders)

@@ -110,7 +110,7 @@ class Evidence:
     @cached_property
     def _data(self) -> BrainData:
         try:
-            return data_in(self._checkpoint[KEY], self._moved)
+            return data_in(self._checkpoint[KEY], self.folder.places(self._moved))
         except UserError as error:
             raise LeftOut(_unreadable(error)) from error
 

@@ -74,7 +74,9 @@ class LastCheckpoint(Checkpoint):
             self._held = with_tensors(checkpoint, Tensor.clone)
 
     def _take_final(self, checkpoint: dict[str, Any], path: Path) -> None:
-        self._final_epoch = with_tensors(checkpoint, Tensor.clone)
+        # The optimiser takes no further step, and `finish` gets the weights anew.
+        settled = {key: checkpoint.pop(key) for key in ("state_dict", "optimizer_states")}
+        self._final_epoch = with_tensors(checkpoint, Tensor.clone) | settled
 
 
 class BestCheckpoint(ModelCheckpoint):

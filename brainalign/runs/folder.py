@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.results import Result
 from brainalign.files import absolute, atomic_file, write_json
 from brainalign.runs.migration import upgraded_config, upgraded_metrics
+from brainalign.runs.reopening import PLACES
 from brainalign.text import one_line
 from brainalign.yaml_files import read_options
 
@@ -109,10 +110,17 @@ class RunFolder:
 
     def plugins(self) -> list[str]:
         """The files and modules that the run imported. They are not to be trusted on its word."""
-        if not self.started:
-            return []
         with reading(self.config_file, "a run's configuration", _RESTORE):
-            return list(map(str, read_options(self.config_file)[1].get("plugins", [])))
+            return list(map(str, self._as_written().get("plugins", [])))
+
+    def places(self, moved: Mapping[str, Any]) -> dict[str, Any]:
+        """Where its data were when it last ran, unless `moved` says otherwise."""
+        with reading(self.config_file, "a run's configuration", _RESTORE):
+            options = self._as_written().get("data", {}).get("init_args", {})
+            return {**moved, **{name: moved.get(name) or options.get(name) for name in PLACES}}
+
+    def _as_written(self) -> dict[str, Any]:
+        return read_options(self.config_file)[1] if self.started else {}
 
     def upgraded(self, config: dict[str, Any]) -> dict[str, Any]:
         """What a configuration that was written in this folder's format means today."""

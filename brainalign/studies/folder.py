@@ -122,10 +122,12 @@ class StudyFolder:
                 raise ValueError("it lacks some of the runs")
         return runs
 
+    def started_runs(self) -> list[Path]:
+        return sorted(path.parent for path in self.path.glob("runs/*/*/seed-*/run.json"))
+
     def _strays(self, runs: list[PlannedRun]) -> list[Path]:
         """The runs in the folder that are not among these."""
-        stored = {path.parent for path in self.path.glob("runs/*/*/seed-*/run.json")}
-        return sorted(stored - {run.folder.path for run in runs})
+        return sorted(set(self.started_runs()) - {run.folder.path for run in runs})
 
     def results_of(self, runs: Iterable[PlannedRun]) -> pd.DataFrame:
         """A row for each run and scored subject. A run that has not finished has no figures."""

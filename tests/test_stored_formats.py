@@ -1,0 +1,108 @@
+"""What each released format stored still opens. The folders in `data` are never edited.
+
+Their runs are on `Study()`, with their paths made relative.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import Run
+from fakes import options
+from lightning import Trainer
+
+import brainalign
+from brainalign.data import ThingsEEG2
+
+DATA = Path(__file__).parent / "data"
+LAB = (
+    *("--config=hyfi.yaml", "--config=recordings.yaml", "--data.features=features.npz"),
+    *("--data.whitening=none", "--data.batch_size=16", "--trainer.accelerator=cpu"),
+)
+INTERRUPTED = (
+    *("--plugins=fakes", "--trainer.callbacks=fakes.Mishap", "--data.val_fraction=0.25"),
+    *("--select_by=val_loss", "--model.learning_rate=0.2", "--trainer.max_epochs=4"),
+)
+
+
+@pytest.fixture(autouse=True)
+def _their_data(study, things):
+    study.write_npz("features.npz")
+    study.write_epochs(Path("data/recordings"), unit=1)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        "study_format_1/runs/001/sub-01/seed-0",
+        "run_format_1/interrupted_study/runs/001/sub-01/seed-0",
+        "run_format_2",
+    ],
+)
+def test_a_finished_run(cli, stored):
+    run = Run(shutil.copytree(DATA / stored, Path("run")), "")
+    figure, own = f"MRR {run.metrics['mrr']:.3f}", ("--config=run/config.yaml", "--run_dir=run")
+    said = cli("evaluate", "run")
+    assert figure in said and len(said.splitlines()) == 2
+    cli("predict", *own)
+    expected = np.load("run/scores.npz")["scores"]
+    assert np.load("run/predictions.npz")["scores"] == pytest.approx(expected, abs=1e-5)
+    assert "already finished" in cli("fit", *own)
+    cli("fit", own[0], "--run_dir=again")
+
+
+def test_the_first_study(cli):
+    shutil.copytree(DATA / "study_format_1", "study")
+    plan = "study", "--config=hyfi.yaml", "--data.subjects=[1]", "--study_dir=study"
+    assert "1 runs, of which 1 have finished" in cli(*plan, "--dry_run")
+    cli(*plan, "--data.features=features.npz", "--trainer.max_epochs=3", "--trainer.logger=false")
+    assert pd.read_csv("study/results.csv")["top5"].tolist() == [0.375]
+
+
+def test_an_interrupted_study_is_finished_in_its_new_place(cli):
+    shutil.copytree(DATA / "run_format_1/interrupted_study", "study")
+    best = Path("study/runs/001/sub-02/seed-0/checkpoints/best.ckpt")
+    before = best.read_bytes()
+    cli("study", *LAB, *INTERRUPTED, "--study_dir=study")
+    assert pd.read_csv("study/results.csv")["top1"].notna().all()
+    said = best.parents[1].joinpath("log.txt").read_text()
+    assert "Resuming from" in said and "Warning" not in said
+    # Its second epoch had the lowest validation loss, and stays the one that is tested.
+    losses = pd.concat(map(pd.read_csv, sorted(best.parents[1].glob("logs/*/metrics.csv"))))[
+        "val_loss"
+    ]
+    assert losses.dropna().argmin() == 1 and best.read_bytes() == before
+
+
+def test_options_that_were_ignored_stay_so(cli):
+    """It has a baseline that was not applied, and a view that nothing reads."""
+    run = Run(shutil.copytree(DATA / "run_format_1/ignored_options", Path("run")), "")
+    said = cli("evaluate", "run")
+    assert f"MRR {run.metrics['mrr']:.3f}" in said and len(said.splitlines()) == 2
+    own = "--config=run/config.yaml", "--run_dir=run"
+    assert "data.baseline: None -> " in cli.error("test", *own)
+    assert cli("test", *own, "--data.baseline=auto") == said
+
+
+def test_the_first_formats_notes_become_caveats(cli):
+    run = Run(shutil.copytree(DATA / "study_format_1/runs/001/sub-01/seed-0", Path("run")), "")
+    metrics = run.metrics
+    metrics["data"]["notes"] = ["Event codes follow a list.", "Only 2 of the 4 sessions are there."]
+    Path("run/metrics.json").write_text(json.dumps(metrics))
+    assert cli("evaluate", "run").splitlines()[2:] == [
+        "  Caveat: Only 2 of the 4 sessions are there."
+    ]
+
+
+@pytest.mark.parametrize("stored", ["study_format_1/runs/001/sub-01/seed-0", "checkpoint_format_2"])
+def test_a_trainer_made_in_python_reads_them_too(stored):
+    path = DATA / stored / "checkpoints/last.ckpt"
+    model = brainalign.load_model(path)
+    data = ThingsEEG2(**options(features="features.npz", channels=list(model.spec.channels)))
+    Trainer(accelerator="cpu", logger=False).test(model, datamodule=data, ckpt_path=path)
+    assert model.scores.numpy() == pytest.approx(
+        np.load(DATA / stored / "scores.npz")["scores"], abs=1e-5
+    )
