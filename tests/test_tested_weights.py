@@ -10,7 +10,7 @@ import yaml
 from conftest import Run
 from lightning import Callback
 from test_runs import INTERRUPTIBLE, interrupted, log, scores
-from test_tuning import STOCK_CALLBACKS
+from test_tuning import PROVEN, STOCK_CALLBACKS
 
 from brainalign.runs.checkpointing import LastCheckpoint
 
@@ -67,6 +67,15 @@ def test_a_run_cut_off_before_its_average_is_put_in_resumes_to_it(cli, things, m
         cli.fit(*words)
     resumed = cli.fit(*words)
     assert "Resuming" in resumed.output and resumed.same_weights(cli.fit(*words, name="unbroken"))
+
+
+@pytest.mark.parametrize("name", ["StochasticWeightAveraging", "EMAWeightAveraging"])
+@pytest.mark.parametrize("epoch", [2, 4])
+def test_an_average_with_batch_norm_survives_a_resume(cli, things, monkeypatch, name, epoch):
+    words = *with_callback(name), "--trainer.callbacks+=fakes.Interrupt", *PROVEN["TSConv"][:2]
+    unbroken = cli.fit(*words, name="unbroken")
+    interrupted(cli, monkeypatch, *words, epoch=epoch)
+    assert np.array_equal(scores(cli.fit(*words)), scores(unbroken))
 
 
 def test_an_average_that_is_never_put_in(cli, things):

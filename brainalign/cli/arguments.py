@@ -88,6 +88,8 @@ class Arguments:
         if path.name == "config.yaml" and (stored := RunFolder(path.parent)).started:
             content = stored.config()
             text = yaml.safe_dump(content, sort_keys=False)
+        if blank := [name for name in ("model", "data") if content.get(name, "") is None]:
+            raise UserError(f"{path}: nothing stands under {blank[0]}. Fill it in, or take it out.")
         self._add_plugins(content.get("plugins"))
         parts = [content.get(name) for name in ("model", "data")]
         if all(

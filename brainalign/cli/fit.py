@@ -211,13 +211,10 @@ def _saying_how_to_resume(
         yield
     except (KeyboardInterrupt, SystemExit) as stop:
         # Lightning turns Ctrl-C into a silent exit with the status 1, and SIGTERM into a bare one.
-        by_keyboard = isinstance(stop, KeyboardInterrupt) or isinstance(
-            stop.__context__, KeyboardInterrupt
-        )
+        by_keyboard = KeyboardInterrupt in (type(stop), type(stop.__context__))
         if trainer.is_global_zero and (by_keyboard or isinstance(stop, SIGTERMException)):
-            named = (
-                "." if cli.config.run_dir else f" with --run_dir {shlex.quote(str(folder.path))}"
-            )
+            place = shlex.quote(str(folder.path))
+            named = "." if cli.config.run_dir else f" with --run_dir {place}"
             print(f"\nInterrupted. To resume, repeat the command{named}", file=sys.stderr)
         if by_keyboard:
             raise SystemExit(130) from None

@@ -3,6 +3,7 @@
 import argparse
 import re
 import warnings
+from collections.abc import Iterator
 from enum import Enum
 from pkgutil import resolve_name
 from typing import Any
@@ -25,7 +26,7 @@ from brainalign.data import BrainData
 from brainalign.errors import UserError
 from brainalign.files import absolute
 from brainalign.plugin_code import code_digests
-from brainalign.registry import Plugin, plugins
+from brainalign.registry import Plugin, option_parameters, plugins
 from brainalign.runs.cluster import cluster_environment
 from brainalign.runs.migration import UNWRITTEN
 from brainalign.runs.options import add_run_options
@@ -78,6 +79,7 @@ class BrainalignCLI(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = self.arguments.parse(parser)
         self.config = _with_plain_enums(self.config)
+        _check_no_blanks(self.config)
         self.config.init_from = self.config.init_from and str(absolute(self.config.init_from))
         self.config.plugins = [resolved(name) for name in self.arguments.plugins]
 
@@ -129,7 +131,7 @@ class BrainalignCLI(LightningCLI):
     def code_digests(self) -> dict[str, str]:
         """Of the user's own classes among those that the options name."""
         named = [self.config.model, self.config.data, self.config.trainer.callbacks]
-        return code_digests(map(resolve_name, _class_paths(named)))
+        return code_digests(cls for _, cls, _ in _classes(named, ""))
 
     @property
     def named_devices(self) -> list[int]:
@@ -167,13 +169,28 @@ def new_trainer(plugins: list[Any], **options: Any) -> Trainer:
         raise UserError(f"--trainer: {error}") from error
 
 
-def _class_paths(value: Any) -> list[str]:
-    if isinstance(value, Namespace | dict):
-        items = vars(value) if isinstance(value, Namespace) else value
-        return as_list(items.get("class_path")) + _class_paths(list(items.values()))
-    return (
-        [path for item in value for path in _class_paths(item)] if isinstance(value, list) else []
-    )
+def _classes(value: Any, name: str) -> Iterator[tuple[str, type, dict[str, Any]]]:
+    """Each class that a part of the configuration names, with its dotted name and its options."""
+    if isinstance(value, Namespace) and "class_path" in value:
+        options = vars(value.get("init_args") or Namespace())
+        yield name, resolve_name(value.class_path), options
+        value = options
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _classes(item, f"{name}.{key}")
+
+
+def _check_no_blanks(config: Namespace) -> None:
+    """jsonargparse lets null stand for any type, and a switch left blank would be off."""
+    for name, cls, options in (*_classes(config.model, "model"), *_classes(config.data, "data")):
+        for option, parameter in option_parameters(cls).items() if issubclass(cls, Plugin) else ():
+            optional = parameter.default is None or re.search(
+                "None|Optional|Any", str(parameter.annotation)
+            )
+            if options.get(option, "") is None and not optional:
+                raise UserError(
+                    f"--{name}.{option} is blank or null. Give a value, or leave it out."
+                )
 
 
 def _with_plain_enums(value: Any) -> Any:

@@ -82,17 +82,11 @@ def check_steps(cli: BrainalignCLI, trainer: Trainer) -> None:
 def check_scoring(cli: BrainalignCLI, command: str, checkpoint: Path) -> None:
     """An option that `command` cannot act on may be typed only as the checkpoint's run had it."""
     typed, folder = cli.arguments.options, RunFolder(checkpoint.parent.parent)
-    if presets()["wandb.yaml"] in cli.arguments.files or any(
-        among(name, ["wandb"]) for name in typed
-    ):
-        raise UserError(
-            f"--wandb: {command} does not log to W&B. Drop it, or use --trainer.logger."
-        )
-    if (
-        "trainer.devices" in typed
-        and len(cli.named_devices) != 1
-        and str(cli.config.trainer.devices) not in ("1", "auto")
-    ):
+    by_overlay = presets()["wandb.yaml"] in cli.arguments.files
+    if by_overlay or any(among(name, ["wandb"]) for name in typed):
+        raise UserError(f"--wandb: {command} does not log to W&B. Drop it.")
+    is_one = len(cli.named_devices) == 1 or str(cli.config.trainer.devices) in ("1", "auto")
+    if "trainer.devices" in typed and not is_one:
         raise UserError(f"--trainer.devices: {command} uses one device. Name one, as in '[2]'.")
     idle = _FOR_TRAINING + (_FOR_TESTING if command == "validate" else ())
     if folder.started:
