@@ -16,6 +16,7 @@ from lightning import Trainer
 
 import brainalign
 from brainalign.data import ThingsEEG2
+from brainalign.registry import from_recipe
 
 DATA = Path(__file__).parent / "data"
 LAB = (
@@ -101,7 +102,9 @@ def test_the_first_formats_notes_become_caveats(cli):
 def test_a_trainer_made_in_python_reads_them_too(stored):
     path = DATA / stored / "checkpoints/last.ckpt"
     model = brainalign.load_model(path)
-    data = ThingsEEG2(**options(features="features.npz", channels=list(model.spec.channels)))
+    views = from_recipe(model.record["data"]["options"]["views"])
+    channels = list(model.spec.channels)
+    data = ThingsEEG2(**options(features="features.npz", channels=channels, views=views))
     Trainer(accelerator="cpu", logger=False).test(model, datamodule=data, ckpt_path=path)
     assert model.scores.numpy() == pytest.approx(
         np.load(DATA / stored / "scores.npz")["scores"], abs=1e-5
