@@ -23,7 +23,7 @@ def write_recordings(
     import numpy as np
     import torch
 
-    from brainalign.data.channels import STANDARD_ORDER
+    from brainalign.data.preprocessing.channels import STANDARD_ORDER
 
     if (root / "features.npz").exists():
         return

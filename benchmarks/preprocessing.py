@@ -30,7 +30,7 @@ def write_session(root: Path, size: float) -> None:
     """At full size: 8,270 training images twice and 200 test images 20 times, 345 ms apart."""
     import numpy as np
 
-    from brainalign.data.channels import STANDARD_ORDER
+    from brainalign.data.preprocessing.channels import STANDARD_ORDER
 
     rng, folder, images = np.random.default_rng(0), root / "sub-01" / "ses-01", []
     folder.mkdir(parents=True)

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from fakes import CHANNELS, N_TIMES, SPLITS, everything, options
 
-from brainalign.data import Recordings, tables
+from brainalign.data import Recordings
+from brainalign.data.readers import tables
 from brainalign.data.summary import summarise
 from brainalign.errors import UserError
 

@@ -9,10 +9,11 @@ import torch
 from fakes import Study, options
 from sklearn.covariance import ledoit_wolf
 
-from brainalign.data import ThingsEEG2, conversion
+from brainalign.data import ThingsEEG2
+from brainalign.data.preprocessing import conversion
+from brainalign.data.preprocessing.timing import TimeAxis
+from brainalign.data.preprocessing.whitening import mvnn
 from brainalign.data.summary import summarise
-from brainalign.data.timing import TimeAxis
-from brainalign.data.whitening import mvnn
 from brainalign.errors import UserError
 from brainalign.pickles import read_pickled_dict
 

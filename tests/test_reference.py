@@ -19,8 +19,8 @@ from brainalign.augmentations import (
     Smoothing,
 )
 from brainalign.cli.lightning import BrainalignCLI
+from brainalign.data.readers.things.eeg2_images import Eeg2Images
 from brainalign.data.stimuli import ready_features
-from brainalign.data.things.eeg2_images import Eeg2Images
 from brainalign.encoders import EEGProject
 from brainalign.files import file_digest
 from brainalign.geometries import Sphere

@@ -4,7 +4,7 @@ import torch
 from fakes import Study, everything, options
 
 from brainalign.data import ThingsEEG2
-from brainalign.data.averaging import Averager
+from brainalign.data.preprocessing.averaging import Averager
 from brainalign.data.summary import summarise
 
 

@@ -5,8 +5,8 @@ import pytest
 from fakes import CHANNELS, N_TIMES, POSTERIOR, Study, everything, options
 
 from brainalign.data import Recordings, ThingsEEG2
-from brainalign.data.channels import STANDARD_ORDER, pick_channels
-from brainalign.data.things.eeg2_images import Eeg2Images
+from brainalign.data.preprocessing.channels import STANDARD_ORDER, pick_channels
+from brainalign.data.readers.things.eeg2_images import Eeg2Images
 
 LAYOUTS = ["ubp", "atm", "nice", "neurobridge"]
 

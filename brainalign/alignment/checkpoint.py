@@ -12,8 +12,8 @@ from torch import Tensor
 
 from brainalign.alignment.migration import MIGRATIONS
 from brainalign.data import BrainData
+from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.stages import Stage, norms_of
-from brainalign.data.whitening import Whitening
 from brainalign.errors import UserError, reading
 from brainalign.files import atomic_file
 from brainalign.pickles import read_tensors

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from brainalign.alignment import Alignment
 from brainalign.data import BrainData
-from brainalign.data.averaging import Averager
 from brainalign.data.cache import cached_responses
-from brainalign.data.source import piece_slices
+from brainalign.data.preprocessing.averaging import Averager
+from brainalign.data.readers.source import piece_slices
 from brainalign.evaluation.metrics import retrieval_metrics
 
 _WINDOWS = 10

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from brainalign.cli.plugins import import_trusted
-from brainalign.data.epochs import open_epochs
+from brainalign.data.readers.epochs import open_epochs
 from brainalign.decoding import load
 from brainalign.errors import UserError
 from brainalign.files import absolute

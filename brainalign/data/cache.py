@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from brainalign.checksums import cached_folder, checksum, files_in
-from brainalign.data.conversion import Responses, Rows, Treatment, convert
-from brainalign.data.source import SPLITS, Source, Split
-from brainalign.data.whitening import Whitening
+from brainalign.data.preprocessing.conversion import Responses, Rows, Treatment, convert
+from brainalign.data.preprocessing.whitening import Whitening
+from brainalign.data.readers.source import SPLITS, Source, Split
 from brainalign.files import atomic_file, digest, write_json
 from brainalign.plugin_code import code_digests
 

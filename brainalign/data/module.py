@@ -14,12 +14,12 @@ from torch import Tensor
 
 from brainalign.augmentations import Augmentation, View
 from brainalign.data.batches import Batch, Batches, augment
-from brainalign.data.conversion import Treatment
 from brainalign.data.identity import Identity
 from brainalign.data.kept import Kept
 from brainalign.data.preparation import Prepared, prepare
+from brainalign.data.preprocessing.conversion import Treatment
+from brainalign.data.readers.source import Source, Split
 from brainalign.data.signals import Placement, place
-from brainalign.data.source import Source, Split
 from brainalign.data.stages import StageName
 from brainalign.data.stimuli import Stimuli
 from brainalign.data.subjects import Protocol, SubjectChoice

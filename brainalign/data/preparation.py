@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import torch
 
 from brainalign.data.cache import CachedResponses, cached_responses
-from brainalign.data.conversion import Rows
 from brainalign.data.names import subject_label
-from brainalign.data.source import Source, Split
+from brainalign.data.preprocessing.conversion import Rows
+from brainalign.data.preprocessing.timing import check_same_times, rate_of
+from brainalign.data.readers.source import Source, Split
 from brainalign.data.splits import check_disjoint, hold_out
 from brainalign.data.stages import Stage, StageName, join
 from brainalign.data.stimuli import ImageFeatures, Stimuli, extracted_features, ready_features
-from brainalign.data.timing import check_same_times, rate_of
 from brainalign.data.twins import find_twins
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from brainalign.data.search import entries
-from brainalign.data.source import Split
+from brainalign.data.readers.search import entries
+from brainalign.data.readers.source import Split
 from brainalign.errors import UserError, listing, reading, suggestion
 from brainalign.pickles import read_tensors
 

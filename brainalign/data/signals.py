@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainalign.data.source import piece_slices
+from brainalign.data.readers.source import piece_slices
 from brainalign.resources import usable_memory
 
 Placement = Literal["auto", "device", "stream"]

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from brainalign.data.conversion import Rows
+from brainalign.data.preprocessing.conversion import Rows
 from brainalign.data.signals import Block
 from brainalign.data.stimuli import Features
 from brainalign.data.twins import row_keys

@@ -12,13 +12,13 @@ import torch
 from brainalign.augmentations import View
 from brainalign.augmentations.view import assembled
 from brainalign.data.names import image_id
+from brainalign.data.readers.source import Split
 from brainalign.data.ready_features import (
     features_by_id,
     features_by_position,
     find_feature_file,
     stored_views,
 )
-from brainalign.data.source import Split
 from brainalign.data.twins import find_twins
 from brainalign.errors import UserError, listing
 from brainalign.files import digest, file_digest

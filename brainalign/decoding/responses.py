@@ -12,12 +12,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from brainalign.data.conversion import Treatment
-from brainalign.data.epochs import as_trials
 from brainalign.data.names import subject_id, subject_in, subject_label
-from brainalign.data.source import piece_slices
-from brainalign.data.timing import TimeAxis, covers, rate_of
-from brainalign.data.whitening import ESTIMATORS
+from brainalign.data.preprocessing.conversion import Treatment
+from brainalign.data.preprocessing.timing import TimeAxis, covers, rate_of
+from brainalign.data.preprocessing.whitening import ESTIMATORS
+from brainalign.data.readers.epochs import as_trials
+from brainalign.data.readers.source import piece_slices
 from brainalign.errors import UserError, listing
 from brainalign.spec import DataSpec, Subject
 

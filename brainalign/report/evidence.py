@@ -14,7 +14,7 @@ from brainalign.alignment.checkpoint import KEY, model_in, read_checkpoint
 from brainalign.analysis.probing import Probe
 from brainalign.data import BrainData
 from brainalign.data.identity import changed_parts
-from brainalign.data.source import Source
+from brainalign.data.readers.source import Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import ranks_of

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from brainalign.data.channels import STANDARD_ORDER
-from brainalign.data.simulation.pictures import SHAPES, Concept
+from brainalign.data.preprocessing.channels import STANDARD_ORDER
+from brainalign.data.readers.simulation.pictures import SHAPES, Concept
 
 CHANNELS = list(STANDARD_ORDER[-17:])
 SFREQ = 250.0

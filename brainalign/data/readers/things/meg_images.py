@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from brainalign.data.names import image_id
-from brainalign.data.source import SPLITS, Split
-from brainalign.data.tables import read_table
-from brainalign.data.things.images import ThingsImages, images_in
-from brainalign.data.things.meg_trials import label_trials, meg_image_id, shown_in
+from brainalign.data.readers.source import SPLITS, Split
+from brainalign.data.readers.tables import read_table
+from brainalign.data.readers.things.images import ThingsImages, images_in
+from brainalign.data.readers.things.meg_trials import label_trials, meg_image_id, shown_in
 from brainalign.errors import UserError
 
 _ALL_IMAGES = "object_images"

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainalign.data.source import Span, piece_slices
+from brainalign.data.readers.source import Span, piece_slices
 from brainalign.errors import UserError
 
 

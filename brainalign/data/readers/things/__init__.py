@@ -1,6 +1,6 @@
 """THINGS-EEG2 (Gifford et al. 2022) and THINGS-MEG (Hebart et al. 2023)."""
 
-from brainalign.data.things.eeg2 import ThingsEEG2
-from brainalign.data.things.meg import ThingsMEG
+from brainalign.data.readers.things.eeg2 import ThingsEEG2
+from brainalign.data.readers.things.meg import ThingsMEG
 
 __all__ = ["ThingsEEG2", "ThingsMEG"]

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import ClassVar
 
-from brainalign.data.search import IMAGE_FOLDERS, entries
-from brainalign.data.source import SPLITS, Split
+from brainalign.data.readers.search import IMAGE_FOLDERS, entries
+from brainalign.data.readers.source import SPLITS, Split
+from brainalign.data.readers.things.layouts import surroundings
 from brainalign.data.stimuli import Stimuli
-from brainalign.data.things.layouts import surroundings
 from brainalign.errors import UserError
 from brainalign.files import is_litter
 from brainalign.vision.images import SUFFIXES

@@ -4,10 +4,10 @@ from functools import cached_property
 from typing import Any
 
 from brainalign.data.module import BrainData
-from brainalign.data.recordings.finding import SubjectFiles, find_files
-from brainalign.data.recordings.labels import LabImages, complete_labels
-from brainalign.data.recordings.sources import ContinuousFiles, EpochsFiles, LabFiles
-from brainalign.data.source import Source
+from brainalign.data.readers.recordings.finding import SubjectFiles, find_files
+from brainalign.data.readers.recordings.labels import LabImages, complete_labels
+from brainalign.data.readers.recordings.sources import ContinuousFiles, EpochsFiles, LabFiles
+from brainalign.data.readers.source import Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
 from brainalign.registry import register

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brainalign.data.source import Trials
+from brainalign.data.readers.source import Trials
 from brainalign.errors import UserError, reading
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from brainalign.data.module import BrainData
-from brainalign.data.source import Source
+from brainalign.data.readers.source import Source
+from brainalign.data.readers.things.eeg2_images import Eeg2Images
+from brainalign.data.readers.things.eeg2_raw import RawFiles
+from brainalign.data.readers.things.layouts import recognise
+from brainalign.data.readers.things.preprocessed import AtmFiles, NeuroBridgeFiles, UbpFiles
 from brainalign.data.stimuli import Stimuli
-from brainalign.data.things.eeg2_images import Eeg2Images
-from brainalign.data.things.eeg2_raw import RawFiles
-from brainalign.data.things.layouts import recognise
-from brainalign.data.things.preprocessed import AtmFiles, NeuroBridgeFiles, UbpFiles
 from brainalign.errors import UserError
 from brainalign.registry import register
 from brainalign.spec import Subject

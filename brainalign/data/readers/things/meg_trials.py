@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from brainalign.data.names import portable_path
-from brainalign.data.tables import number_column, text_column, tidy_columns
+from brainalign.data.readers.tables import number_column, text_column, tidy_columns
 from brainalign.errors import UserError, listing
 
 _CATCH, _REPEATED_CONCEPT = "catch", "test concept in training"

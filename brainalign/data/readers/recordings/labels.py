@@ -7,10 +7,16 @@ from pathlib import Path
 import pandas as pd
 
 from brainalign.data.names import concept_name, concept_of, image_id, portable_path
-from brainalign.data.source import Split
+from brainalign.data.readers.source import Split
+from brainalign.data.readers.tables import (
+    cells,
+    number_column,
+    read_table,
+    text_column,
+    tidy_columns,
+)
 from brainalign.data.splits import hold_out
 from brainalign.data.stimuli import Stimuli
-from brainalign.data.tables import cells, number_column, read_table, text_column, tidy_columns
 from brainalign.errors import UserError, listing
 
 _SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}

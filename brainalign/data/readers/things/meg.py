@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from brainalign.data.module import BrainData
-from brainalign.data.source import Source
+from brainalign.data.readers.source import Source
+from brainalign.data.readers.things.layouts import recognise
+from brainalign.data.readers.things.meg_fif import FifFiles
+from brainalign.data.readers.things.meg_images import MegImages
+from brainalign.data.readers.things.preprocessed import NeuroBridgeFiles, UbpMegFiles
 from brainalign.data.stimuli import Stimuli
-from brainalign.data.things.layouts import recognise
-from brainalign.data.things.meg_fif import FifFiles
-from brainalign.data.things.meg_images import MegImages
-from brainalign.data.things.preprocessed import NeuroBridgeFiles, UbpMegFiles
 from brainalign.registry import register
 from brainalign.spec import Subject
 

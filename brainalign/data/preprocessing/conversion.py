@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainalign.data.averaging import Averager
-from brainalign.data.channels import Channels, pick_channels
-from brainalign.data.source import SPLITS, Method, Source, Span, Split, Trials, piece_slices
-from brainalign.data.timing import TimeAxis, check_same_times
-from brainalign.data.whitening import ESTIMATORS, Whitening
+from brainalign.data.preprocessing.averaging import Averager
+from brainalign.data.preprocessing.channels import Channels, pick_channels
+from brainalign.data.preprocessing.timing import TimeAxis, check_same_times
+from brainalign.data.preprocessing.whitening import ESTIMATORS, Whitening
+from brainalign.data.readers.source import SPLITS, Method, Source, Span, Split, Trials, piece_slices
 from brainalign.errors import UserError, listing
 
 # Whitening passes over the training trials twice. Up to this size, they are read only once.

@@ -1,5 +1,5 @@
 """Drawn pictures and simulated EEG, for trying the pipeline without any data."""
 
-from brainalign.data.simulation.module import Simulation
+from brainalign.data.readers.simulation.module import Simulation
 
 __all__ = ["Simulation"]

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from brainalign.data.epochs import as_trials, open_epochs, parts_of
-from brainalign.data.source import SPLITS, Source, Span, Split, Trials
-from brainalign.data.tables import read_table
-from brainalign.data.things.images import ThingsImages
-from brainalign.data.things.meg_trials import label_trials, shown_in
+from brainalign.data.readers.epochs import as_trials, open_epochs, parts_of
+from brainalign.data.readers.source import SPLITS, Source, Span, Split, Trials
+from brainalign.data.readers.tables import read_table
+from brainalign.data.readers.things.images import ThingsImages
+from brainalign.data.readers.things.meg_trials import label_trials, shown_in
 from brainalign.errors import UserError
 from brainalign.spec import Subject
 

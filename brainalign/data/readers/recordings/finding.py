@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from brainalign.data.names import subject_in
-from brainalign.data.search import entries
+from brainalign.data.readers.search import entries
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from brainalign.data.search import IMAGE_FOLDERS
-from brainalign.data.source import SPLITS, Split
-from brainalign.data.things.images import ThingsImages, images_in
+from brainalign.data.readers.search import IMAGE_FOLDERS
+from brainalign.data.readers.source import SPLITS, Split
+from brainalign.data.readers.things.images import ThingsImages, images_in
 from brainalign.errors import UserError, reading
 from brainalign.pickles import read_pickled_dict
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from brainalign.checksums import cached_folder
-from brainalign.data.recordings.module import SIMULATION_MARKER, Recordings
-from brainalign.data.simulation import eeg
-from brainalign.data.simulation.pictures import CONCEPTS, draw
-from brainalign.data.source import Source
+from brainalign.data.readers.recordings.module import SIMULATION_MARKER, Recordings
+from brainalign.data.readers.simulation import eeg
+from brainalign.data.readers.simulation.pictures import CONCEPTS, draw
+from brainalign.data.readers.source import Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError
 from brainalign.files import digest, write_json

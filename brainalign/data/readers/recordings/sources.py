@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brainalign.data.epochs import as_trials, open_epochs, parts_of, reading_with_mne
-from brainalign.data.recordings.finding import Recording
-from brainalign.data.recordings.labels import read_events, read_labels
-from brainalign.data.source import Source, Span, Split, Trials
-from brainalign.data.tables import cells, read_table, text_column, tidy_columns
+from brainalign.data.readers.epochs import as_trials, open_epochs, parts_of, reading_with_mne
+from brainalign.data.readers.recordings.finding import Recording
+from brainalign.data.readers.recordings.labels import read_events, read_labels
+from brainalign.data.readers.source import Source, Span, Split, Trials
+from brainalign.data.readers.tables import cells, read_table, text_column, tidy_columns
 from brainalign.errors import UserError
 
 _BIDS_DATA_TYPES = ("eeg", "meg", "seeg", "ecog", "dbs")

@@ -1,0 +1,1 @@
+"""From single trials to the rows that a model sees."""

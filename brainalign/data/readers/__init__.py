@@ -1,0 +1,1 @@
+"""From files in each layout to single trials."""
