@@ -120,7 +120,13 @@ class Alignment(Embedder):
 
     @property
     def data(self) -> BrainData:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, BrainData):
+            raise UserError(
+                "The model takes its sizes from a brainalign DataModule, such as Recordings or "
+                "ThingsEEG2. Pass one: trainer.fit(model, datamodule=data)."
+            )
+        return data
 
     def prepare_data(self) -> None:
         # Callbacks that average weights copy the model before `configure_model`.

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from brainalign.alignment.migration import MIGRATIONS
 from brainalign.data import BrainData
-from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.stages import Stage, norms_of
 from brainalign.errors import UserError, reading
 from brainalign.files import atomic_file
@@ -32,11 +31,7 @@ KEY = "brainalign"
 def record_of(model: "Alignment", data: BrainData) -> dict[str, Any]:
     """What a checkpoint says about its model and the data it was trained on."""
     prepared = data.prepare()
-    preprocessing = {
-        subject: asdict(own.treatment)
-        | {"sessions": {name: _as_tensors(each) for name, each in own.whitening.items()}}
-        for subject, own in prepared.responses.items()
-    }
+    preprocessing = {who: each.preprocessing.record() for who, each in prepared.responses.items()}
     recipes = {"model": to_recipe(model), "data": to_recipe(data)}
     callbacks = map(type, model.trainer.callbacks)  # type: ignore[attr-defined]
     return {
@@ -60,14 +55,6 @@ def usual_norms(stage: Stage) -> dict[str, list[float]]:
     return {
         role: np.quantile(norms_of(rows), [0.01, 0.99]).tolist()
         for role, rows in stage.features.items()
-    }
-
-
-def _as_tensors(whitening: Whitening) -> dict[str, Any]:
-    return {
-        "channels": whitening.channels,
-        "matrix": torch.tensor(whitening.matrix, dtype=torch.float64),
-        "offset": torch.tensor(whitening.offset, dtype=torch.float64),
     }
 
 

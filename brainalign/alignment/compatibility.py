@@ -125,11 +125,11 @@ def _other_treatment(record: dict[str, Any], data: BrainData) -> str:
     """One setting may mean other steps for other files, and other settings the same steps."""
     responses = data.prepare().responses
     then, now = {}, {}
-    for step in "baseline", "whitening":
-        stored = {treatment[step] for treatment in record["preprocessing"].values()}
-        applied = {getattr(each.treatment, step) for each in responses.values()}
-        if applied - stored and record["data"]["options"][step] != getattr(data, step):
-            then[step], now[step] = stored.pop(), getattr(data, step)
+    for step in "baseline", "whitening", "filter", "notch", "reference":
+        stored = [treatment[step] for treatment in record["preprocessing"].values()]
+        other = any(getattr(each.treatment, step) not in stored for each in responses.values())
+        if other and record["data"]["options"].get(step) != getattr(data, step, None):
+            then[step], now[step] = stored[0], getattr(data, step, None)
     return differences({"data": then}, {"data": now})
 
 

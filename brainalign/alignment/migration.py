@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from brainalign.alignment.history import History, data_set_name
+from brainalign.data.readers.recordings.migration import earlier_reading
+
+_PREWHITENED = {"ThingsEEG2": "mvnn", "ThingsMEG": "zscore"}
 
 
 def _from_format_1(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
@@ -11,15 +14,20 @@ def _from_format_1(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
 
 
 def _from_format_2(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
+    plugin, options = record["data"]["plugin"], record["data"]["options"]
     # A baseline was only ever taken off continuous recordings, whatever the option said.
     for treatment in record["preprocessing"].values():
         treatment["continuous"] = treatment["baseline"] is not None
+        as_stored = options["whitening"] == "auto" and treatment["whitening"] == "none"
+        treatment["prewhitened"] = _PREWHITENED.get(plugin, "none") if as_stored else "none"
+        treatment |= dict.fromkeys(("filter", "notch", "reference", "reject", "recorded"))
+        treatment |= {"resampling": "mne", "whitened_with": {}}
+    options |= earlier_reading(plugin)
     applied = {treatment["baseline"] for treatment in record["preprocessing"].values()}
-    options = record["data"]["options"]
     if options["baseline"] and (None in applied or tuple(options["baseline"]) == (-0.2, 0)):
         options["baseline"] = "auto"
 
-    data_set = data_set_name(record["data"]["plugin"], record["simulated"])
+    data_set = data_set_name(plugin, record["simulated"])
     history = History(
         record["trained_concepts"],
         trained_subjects=[(data_set, subject, "") for subject in record["spec"]["subjects"]],

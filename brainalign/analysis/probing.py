@@ -80,9 +80,9 @@ class Probe:
         for subject in self.data.chosen_subjects()[1]:
             treatment = prepared.responses[subject].treatment
             single = replace(treatment, repetitions=treatment.repetitions | {"test": 1})
-            trials[subject] = cached_responses(sources[subject], single, self.data.cache_dir).rows[
-                "test"
-            ]
+            fitted = prepared.responses[subject].preprocessing.sessions
+            converted = cached_responses(sources[subject], single, self.data.cache_dir, fitted)
+            trials[subject] = converted.rows["test"]
         counts = np.concatenate([pd.Series(own.images).value_counts() for own in trials.values()])
         most = int(np.quantile(counts, 0.5, method="lower"))
         column = {image: position for position, image in enumerate(self.stage.images)}

@@ -1,16 +1,24 @@
 """`brainalign decode`: rank images for new recordings."""
 
 import logging
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import jsonargparse
 import torch
 
 from brainalign.cli.plugins import import_trusted
+from brainalign.data import Recordings
 from brainalign.data.readers.epochs import open_epochs
 from brainalign.decoding import load
+from brainalign.decoding.accuracy import describe
+from brainalign.decoding.calibration import FILE_START
+from brainalign.decoding.options import READING_OPTIONS
 from brainalign.errors import UserError
 from brainalign.files import absolute
+from brainalign.registry import option_parameters
 from brainalign.runs.folder import RunFolder
 from brainalign.text import one_line, write_csv
 
@@ -20,29 +28,39 @@ _HEAD = b"epoch,rank,image,score"
 def run(command: str, arguments: list[str]) -> None:
     options = _parse(command, arguments)
     output = absolute(options.output)
-    _check_output(output)
+    _check_output(output, _HEAD, "--output", "a table from decode")
+    if options.save_calibration:
+        _check_output(absolute(options.save_calibration), FILE_START, "--save_calibration", "one")
     if options.weights and options.features:
         raise UserError("--weights is for --images. Ready features need no backbone.")
     import_trusted(options.plugins, RunFolder(options.run).plugins())
     on_gpu = options.accelerator != "cpu" and torch.cuda.is_available()
-    decoder = load(options.run, "cuda" if on_gpu else "cpu", options.cache_dir, options.weights)
+    device = "cuda" if on_gpu else "cpu"
+    decoder = load(options.run, device, options.cache_dir, options.weights, options.calibration)
     # The notes are printed below, all together.
     logging.getLogger("brainalign.decoding").setLevel(logging.ERROR)
     try:
         table = decoder.rank(
-            open_epochs(absolute(options.epochs)),
+            options.recording or open_epochs(absolute(options.epochs)),
             options.images or options.features,
             options.top_k,
             average_by=options.average_by,
             subject=options.subject,
             session=options.session,
+            scale=options.scale,
+            cleaned=options.cleaned == "true",
             preprocessed=options.preprocessed and options.preprocessed == "true",
+            reading={name: getattr(options, name) for name in READING_OPTIONS if name in options},
         )
     finally:
         logging.getLogger("brainalign.decoding").setLevel(logging.NOTSET)
+    if options.save_calibration:
+        decoder.calibration.save(options.save_calibration)
     write_csv(table, output)
     for note in table.attrs["notes"]:
         print(one_line(note))
+    if accuracy := table.attrs.get("accuracy"):
+        print(describe(accuracy))
     label = " (by a model trained on simulated data)" if decoder.simulated else ""
     print(
         f"The top {table['rank'].max():,} for {table['epoch'].nunique():,} queries{label}: {output}"
@@ -51,28 +69,57 @@ def run(command: str, arguments: list[str]) -> None:
 
 def _parse(command: str, arguments: list[str]) -> Namespace:
     parser = ArgumentParser(f"brainalign {command}", description="Rank images for new recordings.")
-    add = parser.add_argument
+    add, truths = parser.add_argument, ("true", "false")
     add("run", metavar="RUN_DIR", help="A run's folder, or a checkpoint.")
-    add("--epochs", required=True, metavar="FILE", help="MNE epochs, such as sub-01-epo.fif.")
+    signals = parser.add_mutually_exclusive_group(required=True)
+    signals.add_argument("--epochs", metavar="FILE", help="MNE epochs, such as sub-01-epo.fif.")
+    signals.add_argument("--recording", metavar="FILE", help="Any recording that fit takes.")
     candidates = parser.add_mutually_exclusive_group(required=True)
     candidates.add_argument("--images", metavar="DIR", help="The candidates, at any depth.")
     candidates.add_argument("--features", metavar="FILE.npz", help="Their ready features.")
     add("--output", required=True, metavar="FILE.csv")
     add("--top_k", type=int, default=5, help="Images for each epoch. Default: 5.")
     add("--average_by", metavar="COLUMN", help="Average the epochs that agree in this metadata.")
-    add("--subject", help="Default: from the file's name, else a new subject.")
+    add("--subject", help="Default: from the file's name, else the model's only subject.")
     add("--session", help="A stored session, or any other name for a new one.")
-    add("--preprocessed", choices=("true", "false"), help="Default: judged by the signals' scale.")
+    add("--calibration", metavar="FILE.json", help="The saved whitening of new sessions.")
+    add("--save_calibration", metavar="FILE.json", help="Save it, to decode single trials later.")
+    add("--scale", type=float, help="The factor that brings the signals to the training's unit.")
+    add("--cleaned", choices=truths, help="They were filtered and referenced as in training.")
+    add("--preprocessed", choices=truths, help="They are whitened. Default: as in training.")
     add("--weights", metavar="FILE", help="A local file of the backbone's weights.")
     add("--cache_dir", metavar="DIR")
     add("--trainer.accelerator", dest="accelerator", choices=("auto", "cpu"), default="auto")
     add("--plugins", action="append", default=[], metavar="FILE_OR_MODULE")
+    for name in READING_OPTIONS:
+        kind = option_parameters(Recordings)[name].annotation
+        add(
+            f"--data.{name}",
+            dest=name,
+            type=_typed(name, kind),
+            default=SUPPRESS,
+            help="As for fit.",
+        )
     return parser.parse_args(arguments)
 
 
-def _check_output(path: Path) -> None:
-    """Only an earlier table is overwritten, so that a slip of the hand costs no recording."""
+def _typed(name: str, kind: Any) -> Callable[[str], Any]:
+    """Read a value as `fit` does."""
+
+    def value(text: str) -> Any:
+        parser = jsonargparse.ArgumentParser(exit_on_error=False)
+        parser.add_argument(f"--{name}", type=kind)
+        try:
+            return parser.parse_args([f"--{name}={text}"])[name]
+        except ArgumentError as error:
+            raise ValueError(text) from error
+
+    return value
+
+
+def _check_output(path: Path, start: bytes, option: str, what: str) -> None:
+    """Only an earlier file of the kind is overwritten, so that a slip costs no recording."""
     if path.exists():
         with path.open("rb") as file:
-            if file.read(len(_HEAD)) not in (_HEAD, b""):
-                raise UserError(f"--output: {path} exists, and is not a table from decode.")
+            if file.read(len(start)) not in (start, b""):
+                raise UserError(f"{option}: {path} exists, and is not {what}.")

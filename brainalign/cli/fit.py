@@ -21,6 +21,7 @@ from brainalign.cli import option_checks
 from brainalign.cli.lightning import BrainalignCLI, as_list
 from brainalign.cli.plugins import remember
 from brainalign.data.kept import Kept
+from brainalign.data.readers.recordings.migration import EARLIER_READING
 from brainalign.data.summary import summarise
 from brainalign.differences import differences
 from brainalign.errors import UserError, listing
@@ -94,8 +95,12 @@ def check_folder(cli: BrainalignCLI, folder: RunFolder, option: str = "--run_dir
         return
     stored, now = cli.completed(folder.config()), folder.upgraded(cli.resolved_config())
     # The first format kept no checksum of the starting weights, so they are known by their place.
-    moved = stored.get("init_from") and now["init_from"] and folder.manifest()["format_version"] > 1
-    if changed := differences(stored, now, (*_INCIDENTAL, *["init_from"] * bool(moved))):
+    if folder.manifest()["format_version"] > 1:
+        unimportant = ["init_from"] * bool(stored.get("init_from") and now["init_from"])
+    else:
+        # Where it matters that the files were read otherwise, the data's digests differ.
+        unimportant = [f"data.{name}" for name in EARLIER_READING if name != "filter"]
+    if changed := differences(stored, now, (*_INCIDENTAL, *unimportant)):
         raise UserError(
             f"{folder.config_file} has another configuration (stored -> now):\n{changed}\n"
             f"Choose another {option}."

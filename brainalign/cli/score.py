@@ -10,6 +10,7 @@ from brainalign.cli.lightning import BrainalignCLI
 from brainalign.errors import UserError
 from brainalign.evaluation.results import caveat_lines, describe, marks
 from brainalign.runs.folder import RunFolder, checkpoint_at
+from brainalign.runs.reopening import preprocessing_in
 from brainalign.runs.scoring import score
 
 
@@ -21,6 +22,9 @@ def run(command: Any, arguments: list[str]) -> None:
     option_checks.check_scoring(cli, command, path)
     trainer = cli.make_lone_trainer([], logger=cli.config_init.trainer.logger or False)
     model = load_model(path)
+    # Under another root, the same names may stand for other people.
+    if str(data.root) == model.record["data"]["options"]["root"]:
+        data.fitted = preprocessing_in(model.record)
     data.prepare(trainer.strategy.root_device)
     option_checks.check_data(data, cli.arguments.options)
     cli.model.set_up_for(data)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from brainalign.checksums import cached_folder, checksum, files_in
-from brainalign.data.preprocessing.conversion import Responses, Rows, Treatment, convert
+from brainalign.data.preprocessing.conversion import Responses, Rows, convert
+from brainalign.data.preprocessing.fitted import Preprocessing
+from brainalign.data.preprocessing.treatment import Treatment
 from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.readers.source import SPLITS, Source, Split
 from brainalign.files import atomic_file, digest, write_json
@@ -20,7 +23,7 @@ from brainalign.plugin_code import code_digests
 log = logging.getLogger(__name__)
 
 # Raise this when the files, or what conversion puts in them, change.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,25 @@ class CachedResponses(Responses):
 
     digests: dict[Split, str]
     origin: str
-    treatment: Treatment
 
 
-def cached_responses(source: Source, treatment: Treatment, cache_dir: Path) -> CachedResponses:
-    """Convert `source` unless that has been done since its files or its reader last changed."""
+def cached_responses(
+    source: Source,
+    treatment: Treatment,
+    cache_dir: Path,
+    fitted: Mapping[str, Whitening] | None = None,
+) -> CachedResponses:
+    """Convert `source` unless that has been done since its files or its reader last changed.
+
+    Sessions that are among the `fitted` ones get that whitening, and not one of their own.
+    """
     method = [source.layout, source.settings(), asdict(treatment), code_digests([type(source)])]
+    method.append({session: each.as_lists() for session, each in (fitted or {}).items()})
     key = digest([method, _stamps(source)])
     folder = cache_dir / "responses" / f"v{FORMAT_VERSION}" / key[:32]
-    return _read(cached_folder(folder, partial(_write, source, treatment, method)), treatment)
+    return _read(
+        cached_folder(folder, partial(_write, source, treatment, fitted or {}, method)), treatment
+    )
 
 
 def _files(source: Source) -> list[Path]:
@@ -56,14 +69,23 @@ def _stamps(source: Source) -> list[tuple[str, int, int, int]]:
     return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
 
 
-def _write(source: Source, treatment: Treatment, method: object, folder: Path) -> None:
+def _write(
+    source: Source,
+    treatment: Treatment,
+    fitted: Mapping[str, Whitening],
+    method: object,
+    folder: Path,
+) -> None:
     log.info("Converting %s", source.files[0])
-    responses = convert(source, treatment)
+    responses = convert(source, treatment, fitted)
+    sessions = responses.preprocessing.sessions
     index: dict[str, Any] = vars(responses) | {
         "rows": {},
         "digests": {},
         "origin": digest([FORMAT_VERSION, method, list(map(checksum, _files(source)))]),
-        "whitening": {session: vars(each) for session, each in responses.whitening.items()},
+        "axes": [responses.channels, responses.times],
+        "preprocessing": responses.preprocessing.record()
+        | {"sessions": {session: each.as_lists() for session, each in sessions.items()}},
     }
     for split, rows in responses.rows.items():
         with atomic_file(folder / f"{split}.npy") as file:
@@ -78,5 +100,7 @@ def _read(folder: Path, treatment: Treatment) -> CachedResponses:
     index = json.loads((folder / "index.json").read_bytes())
     signals = {split: np.load(folder / f"{split}.npy", mmap_mode="r") for split in SPLITS}
     index["rows"] = {split: Rows(signals[split], **index["rows"][split]) for split in SPLITS}
-    index["whitening"] = {session: Whitening(**own) for session, own in index["whitening"].items()}
-    return CachedResponses(**index, treatment=treatment)
+    # JSON has made lists of the treatment's tuples.
+    record = index["preprocessing"] | vars(treatment)
+    index["preprocessing"] = Preprocessing.from_record(record, *index.pop("axes"))
+    return CachedResponses(**index)

@@ -17,8 +17,9 @@ from brainalign.data.batches import Batch, Batches, augment
 from brainalign.data.identity import Identity
 from brainalign.data.kept import Kept
 from brainalign.data.preparation import Prepared, prepare
-from brainalign.data.preprocessing.conversion import Treatment
-from brainalign.data.readers.source import Source, Split
+from brainalign.data.preprocessing.fitted import Preprocessing
+from brainalign.data.preprocessing.treatment import Treatment
+from brainalign.data.readers.source import Method, Source, Split
 from brainalign.data.signals import Placement, place
 from brainalign.data.stages import StageName
 from brainalign.data.stimuli import Stimuli
@@ -74,6 +75,8 @@ class BrainData(Plugin, LightningDataModule, ABC):
     kind = "data"
     # The default root's name under BRAINALIGN_DATA.
     folder_name: ClassVar[str]
+    # How the makers of this data set's preprocessed files whitened them.
+    prewhitened: ClassVar[Method] = "none"
     # Whether `open` has held out the test concepts itself, by `split_seed`.
     draws_test_set = False
     # A stored run on a test set that leaks can still be looked into, with a caveat.
@@ -144,6 +147,10 @@ class BrainData(Plugin, LightningDataModule, ABC):
         self.placement = placement
         self.subject_choice = SubjectChoice(protocol, subjects, test_subjects)
         self.kept = Kept()
+        # A checkpoint's preprocessing, for the subjects that are to get it and not a new fit.
+        self.fitted: dict[Subject, Preprocessing] = {}
+        # Sentences on which files were read and how, from `open`.
+        self.reading_notes: list[str] = []
         self._prepared: Prepared | None = None
 
     @abstractmethod
@@ -169,6 +176,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
 
     def treatment(self, source: Source) -> Treatment:
         usual = CONTINUOUS_BASELINE if source.continuous else None
+        as_stored = self.whitening == "auto" and source.default_whitening == "none"
         return Treatment(
             baseline=usual if self.baseline == "auto" else self.baseline,
             rate=self.rate or source.default_rate,
@@ -177,6 +185,7 @@ class BrainData(Plugin, LightningDataModule, ABC):
             channels=self.channels,
             repetitions=self.repetitions,
             continuous=source.continuous,
+            prewhitened=self.prewhitened if as_stored else "none",
         )
 
     def unused_options(self) -> dict[str, str]:

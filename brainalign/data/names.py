@@ -19,6 +19,12 @@ def subject_in(path: Path) -> Subject | None:
     return subject_id(match[1]) if match else None
 
 
+def session_label(name: object) -> str:
+    """`2`, `2.0` and `ses-02` are one session."""
+    text = str(name).strip().removeprefix("ses-").removesuffix(".0")
+    return f"ses-{int(text):02d}" if text.isdecimal() else f"ses-{text}"
+
+
 def subject_order(subject: Subject) -> tuple[bool, Subject]:
     return isinstance(subject, str), subject
 

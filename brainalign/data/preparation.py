@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from brainalign.data.blocks import block_leak
 from brainalign.data.cache import CachedResponses, cached_responses
 from brainalign.data.names import subject_label
 from brainalign.data.preprocessing.conversion import Rows
-from brainalign.data.preprocessing.timing import check_same_times, rate_of
-from brainalign.data.readers.source import Source, Split
+from brainalign.data.preprocessing.fitted import Preprocessing
+from brainalign.data.preprocessing.timing import check_same_times
+from brainalign.data.preprocessing.whitening import MOST_SCALE_RATIO, scale_ratio
+from brainalign.data.readers.source import Source, Split, rate_of
 from brainalign.data.splits import check_disjoint, hold_out
 from brainalign.data.stages import Stage, StageName, join
 from brainalign.data.stimuli import ImageFeatures, Stimuli, extracted_features, ready_features
@@ -76,8 +79,12 @@ def prepare(data: "BrainData", device: torch.device) -> Prepared:
     images = {split: list(own) for split, own in shown.items()}
     found = _features(data, stimuli, images, device)
     features = found.of
-    notes = [note for own in responses.values() for note in own.notes] + found.notes
-    caveats = [caveat for own in responses.values() for caveat in own.caveats]
+    notes = [note for own in responses.values() for note in own.notes]
+    notes = data.reading_notes + notes + found.notes
+    caveats = [caveat for own in responses.values() for caveat in own.caveats + own.faults]
+    orders = [order for subject in test_subjects for order in sources[subject].presentations()]
+    if leak := block_leak(orders, shown, features):
+        caveats.append(_blocks(data, leak))
     if found.twins:
         caveats.append(_leak(data, found.twins, images))
 
@@ -91,7 +98,7 @@ def prepare(data: "BrainData", device: torch.device) -> Prepared:
     spec = DataSpec(
         channels=tuple(first.channels),
         times=tuple(first.times),
-        sfreq=rate_of(first.times),
+        sfreq=_rate(first),
         subjects=tuple(train_subjects),
         views={role: values.shape[-1] for role, values in features["train"].items()},
         stacks={role: own.shape[1] for role, own in features["train"].items() if own.ndim == 3},
@@ -100,6 +107,23 @@ def prepare(data: "BrainData", device: torch.device) -> Prepared:
     notes, caveats = (list(dict.fromkeys(said)) for said in (notes, caveats))
     unused = data.unused_options()
     return Prepared(spec, layout, responses, stages, notes, caveats, unused, found.origins)
+
+
+def _rate(responses: CachedResponses) -> float:
+    if len(responses.times) > 1:
+        return rate_of(responses.times)
+    recorded = responses.preprocessing.recorded
+    return responses.treatment.rate or (recorded.rate if recorded else 1.0)
+
+
+def _blocks(data: "BrainData", leak: str) -> str:
+    """Refuse a split of our own that cuts through blocks, or else word the caveat."""
+    if not (data.draws_test_set and data.refuses_leaks):
+        return leak
+    raise UserError(
+        f"{data.root}: {leak}\nSay which class or block each image belongs to, with a column "
+        "`concept` or --data.columns '{concept: COLUMN}', or give a column `split`."
+    )
 
 
 def _leak(data: "BrainData", twins: set[tuple[int, int]], images: dict[Split, list[str]]) -> str:
@@ -153,9 +177,36 @@ def _convert(data: "BrainData", sources: dict[Subject, Source]) -> dict[Subject,
         if own.channels != first.channels:
             matched = replace(own.treatment, channels=first.channels)
             own = cached_responses(source, matched, data.cache_dir)
+        if own.faults and data.refuses_leaks:
+            raise UserError(f"{own.faults[0]}\nTake one away, or name it in --data.ignore.")
+        if subject in data.fitted:
+            own = _as_fitted(own, data.fitted[subject], source, data)
         check_same_times(own.times, first.times, source.files[0], subject_label(first_subject))
         responses[subject] = own
     return responses
+
+
+def _as_fitted(
+    responses: CachedResponses, stored: Preprocessing, source: Source, data: "BrainData"
+) -> CachedResponses:
+    """The responses with a checkpoint's whitening, which is theirs unless the files changed."""
+    if (responses.channels, responses.treatment.whitening) != (
+        stored.channels,
+        stored.treatment.whitening,
+    ):
+        return responses
+    refitted = responses.preprocessing.sessions
+    kept = {name: each for name, each in stored.sessions.items() if name in refitted}
+    if all(each.agrees_with(refitted[name]) for name, each in kept.items()):
+        return responses
+    for name, each in kept.items():
+        factor = scale_ratio(refitted[name].spread, each.spread)
+        if not 1 / MOST_SCALE_RATIO < factor < MOST_SCALE_RATIO:
+            raise UserError(
+                f"{source.files[0]}: the signals are {factor:.3g} times as large as in training."
+                "\nRestore them, or start a new run."
+            )
+    return cached_responses(source, responses.treatment, data.cache_dir, kept)
 
 
 def _check_split(

@@ -7,6 +7,7 @@ from brainalign.data.module import BrainData
 from brainalign.data.names import subject_label
 from brainalign.data.stages import TITLES
 from brainalign.errors import listing
+from brainalign.text import one_line
 
 
 def summarise(data: BrainData) -> str:
@@ -17,6 +18,7 @@ def summarise(data: BrainData) -> str:
         "Channels": f"{spec.n_chans}: {listing(spec.channels, limit=17)}",
         "Window": f"{spec.times[0]:g} to {spec.times[-1]:g} s, "
         f"{spec.n_times} samples at {spec.sfreq:g} Hz",
+        "Cleaning": "; ".join(dict.fromkeys(map(_cleaning, prepared.responses.values()))),
         "Features": f"from {data.features or data.backbone.name}",
     }
     for role, features in prepared.stages["train"].features.items():
@@ -34,7 +36,23 @@ def summarise(data: BrainData) -> str:
         *(("Note", note) for note in prepared.notes),
         *(("Caveat", caveat) for caveat in prepared.caveats),
     ]
-    return "\n".join(f"{title:<12} {text}" for title, text in rows)
+    return "\n".join(f"{title:<12} {one_line(text)}" for title, text in rows)
+
+
+def _cleaning(responses: CachedResponses) -> str:
+    treatment, recorded = responses.treatment, responses.preprocessing.recorded
+    low, high = treatment.filter or (None, None)
+    resampled = recorded and treatment.rate and not np.isclose(recorded.rate, treatment.rate)
+    steps = [
+        low and f"high-pass {low:g} Hz",
+        high and f"low-pass {high:g} Hz",
+        treatment.notch and f"notch {treatment.notch} Hz",
+        treatment.reference and f"reference {treatment.reference}",
+        treatment.baseline and "baseline {:g} to {:g} s".format(*treatment.baseline),
+        recorded and resampled and f"resampled from {recorded.rate:g} to {treatment.rate:g} Hz",
+        treatment.reject and f"rejection above {treatment.reject}",
+    ]
+    return ", ".join(str(step) for step in steps if step) or "none"
 
 
 def _statistics(features: np.ndarray) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import asdict, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,22 @@ from torch import Tensor
 
 from brainalign.alignment.checkpoint import KEY, model_in, read_checkpoint
 from brainalign.alignment.compatibility import check_scale, code_caveats
+from brainalign.data.readers.tables import column_name
 from brainalign.data.stimuli import Features
+from brainalign.decoding.accuracy import accuracy_of
+from brainalign.decoding.calibration import Calibration
 from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles, images_under
 from brainalign.decoding.gallery import Gallery
-from brainalign.decoding.responses import Responses
+from brainalign.decoding.model_input import ModelInput, Training
+from brainalign.decoding.options import SignalOptions
 from brainalign.errors import UserError, suggestion
 from brainalign.files import absolute, default_cache_dir, digest
 from brainalign.hashing import weights_digest
 from brainalign.plugin_code import code_digests
 from brainalign.registry import classes_in, from_recipe
 from brainalign.runs.folder import checkpoint_at
-from brainalign.runs.reopening import with_weights
-from brainalign.spec import DataSpec, Subject
+from brainalign.runs.reopening import preprocessing_in, with_weights
+from brainalign.spec import DataSpec
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +44,7 @@ def load(
     device: str | torch.device = "cpu",
     cache_dir: str | Path | None = None,
     weights: str | Path | None = None,
+    calibration: str | Path | None = None,
 ) -> "Decoder":
     """The decoder in a run's folder or a lone checkpoint. It needs none of the training data.
 
@@ -47,13 +53,22 @@ def load(
         device: Where the model and the backbone run.
         cache_dir: For features and galleries. Default: BRAINALIGN_CACHE, else the user's cache.
         weights: A local file of the backbone's weights, if they have moved or cannot be fetched.
+        calibration: A file that `decoder.calibration.save` wrote.
     """
     cache = absolute(cache_dir) if cache_dir else default_cache_dir()
-    return Decoder(checkpoint_at(path), torch.device(device), cache, weights)
+    decoder = Decoder(checkpoint_at(path), torch.device(device), cache, weights)
+    if calibration:
+        decoder.calibration.load(calibration)
+    return decoder
 
 
 class Decoder:
-    """Ranks images for `mne.Epochs`. `brainalign.load` makes it."""
+    """Ranks images for brain signals. `brainalign.load` makes it.
+
+    Attributes:
+        channels: The rows that an array of signals must have.
+        calibration: The whitening of the new subjects and sessions that it has been given.
+    """
 
     def __init__(
         self, path: Path, device: torch.device, cache_dir: Path, weights: str | Path | None
@@ -65,6 +80,12 @@ class Decoder:
         self.simulated: bool = self._record["simulated"]
         self._cache_dir = cache_dir
         self._weights = weights
+        stored = preprocessing_in(self._record)
+        self._training = Training(stored, self._record["data"]["options"], self.spec.sfreq)
+        first = next(iter(stored.values()))
+        self.channels = list(first.recorded.kinds if first.recorded else first.channels)
+        steps = replace(first.treatment, channels=first.channels, repetitions={})
+        self.calibration = Calibration(digest([asdict(steps), first.times]))
 
     @torch.inference_mode()
     def rank(
@@ -74,25 +95,25 @@ class Decoder:
         top_k: int = 5,
         *,
         average_by: str | None = None,
-        subject: Subject | None = None,
-        session: str | None = None,
-        preprocessed: bool | None = None,
+        **options: Any,
     ) -> pd.DataFrame:
-        """The columns `epoch`, `rank`, `image` and `score`. `attrs["notes"]` says what was done.
+        """The columns `epoch`, `rank`, `image` and `score`.
+
+        `attrs["notes"]` says what was done, and `attrs["accuracy"]` how often the image that was
+        shown came first, if that is known.
 
         Args:
-            epochs: `mne.Epochs`, with the stimulus at time 0.
+            epochs: MNE's `Epochs` or `Evoked` with the stimulus at time 0, its `Raw`, a file's
+                path, or an array (trials, channels, samples) shaped like those of training.
             images: The candidates.
             top_k: Images for each epoch.
             average_by: A metadata column. Epochs with the same value are averaged, and named by it.
-            subject: Default: from the name of the epochs' file, else a new subject.
-            session: Default: for a model of several, from the metadata or the file's name.
-            preprocessed: Whether the epochs are already whitened. Default: judged by their scale.
+            options: Those of `SignalOptions`, such as `subject`, `session` and `scale`.
         """
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        responses = Responses(epochs, self._record, subject, session, preprocessed)
-        labels, queries = self._embed(responses, epochs, average_by)
+        responses = self._input(epochs, options)
+        labels, true_images, queries = self._embed(responses, average_by)
         gallery = self.gallery(images)
         if len(queries) * min(top_k, len(gallery)) > MAX_ROWS:
             raise UserError(f"The table would have over {MAX_ROWS:,} rows. Lower top_k.")
@@ -111,6 +132,9 @@ class Decoder:
         )
         about_model = [f"Of the model: {caveat}" for caveat in caveats]
         table.attrs["notes"] = about_model + responses.notes + calibrated * self.model.transductive
+        if any(true_images):
+            trained = self._record["trained_concepts"]
+            table.attrs["accuracy"] = accuracy_of(true_images, best, gallery.ids, trained)
         return table
 
     @torch.inference_mode()
@@ -118,8 +142,12 @@ class Decoder:
         self, epochs: Any, *, average_by: str | None = None, **options: Any
     ) -> np.ndarray:
         """Points (epochs, width), or one for each average. The options are those of `rank`."""
-        responses = Responses(epochs, self._record, **options)
-        return self._embed(responses, epochs, average_by)[1].cpu().numpy()
+        return self._embed(self._input(epochs, options), average_by)[2].cpu().numpy()
+
+    def calibrate(self, epochs: Any, **options: Any) -> Calibration:
+        """Fit and keep the whitening of a subject's session, on trials that need no labels."""
+        self._input(epochs, options, recalibrate=True)
+        return self.calibration
 
     def embed_images(self, images: Images) -> np.ndarray:
         """Points (images, width), in the order of `gallery(images).ids`."""
@@ -161,26 +189,36 @@ class Decoder:
             {role: self.model.as_input(own) for role, own in features.items()}
         )
 
+    def _input(self, epochs: Any, options: dict[str, Any], recalibrate: bool = False) -> ModelInput:
+        known = [each.name for each in fields(SignalOptions)]
+        for name in options.keys() - known:
+            raise UserError(f"There is no option {name}. {suggestion(name, known)}")
+        context = self._training, self.calibration, self._cache_dir
+        responses = ModelInput(epochs, SignalOptions(**options), *context, recalibrate)
+        for note in responses.calibrated * (not recalibrate):
+            log.warning(note)
+        return responses
+
     def _embed(
-        self, responses: Responses, epochs: Any, average_by: str | None
-    ) -> tuple[np.ndarray, Tensor]:
-        """Each query's name and point."""
-        labels, pieces = np.arange(len(responses)), responses.pieces()
+        self, responses: ModelInput, average_by: str | None
+    ) -> tuple[np.ndarray, list[str], Tensor]:
+        """Each query's name, the image that was shown or nothing, and its point."""
+        numbers, given = responses.numbers, responses.given
+        labels, pieces = numbers, responses.pieces()
+        shown = [given.true_images[at] if given.true_images else "" for at in numbers]
         if average_by is not None:
-            groups, labels = _groups(epochs.metadata, average_by)
-            sums, start = torch.zeros(len(labels), self.spec.n_chans, self.spec.n_times), 0
-            for piece in pieces:
-                sums.index_add_(0, groups[start : start + len(piece)], piece)
-                start += len(piece)
-            pieces = iter([sums.div_(groups.bincount()[:, None, None])])
-        subject = self.spec.subject_index(responses.subject)
-        points = [
-            self.model.embed_responses(piece, torch.full((len(piece),), subject))
-            for piece in pieces
-        ]
-        for note in responses.notes:
-            log.log(logging.WARNING if "estimated" in note else logging.DEBUG, note)
-        return labels, torch.cat(points)
+            groups, labels = _groups(given.table, numbers, average_by)
+            sums = torch.zeros(len(labels), self.spec.n_chans, self.spec.n_times)
+            for some, signals in pieces:
+                sums.index_add_(0, groups[np.searchsorted(numbers, some)], signals)
+            pieces = iter([(np.arange(len(sums)), sums.div_(groups.bincount()[:, None, None]))])
+            by_group = pd.Series(shown).groupby(groups.numpy())
+            shown = by_group.first().where(by_group.nunique() == 1, "").tolist()
+        subject, order, points = self.spec.subject_index(responses.subject), [], []
+        for some, signals in pieces:
+            order.append(some)
+            points.append(self.model.embed_responses(signals, torch.full((len(some),), subject)))
+        return labels, shown, torch.cat(points)[np.concatenate(order).argsort()]
 
     @cached_property
     def _key(self) -> str:
@@ -189,14 +227,14 @@ class Decoder:
         return digest([self._record["model"], views, code, weights_digest(self.model)])
 
 
-def _groups(metadata: pd.DataFrame | None, column: str) -> tuple[Tensor, np.ndarray]:
-    """Each epoch's group, and the groups' names in the order of their first epochs."""
-    if metadata is None or column not in metadata:
-        hint = "" if metadata is None else suggestion(column, map(str, metadata.columns))
+def _groups(table: pd.DataFrame, numbers: np.ndarray, column: str) -> tuple[Tensor, np.ndarray]:
+    """The group of each of these trials, and the groups' names in the order of their first."""
+    if column_name(column) not in table:
+        hint = suggestion(column, table.columns) if len(table.columns) else ""
         raise UserError(f"average_by: the epochs' metadata have no column {column}. {hint}".strip())
-    groups, labels = pd.factorize(metadata[column])
+    groups, labels = pd.factorize(table[column_name(column)].iloc[numbers].replace("", None))
     if (groups < 0).any():
         raise UserError(
-            f"average_by: epoch {groups.argmin()} has no {column}. Fill it in or drop it."
+            f"average_by: epoch {numbers[groups.argmin()]} has no {column}. Fill it in or drop it."
         )
     return torch.from_numpy(groups), np.asarray(labels)

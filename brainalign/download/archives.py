@@ -7,11 +7,10 @@ from multiprocessing import get_context
 from pathlib import Path, PureWindowsPath
 from zipfile import ZipFile
 
-from tqdm import tqdm
-
 from brainalign.download.disk import check_room
 from brainalign.errors import UserError
 from brainalign.files import is_litter
+from brainalign.progress import progress_bar
 
 _FILES_PER_JOB = 500
 
@@ -30,7 +29,7 @@ def unpack(archive: Path, target: Path, password: str | None) -> None:
         # Python decrypts only a megabyte or two a second, so that is spread over the cores.
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
             done = pool.map(extract, jobs) if key else map(extract, jobs)
-            list(tqdm(done, f"Unpacking {target.name}", len(jobs)))
+            list(progress_bar(done, f"Unpacking {target.name}", len(jobs)))
         content = staging / target.name if (staging / target.name).is_dir() else staging
         for extra in set(staging.iterdir()) - {content}:
             # Such as a licence beside the images' folder.

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from brainalign.data.readers.recordings.migration import earlier_reading
 from brainalign.evaluation.results import marked_caveats
 
 # jsonargparse writes this before a text that might have been a function or a device.
@@ -15,9 +16,11 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     config = json.loads(json.dumps(config, default=str).replace(UNWRITTEN, ""))
     # The default baseline was written as its span, and meant none for files of epochs.
     options = config["data"].get("init_args", {}) if isinstance(config.get("data"), dict) else {}
-    if options.get("baseline") != [-0.2, 0]:
-        return config
-    return config | {"data": config["data"] | {"init_args": options | {"baseline": "auto"}}}
+    if options.get("baseline") == [-0.2, 0]:
+        options["baseline"] = "auto"
+    if options:
+        options |= earlier_reading(config["data"].get("class_path", "")) | options
+    return config
 
 
 def upgraded_metrics(metrics: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:

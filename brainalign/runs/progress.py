@@ -4,7 +4,8 @@ from typing import Any
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
-from tqdm import tqdm
+
+from brainalign.progress import progress_bar
 
 
 class EpochProgress(ProgressBar):
@@ -13,7 +14,7 @@ class EpochProgress(ProgressBar):
     def __init__(self, simulated: bool) -> None:
         super().__init__()
         self._title = "Training (simulated)" if simulated else "Training"
-        self._bar = tqdm(disable=True)
+        self._bar = progress_bar(disable=True)
         self._enabled = True
 
     def disable(self) -> None:
@@ -23,7 +24,7 @@ class EpochProgress(ProgressBar):
         self._enabled = True
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._bar = tqdm(
+        self._bar = progress_bar(
             desc=self._title,
             initial=trainer.current_epoch,
             total=max(trainer.max_epochs or 0, 0) or None,

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from brainalign.data import BrainData
+from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.errors import UserError
 from brainalign.registry import from_recipe
+from brainalign.spec import Subject
 
 # The options that name where data are, and may be given anew if those have moved.
 PLACES = ("root", "images", "features", "cache_dir")
@@ -24,7 +26,14 @@ def data_in(record: dict[str, Any], moved: Mapping[str, Any]) -> BrainData:
     options["backbone"] = with_weights(options["backbone"], moved.get("weights"))
     data = from_recipe(record["data"] | {"options": options})
     data.refuses_leaks = False
+    data.fitted = preprocessing_in(record)
     return data
+
+
+def preprocessing_in(record: dict[str, Any]) -> dict[Subject, Preprocessing]:
+    axes = record["spec"]["channels"], record["spec"]["times"]
+    stored = record["preprocessing"].items()
+    return {subject: Preprocessing.from_record(each, *axes) for subject, each in stored}
 
 
 def with_weights(backbone: dict[str, Any], weights: object) -> dict[str, Any]:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from brainalign.augmentations import View
 from brainalign.augmentations.view import assembled
 from brainalign.errors import UserError
 from brainalign.files import digest, lock_for
 from brainalign.parallel import map_ahead
+from brainalign.progress import progress_bar
 from brainalign.registry import to_recipe
 from brainalign.vision.backbone import Backbone, Tap
 from brainalign.vision.feature_cache import FeatureCache
@@ -117,7 +117,7 @@ class _Runner:
             paths = _shards([files[image] for image in images])
             decoded = map_ahead(partial(read_images, sizes=sizes), paths)
             title = f"{self._backbone.name} features"
-            with tqdm(total=len(images), desc=title, unit="image") as bar:
+            with progress_bar(total=len(images), desc=title, unit="image") as bar:
                 for shard, pictures in zip(_shards(images), decoded, strict=True):
                     pixels = {
                         n: torch.from_numpy(own).to(self._device) for n, own in pictures.items()

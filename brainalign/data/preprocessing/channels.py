@@ -1,7 +1,7 @@
 """Which channels of a recording are used."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from brainalign.errors import UserError, listing, suggestion
@@ -32,13 +32,12 @@ def pick_channels(wanted: Channels, available: Sequence[str], path: Path) -> lis
     """Positions in `available` of the channels and groups in `wanted`. None takes them all."""
     if wanted is None:
         return [index for index, name in enumerate(available) if name.casefold() != "stim"]
-    positions = {name.casefold(): index for index, name in enumerate(available)}
     picks: list[int] = []
     for name in [wanted] if isinstance(wanted, str) else wanted:
         if name.casefold() in CHANNEL_GROUPS:
             picks += _group(name.casefold(), available, path)
-        elif name.casefold() in positions:
-            picks.append(available.index(name) if name in available else positions[name.casefold()])
+        elif (found := positions_in(available, [name])) != [-1]:
+            picks += found
         else:
             raise UserError(
                 f"--data.channels: {path} has no channel {name}. "
@@ -63,3 +62,14 @@ def _group(group: str, available: Sequence[str], path: Path) -> list[int]:
 def in_standard_order(picks: list[int], available: Sequence[str]) -> list[int]:
     rank = {name.casefold(): index for index, name in enumerate(STANDARD_ORDER)}
     return sorted(picks, key=lambda index: rank.get(available[index].casefold(), len(rank)))
+
+
+def names_in(wanted: Channels, available: Sequence[str], path: Path) -> list[str]:
+    return [available[pick] for pick in pick_channels(wanted, available, path)]
+
+
+def positions_in(available: Sequence[str], names: Iterable[str]) -> list[int]:
+    """Where each name is, in its own case or else in any, or -1."""
+    exact = {name: index for index, name in enumerate(available)}
+    folded = {name.casefold(): index for index, name in enumerate(available)}
+    return [exact.get(name, folded.get(name.casefold(), -1)) for name in names]

@@ -1,13 +1,16 @@
 """Baseline, resampling and window: all that happens along the time axis."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from math import ceil, floor
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from brainalign.data.readers.source import Span, piece_slices
+from brainalign.data.preprocessing.treatment import Resampling
+from brainalign.data.readers.source import Span, piece_slices, rate_of
 from brainalign.errors import UserError
 
 
@@ -21,8 +24,12 @@ class TimeAxis:
         rate: float | None,
         window: Span | None,
         path: Path,
+        resampling: Resampling = "mne",
     ) -> None:
-        recorded_rate = rate_of(times) if len(times) > 1 else 1.0
+        if len(times) == 1 and (baseline or rate):
+            option = "baseline" if baseline else "rate"
+            raise UserError(f"--data.{option}: {path} has one sample per trial. Drop the option.")
+        recorded_rate = rate_of(times) if len(times) > 1 else np.inf
         # The epoch was cut at the nearest samples, so the baseline is too.
         slack = 0.5 / recorded_rate
         if baseline and not covers(times, baseline, slack):
@@ -34,8 +41,8 @@ class TimeAxis:
         self._baseline = baseline and _samples(baseline, slack, times, "baseline", path)
         self._matrix = None
         if rate and not np.isclose(rate, recorded_rate, rtol=1e-6):
-            self._matrix = _resampler(len(times), recorded_rate, rate)
-            times = times[0] + np.arange(self._matrix.shape[1]) / rate
+            resampler = _exact_resampler if resampling == "exact" else _mne_resampler
+            self._matrix, times = resampler(float(times[0]), len(times), recorded_rate, rate)
         self._window = _samples(window or (-np.inf, np.inf), 0, times, "window", path)
         self.times: list[float] = times[self._window].round(9).tolist()
 
@@ -50,10 +57,6 @@ class TimeAxis:
                 return torch.from_numpy(np.array(epochs[..., self._window], np.float32))
             signals = np.require(epochs, np.float32, ["C", "W"])
         return torch.from_numpy(signals) @ self._matrix[:, self._window]
-
-
-def rate_of(times: np.ndarray | list[float]) -> float:
-    return float(f"{(len(times) - 1) / (times[-1] - times[0]):.7g}")
 
 
 def covers(times: np.ndarray, span: Span, slack: float) -> bool:
@@ -79,9 +82,9 @@ def _samples(span: Span, slack: float, times: np.ndarray, option: str, path: Pat
     # Stored times carry rounding errors.
     slack += 1e-6
     inside = np.flatnonzero((times >= start - slack) & (times <= end + slack))
-    if len(inside) < 2:
+    if not len(inside):
         raise UserError(
-            f"--data.{option}: {path} has fewer than two samples from {start:g} to {end:g} s. Its "
+            f"--data.{option}: {path} has no sample from {start:g} to {end:g} s. Its "
             f"epochs run from {times.min(initial=np.inf):g} to {times.max(initial=-np.inf):g} s.\n"
             "Give [start, end] in seconds."
         )
@@ -89,19 +92,48 @@ def _samples(span: Span, slack: float, times: np.ndarray, option: str, path: Pat
 
 
 @cache
-def _resampler(n_samples: int, rate: float, new_rate: float) -> Tensor:
-    """`mne.Epochs.resample` is linear, so it is the matrix (old, new) of its impulse responses."""
+def _mne_resampler(
+    start: float, n_samples: int, rate: float, new_rate: float
+) -> tuple[Tensor, np.ndarray]:
+    """`mne.Epochs.resample` as a matrix (old, new), and the new times."""
     from mne.filter import resample
 
+    options = {"npad": "auto", "pad": "edge", "verbose": "error"}
+    matrix = _as_matrix(partial(resample, up=new_rate, down=rate, **options), n_samples)
+    return matrix, start + np.arange(matrix.shape[1]) / new_rate
+
+
+@cache
+def _exact_resampler(
+    start: float, n_samples: int, rate: float, new_rate: float
+) -> tuple[Tensor, np.ndarray]:
+    """A matrix (old, new) that gives the signals at whole multiples of the new period, and those.
+
+    Recordings of any rate then have the same times, and both ends of a window are among them.
+    """
+    from scipy.interpolate import CubicSpline
+    from scipy.signal import fftconvolve, firwin
+
+    times = start + np.arange(n_samples) / rate
+    slack = 0.5 / rate + 1e-6
+    first, last = ceil((times[0] - slack) * new_rate), floor((times[-1] + slack) * new_rate)
+    new_times = np.arange(first, last + 1) / new_rate
+
+    def resample(signals: np.ndarray) -> np.ndarray:
+        if new_rate < rate:
+            reach = ceil(16 * rate / new_rate)
+            against_aliases = firwin(2 * reach + 1, 0.45 * new_rate, fs=rate)
+            padded = np.pad(signals, [(0, 0), (reach, reach)], "reflect", reflect_type="odd")
+            signals = fftconvolve(padded, against_aliases[None], "valid", axes=1)
+        return CubicSpline(times, signals, axis=1)(new_times)
+
+    return _as_matrix(resample, n_samples), new_times
+
+
+def _as_matrix(linear: Callable[[np.ndarray], np.ndarray], n_samples: int) -> Tensor:
+    """A linear map along time is the matrix of its impulse responses."""
     responses = [
-        resample(
-            np.eye(piece.stop - piece.start, n_samples, piece.start),
-            new_rate,
-            rate,
-            npad="auto",
-            pad="edge",
-            verbose="error",
-        )
+        linear(np.eye(piece.stop - piece.start, n_samples, piece.start))
         for piece in piece_slices(n_samples, n_samples)
     ]
     return torch.from_numpy(np.concatenate(responses)).float()

@@ -1,22 +1,90 @@
 """Maps over channels that bring signals to unit scale, estimated from single training trials."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
+# Signals that differ more than this in size from those of training are in another unit.
+MOST_SCALE_RATIO = 3.0
+
 
 @dataclass(frozen=True)
 class Whitening:
-    """The map `matrix @ (signals - offset)` from `channels` to a model's channels.
+    """One session's map `matrix @ (signals - offset)` from `channels` to a model's channels.
 
-    The matrix is (model's channels, channels), and has zeros for flat and bad channels.
+    Attributes:
+        channels: Those that it reads, the model's first.
+        matrix: float64 (model's channels, channels), with zeros for flat and bad channels. None
+            leaves the signals as they are.
+        offset: float64 (channels,).
+        bad: The channels that were bad in the trials that it was fitted on.
+        spread: Those trials' `typical_spread` (channels,), by which another unit shows.
     """
 
     channels: list[str]
-    matrix: list[list[float]]
-    offset: list[float]
+    matrix: Tensor | None = None
+    offset: Tensor | None = None
+    bad: list[str] = field(default_factory=list)
+    spread: Tensor | None = None
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Whitening":
+        numbers: dict[str, Any] = {
+            name: torch.as_tensor(record[name], dtype=torch.float64)
+            for name in ("matrix", "offset", "spread")
+            if record.get(name) is not None
+        }
+        return cls(**record | numbers)
+
+    def as_lists(self) -> dict[str, Any]:
+        return {k: v.tolist() if isinstance(v, Tensor) else v for k, v in vars(self).items()}
+
+    @property
+    def needed(self) -> list[str]:
+        """The channels that have any weight."""
+        weighted = [True] * len(self.channels) if self.matrix is None else self.matrix.any(0)
+        pairs = zip(self.channels, weighted, strict=True)
+        return [name for name, used in pairs if used and name not in self.bad]
+
+    def agrees_with(self, other: "Whitening") -> bool:
+        """Whether the two are one map, but for another machine's rounding."""
+        if self.matrix is None or other.matrix is None:
+            return self.matrix is other.matrix and self.bad == other.bad
+        if self.channels != other.channels or self.matrix.shape != other.matrix.shape:
+            return False
+        assert self.offset is not None and other.offset is not None
+        size = self.matrix.abs().amax(0)
+        shift = self.matrix @ (self.offset - other.offset)
+        same_gain = ((self.matrix - other.matrix).abs() <= 1e-4 * size).all()
+        return bool(same_gain and shift.abs().max() < 1e-4)
+
+    def __call__(self, signals: Tensor, good: Tensor) -> Tensor:
+        """(n, channels, times) to the model's. Channels that are not `good` take no part."""
+        if self.matrix is None or self.offset is None:
+            return signals
+        matrix = self.matrix.float() * good * good[: len(self.matrix), None]
+        return matrix @ (signals - self.offset.float()[:, None])
+
+
+def typical_spread(signals: Tensor) -> Tensor:
+    """Each channel's standard deviation in the median trial of (n, channels, times).
+
+    It does not change with drift or a few artefacts. A trial of one sample has only its size.
+    """
+    exact = signals.double()
+    within = exact.std(2) if signals.shape[2] > 1 else exact[..., 0].abs()
+    return within.median(0).values
+
+
+def scale_ratio(spread: Tensor | None, expected: Tensor | None) -> float:
+    """How many times as large as expected the median channel is. 1 if there is no telling."""
+    if spread is None or expected is None or spread.shape != expected.shape:
+        return 1.0
+    live = (spread > 0) & (expected > 0)
+    return float((spread / expected)[live].median()) if live.any() else 1.0
 
 
 def z_score(pieces: Iterable[Tensor]) -> tuple[Tensor, Tensor]:

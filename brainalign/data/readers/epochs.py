@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brainalign.data.readers.source import Trials
+from brainalign.data.readers.source import Provenance, Trials
 from brainalign.errors import UserError, reading
+
+_DATA_KINDS = ("eeg", "mag", "grad", "csd", "seeg", "ecog", "dbs")
 
 
 @contextmanager
@@ -44,28 +46,55 @@ def open_epochs(path: Path) -> Any:
 
 def parts_of(path: Path) -> list[Path]:
     """A FIF file and its numbered continuations up to the last one found, gaps included."""
+    if first := re.fullmatch(r"(.+_split-)0*1(_.+)", path.name):
+        pattern = re.compile(rf"{re.escape(first[1])}\d+{re.escape(first[2])}")
+        return sorted(part for part in path.parent.iterdir() if pattern.fullmatch(part.name))
     stem = path.name.removesuffix(".fif")
     names = (re.fullmatch(rf"{re.escape(stem)}-(\d+)\.fif", p.name) for p in path.parent.iterdir())
     last = max((int(match[1]) for match in names if match), default=0)
     return [path, *(path.with_name(f"{stem}-{number}.fif") for number in range(1, last + 1))]
 
 
-def as_trials(
-    epochs: Any, path: Path, images: pd.Series, shown: dict[str, str], dropped: dict[str, int]
-) -> Trials:
-    """The data channels of the epochs whose positions are the index of `images`."""
-    import mne
+def data_kinds(info: Any) -> dict[str, str]:
+    """The type of each channel that the file calls EEG or MEG."""
+    kinds = zip(info["ch_names"], info.get_channel_types(), strict=True)
+    return {name: kind for name, kind in kinds if kind in _DATA_KINDS}
 
+
+def provenance_of(info: Any, baseline: Any = None) -> Provenance:
+    span = baseline and (float(baseline[0]), float(baseline[1]))
+    band = float(info["highpass"] or 0), float(info["lowpass"] or info["sfreq"] / 2)
+    return Provenance(*band, span, bool(info["custom_ref_applied"]))
+
+
+def as_trials(
+    epochs: Any,
+    path: Path,
+    images: pd.Series,
+    shown: dict[str, str],
+    dropped: dict[str, int],
+    kinds: dict[str, str] | None = None,
+) -> Trials:
+    """The epochs whose positions are the index of `images`, on the channels in `kinds` or all."""
     info, positions = epochs.info, images.index.to_numpy()
-    kinds = dict.fromkeys(("meg", "eeg", "csd", "seeg", "ecog", "dbs"), True)
-    picks = mne.pick_types(info, **kinds, ref_meg=False, exclude=())
-    if not len(picks):
+    if not (kinds := kinds or data_kinds(info)):
         raise UserError(f"{path} has no EEG or MEG channels. Set their types.")
+    picks = [at for at, name in enumerate(info["ch_names"]) if name in kinds]
 
     def read(piece: slice) -> np.ndarray:
         with reading_with_mne(path, "a recording"):
             return epochs.get_data(item=positions[piece])[:, picks]
 
-    channels = [info["ch_names"][pick] for pick in picks]
-    bad = [name for name in channels if name in info["bads"]]
-    return Trials(path, images.tolist(), shown, channels, epochs.times, read, bad, dropped)
+    return Trials(
+        path,
+        images.tolist(),
+        shown,
+        list(kinds),
+        epochs.times,
+        read,
+        bad_channels=[name for name in kinds if name in info["bads"]],
+        dropped=dropped,
+        kinds=list(kinds.values()),
+        provenance=provenance_of(info, epochs.baseline),
+        sfreq=float(info["sfreq"]),
+    )

@@ -7,7 +7,7 @@ from brainalign.files import is_litter
 
 # These hold thousands of folders, and never anything that is searched for.
 IMAGE_FOLDERS = {"train": ("training_images", "train_images"), "test": ("test_images",)}
-_NOT_ENTERED = {*IMAGE_FOLDERS["train"], *IMAGE_FOLDERS["test"], "object_images"}
+NOT_ENTERED = {*IMAGE_FOLDERS["train"], *IMAGE_FOLDERS["test"], "object_images"}
 
 
 def entries(folder: Path, depth: int) -> Iterator[Path]:
@@ -17,7 +17,7 @@ def entries(folder: Path, depth: int) -> Iterator[Path]:
         level = [
             child
             for parent in level
-            if parent == folder or (parent.name not in _NOT_ENTERED and parent.is_dir())
+            if parent == folder or (parent.name not in NOT_ENTERED and parent.is_dir())
             for child in sorted(parent.glob("*"))
             if not is_litter(child)
         ]

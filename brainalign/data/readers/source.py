@@ -1,8 +1,8 @@
 """What a reader of some file layout hands to the rest of the pipeline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -14,7 +14,27 @@ Method = Literal["mvnn", "zscore", "none"]
 # Start and end, in seconds from stimulus onset.
 Span = tuple[float, float]
 
+# The session of recordings that name none, or that are whitened together.
+ONE_SESSION = "all"
+
 VALUES_PER_PIECE = 2**21
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What has been done to signals by the time they are read, as far as their file says.
+
+    Attributes:
+        highpass: In Hz, or 0.
+        lowpass: In Hz, or half the rate.
+        baseline: The span whose mean was subtracted.
+        rereferenced: Whether the EEG has another reference than it was recorded with.
+    """
+
+    highpass: float
+    lowpass: float
+    baseline: Span | None
+    rereferenced: bool
 
 
 @dataclass(frozen=True)
@@ -32,6 +52,10 @@ class Trials:
         dropped: How many trials were left out, by reason.
         notes: What the user should know about how these trials were read.
         caveats: What a reader of any result on them must know.
+        faults: Why a new run must not use them. A stored run gets these as caveats.
+        kinds: Each channel's type in MNE's words. None means that all are EEG.
+        provenance: None if the file does not say.
+        sfreq: Samples per second, which a single sample's time does not tell.
     """
 
     path: Path
@@ -44,6 +68,48 @@ class Trials:
     dropped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    kinds: list[str] | None = None
+    provenance: Provenance | None = None
+    sfreq: float | None = None
+
+    @property
+    def rate(self) -> float:
+        return rate_of(self.times) if len(self.times) > 1 else self.sfreq or 1.0
+
+    @property
+    def kind_of(self) -> dict[str, str]:
+        return dict(zip(self.channels, self.kinds or ["eeg"] * len(self.channels), strict=True))
+
+    def pieces(self) -> Iterator[slice]:
+        return piece_slices(len(self.images), len(self.channels) * len(self.times))
+
+    def only(self, kept: np.ndarray) -> "Trials":
+        """The trials at these positions, which ascend."""
+
+        def read(piece: slice) -> np.ndarray:
+            wanted = kept[piece]
+            runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
+            return np.concatenate([self.read(slice(run[0], run[-1] + 1)) for run in runs])
+
+        return replace(self, images=[self.images[position] for position in kept], read=read)
+
+    def on_channels(self, picks: list[int]) -> "Trials":
+        names, kinds = (
+            [each[at] for at in picks] for each in (self.channels, [*self.kind_of.values()])
+        )
+        return replace(
+            self, channels=names, kinds=kinds, read=lambda piece: self.read(piece)[:, picks]
+        )
+
+    def changed(self, change: Callable[[np.ndarray], np.ndarray], **fields: Any) -> "Trials":
+        """With `change` applied to each piece that is read."""
+        return replace(self, read=lambda piece: change(self.read(piece)), **fields)
+
+    def sample(self, count: int = 64) -> "Trials":
+        """Up to `count` evenly spread trials."""
+        count = min(count, len(self.images))
+        return self.only(np.arange(count) * len(self.images) // max(count, 1))
 
 
 class Source(ABC):
@@ -56,7 +122,9 @@ class Source(ABC):
     # Whether `read` cuts the epochs, so that `baseline: auto` subtracts one.
     continuous: ClassVar[bool] = False
     # Each session is whitened by its own training trials.
-    sessions: Sequence[str] = ("all",)
+    sessions: Sequence[str] = (ONE_SESSION,)
+    # Other sessions that were recorded, each with the one whose whitening it gets.
+    whitened_with: Mapping[str, str] = {}
 
     @property
     @abstractmethod
@@ -78,6 +146,17 @@ class Source(ABC):
     def known_images(self, split: Split) -> list[str]:
         """The split's image ids, if they can be had without reading the signals."""
         return []
+
+    def release(self) -> None:  # noqa: B027
+        """Let go of whatever `read` has kept."""
+
+    def presentations(self) -> list[list[str]]:
+        """For each file, the image ids in the order in which they were shown, if that is known."""
+        return []
+
+
+def rate_of(times: np.ndarray | list[float]) -> float:
+    return float(f"{(len(times) - 1) / (times[-1] - times[0]):.7g}")
 
 
 def piece_slices(n_trials: int, values_per_trial: int) -> Iterator[slice]:

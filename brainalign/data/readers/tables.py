@@ -1,34 +1,95 @@
 """Tables of trials, as people save and type them."""
 
+import csv
 import re
 import unicodedata
+from collections.abc import Collection, Iterable
 from io import StringIO
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import webencodings
 
 from brainalign.errors import UserError, listing, reading
 
 MAX_BYTES = 50_000_000
+SUFFIXES = (".tsv", ".csv", ".xlsx")
+_DELIMITERS = "\t,;| "
+_MOST_TITLE_ROWS = 20
+_GROUPED_DIGITS = r"-?[1-9]\d{0,2}([.,]\d{3})+"
+
+Cells = list[list[str]]
 
 
-def read_table(path: Path) -> pd.DataFrame:
-    """A CSV or TSV file as text, without its blank rows. The index counts the rows from 1."""
-    with reading(path, "a table", remedy="Save it as CSV or TSV in UTF-8, with the header first."):
+def read_table(path: Path, expected: Collection[str] = ()) -> pd.DataFrame:
+    """A CSV, TSV or Excel file as text, without its blank rows. The index counts the rows from 1.
+
+    The header is the row that names most of the `expected` columns, and else the first.
+    """
+    remedy = "Save it as CSV or TSV in UTF-8, or as .xlsx."
+    with reading(path, "a table", remedy):
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path} is over {MAX_BYTES // 10**6} MB, the limit for a table.")
-        cells = pd.read_csv(
-            StringIO(path.read_text(encoding="utf-8-sig").lstrip("\n")),
-            sep=None,
-            engine="python",
-            header=None,
-            dtype=str,
-            keep_default_na=False,
-            skipinitialspace=True,
-        ).fillna("")
-        cells = cells[cells.map(str.strip).ne("").any(axis=1)]
-        return cells[1:].set_axis(cells.iloc[0], axis=1).set_axis(range(1, len(cells)))
+        read = _sheet if path.suffix.lower() == ".xlsx" else _text
+        rows = _filled(read(path, expected))
+        if not rows:
+            raise ValueError("it is empty")
+    header, *rows = rows[_header_row(rows, expected)[1] :]
+    # Logs that were pasted together repeat their header.
+    rows = [row for row in rows if row != header]
+    for number, row in enumerate(rows, start=1):
+        if any(cell.strip() for cell in row[len(header) :]):
+            raise UserError(
+                f"{path}: row {number} has more cells than the header. Put quotes around any "
+                "cell that holds the separator."
+            )
+    rows = [(row + [""] * len(header))[: len(header)] for row in rows]
+    return pd.DataFrame(rows, range(1, len(rows) + 1), header, dtype=str)
+
+
+def _text(path: Path, expected: Collection[str]) -> Cells:
+    text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
+    # Excel's own first line, which names the separator.
+    text = re.sub(r'\A"?sep=."?\s*\n', "", text)
+
+    def rows(delimiter: str) -> Iterable[list[str]]:
+        return csv.reader(
+            StringIO(text + "\n\n", newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+
+    def fit(delimiter: str) -> tuple[int, bool, int]:
+        top = _filled(islice(rows(delimiter), 3 * _MOST_TITLE_ROWS)) or [[]]
+        n_expected, at = _header_row(top, expected)
+        # Spaces separate only where nothing else does, since names have spaces in them.
+        return n_expected, delimiter != " " and len(top[at]) > 1, len(top[at]) * (delimiter != " ")
+
+    table = list(rows(max(_DELIMITERS, key=fit)))
+    # The blank line that was added is the last row, unless a quote has swallowed it.
+    if table[-1]:
+        raise ValueError(f"the quote before {table[-1][-1][:30]!r} is never closed")
+    return table
+
+
+def _sheet(path: Path, expected: Collection[str]) -> Cells:
+    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False)
+    cells = {name: _filled(sheet.fillna("").to_numpy().tolist()) for name, sheet in sheets.items()}
+    fits = {name: _header_row(rows, expected)[0] for name, rows in cells.items() if rows}
+    best = [name for name in fits if fits[name] == max(fits.values())]
+    if len(best) > 1:
+        raise UserError(f"{path} has several sheets that may be meant: {listing(best)}. Keep one.")
+    return cells[best[0]] if best else []
+
+
+def _filled(rows: Iterable[list[str]]) -> Cells:
+    return [row for row in rows if any(cell.strip() for cell in row)]
+
+
+def _header_row(rows: Cells, expected: Collection[str]) -> tuple[int, int]:
+    """How many of the expected columns the header names, and where it is."""
+    counts = [len({*map(column_name, row)} & {*expected}) for row in rows[:_MOST_TITLE_ROWS]]
+    return max(counts), counts.index(max(counts))
 
 
 def column_name(header: object) -> str:
@@ -65,6 +126,12 @@ def text_column(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
     return values
 
 
+def as_numbers(typed: pd.Series) -> pd.Series:
+    """NaN where a cell is no number."""
+    plain = typed.str.replace(",", ".").str.replace("\u2212", "-")
+    return pd.to_numeric(plain.astype(object), "coerce").astype(float)
+
+
 def number_column(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
     """The decimal mark may be a point or a comma."""
     typed = text_column(table, column, path)
@@ -74,7 +141,15 @@ def number_column(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
             f"{path}: {column} has both commas (row {with_comma.index[0]}) and points (row "
             f"{with_point.index[0]}). Use one decimal mark, and no thousands separator."
         )
-    numbers = pd.to_numeric(typed.str.replace(",", ".").astype(object), "coerce").astype(float)
+    numbers = as_numbers(typed)
+    marked = pd.concat([with_comma, with_point])
+    if len(marked) and marked.str.fullmatch(_GROUPED_DIGITS).all():
+        whole = as_numbers(typed.str.replace("[.,]", "", regex=True))
+        if whole.is_monotonic_increasing and not numbers.is_monotonic_increasing:
+            raise UserError(
+                f"{path}: {column} is {marked.iloc[0]!r} in row {marked.index[0]}, which may be "
+                "a decimal or a thousands separator. Write it without the latter."
+            )
     if len(wrong := typed[~np.isfinite(numbers)]):
         raise UserError(
             f"{path}: {column} is {wrong.iloc[0]!r} in row {wrong.index[0]}. "

@@ -1,126 +1,209 @@
-"""Which files under a lab's folder are whose, and which table goes with which recording."""
+"""The recordings under a lab's folder, and the reason for each one that is passed over."""
 
+import os
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from brainalign.data.names import subject_in
-from brainalign.data.readers.search import entries
+from brainalign.data.names import session_label
+from brainalign.data.readers import tables
+from brainalign.data.readers.recordings.entities import (
+    check_labels_are_whole,
+    entity,
+    session_of,
+    subject_of,
+)
+from brainalign.data.readers.recordings.options import Reading, as_list
+from brainalign.data.readers.search import NOT_ENTERED
 from brainalign.errors import UserError, listing
+from brainalign.files import is_litter
 from brainalign.spec import Subject
 
-_EPOCHS = re.compile(r"[-_]epo\.fif(\.gz)?$", re.IGNORECASE)
+_EPOCHS = re.compile(r"[-_]epo(chs?)?([-_].*)?\.fif(\.gz)?$", re.IGNORECASE)
 # Where one recording has several of these, the earlier is the one that MNE opens.
 _SUFFIXES = (
     *(".fif", ".fif.gz", ".vhdr", ".ahdr", ".set", ".edf", ".bdf", ".gdf", ".cnt", ".mff", ".ds"),
     *(".sqd", ".con", ".cdt", ".dap", ".lay", ".nedf", ".nxe", ".mefd", ".ns3", ".data", ".eeg"),
 )
-_OTHER_FIF = re.compile(
-    r"[-_](ica|ave|cov|eve|trans|proj|fwd|inv|src|annot|epo)[-.]|raw-\d+\.fif|_split-(?!0*1_)\d+_"
-)
-_NOT_DATA = {"derivatives", "sourcedata", "code"}
+_CONTINUATION = re.compile(r"(raw|eeg|meg|sss|epo)-\d+\.fif|_split-(?!0*1_)\d+_")
+_NO_TRIALS = {
+    r"sub-emptyroom": "an empty room",
+    r"_acq-(calibration|crosstalk)_|_markers\.|^(ct_sparse|sss_cal)|^hz\d*\.ds$": "a calibration",
+    r"[-_](ica|ave|cov|eve|trans|proj|fwd|inv|src|annot)(-raw)?\.fif": "not a recording",
+}
+_OTHER_FORMATS = (".xdf", ".mat", ".nwb", ".xls")
+_NOT_DATA = ("derivatives", "sourcedata", "code")
+_MOST_LEVELS = 10
 
 
 @dataclass(frozen=True)
-class Recording:
-    """A continuous recording, its table of trials and its BIDS `channels.tsv`."""
+class DataFile:
+    """A file of epochs or a continuous recording, with what its names say."""
 
     path: Path
-    table: Path
-    channels: Path | None
+    subject: Subject | None
+    session: str | None = None
+    task: str | None = None
+    run: str | None = None
+    modality: str | None = None
+
+    @classmethod
+    def at(cls, path: Path, root: Path, subject: Subject | None) -> "DataFile":
+        kind = re.search(r"[-_](eeg|meg|ieeg)[-_.]", path.name.lower())
+        in_folder = path.parent.name if path.parent.name in ("eeg", "meg", "ieeg") else None
+        task, run = (entity(path, root, key) for key in ("task", "run"))
+        return cls(path, subject, session_of(path, root), task, run, kind[1] if kind else in_folder)
 
     @property
-    def files(self) -> list[Path]:
-        """With sidecars, such as BrainVision's markers."""
-        siblings = sorted(p for p in self.path.parent.iterdir() if p.stem == self.path.stem)
-        return [self.path, self.table, *([self.channels] if self.channels else []), *siblings]
+    def is_epochs(self) -> bool:
+        return bool(_EPOCHS.search(self.path.name))
 
 
 @dataclass
-class SubjectFiles:
-    epochs: list[Path] = field(default_factory=list)
-    continuous: list[Path] = field(default_factory=list)
+class Found:
+    """What a folder holds.
 
-    def recordings(self) -> tuple[list[Recording], list[Path], list[Path]]:
-        """Those with a table, those that lack theirs, and other BIDS tasks such as rest."""
-        found, bare = [], []
-        for path in self.continuous:
-            if table := self._table_of(path):
-                channels = path.with_name(f"{_stem(path)}_channels.tsv")
-                found.append(Recording(path, table, channels if channels.is_file() else None))
-            else:
-                bare.append(path)
-        tasks = {_task(recording.path) for recording in found}
-        other = [path for path in bare if tasks and _task(path) not in {None, *tasks}]
-        return found, [path for path in bare if path not in other], other
+    Attributes:
+        files: The ones to read, in the order of their names.
+        skipped: The others, each with the reason.
+        companions: Tables and parts, which count as not read unless a recording uses them.
+        other_subjects: Those who were not chosen.
+    """
 
-    def _table_of(self, recording: Path) -> Path | None:
-        tables = [
-            path
-            for path in entries(recording.parent, depth=1)
-            if path.suffix.lower() in (".csv", ".tsv")
-        ]
-        matches = [path for path in tables if _stem(path).casefold() == _stem(recording).casefold()]
-        # A plain `events.tsv` will do for the only recording in its folder.
-        if not matches and sum(map(_is_recording, _one_per_stem(recording.parent))) == 1:
-            matches = [path for path in tables if path.stem.lower() in ("events", "trials")]
-        if len(matches) > 1:
-            raise UserError(f"{recording} has several tables: {listing(matches)}. Keep one.")
-        return matches[0] if matches else None
+    files: list[DataFile] = field(default_factory=list)
+    skipped: dict[Path, str] = field(default_factory=dict)
+    companions: list[Path] = field(default_factory=list)
+    other_subjects: list[Subject] = field(default_factory=list)
+
+    def keep(self, wanted: Callable[[DataFile], object], reason: str) -> None:
+        self.skipped |= {file.path: reason for file in self.files if not wanted(file)}
+        self.files = [file for file in self.files if file.path not in self.skipped]
 
 
-def find_files(root: Path) -> dict[Subject, SubjectFiles]:
-    """A subject is named by `sub-01` in a file's name, or else in a folder's above it."""
-    paths = [p for p in entries(root, depth=4) if p.relative_to(root).parts[0] not in _NOT_DATA]
-    epochs = [path for path in paths if _EPOCHS.search(path.name)]
-    folders = dict.fromkeys(path.parent for path in paths if _is_recording(path))
-    continuous = [
-        path for folder in folders if not _is_recording(folder) for path in _one_per_stem(folder)
-    ]
-    owners = {path: _owner(path, root) for path in epochs + continuous}
-    if len(owners) == 1:
+def find_files(root: Path, reading: Reading, cache_dir: Path) -> Found:
+    found = Found()
+    paths = _sorted_out(list(_walk(root, reading, cache_dir, found)), found)
+    owners = {path: subject_of(path, root, reading.subject_pattern) for path in paths}
+    if len(owners) == 1 and not reading.subject_pattern:
         owners = {path: 1 if owner is None else owner for path, owner in owners.items()}
-    found: dict[Subject, SubjectFiles] = {}
-    for path in sorted(owners, key=_natural_order):
-        if (owner := owners[path]) is not None:
-            own = found.setdefault(owner, SubjectFiles())
-            (own.epochs if path in epochs else own.continuous).append(path)
-    if owners and not found:
+    named = [(path, owner) for path, owner in owners.items() if owner is not None]
+    if len(owners) > 1 and not named:
         raise UserError(
-            f"It is not clear whose these are: {listing(owners)}.\n"
-            "Put sub-01, sub-02 and so on in the names of the files or of their folders."
+            f"It is not clear whose these are: {listing(owners)}.\nPut sub-01, sub-02 and so on in "
+            r"the names of the files or their folders, or give --data.subject_pattern 'P(\d+)'."
         )
+    if not reading.subject_pattern:
+        check_labels_are_whole(named)
+    found.files = [DataFile.at(path, root, owner if named else 1) for path, owner in owners.items()]
+    found.keep(lambda file: file.subject is not None, "no subject in the name")
+    _choose(found, reading, root)
+    with_epochs = {file.subject for file in found.files if file.is_epochs}
+    found.keep(
+        lambda file: file.is_epochs or file.subject not in with_epochs,
+        "the subject's epochs are read instead",
+    )
+    _one_format_each(found)
     return found
 
 
-def _owner(path: Path, root: Path) -> Subject | None:
-    levels = [path, *path.relative_to(root.parent).parents]
-    return next((subject for level in levels if (subject := subject_in(level)) is not None), None)
-
-
-def _is_recording(path: Path) -> bool:
-    name = path.name.lower()
-    return name.endswith(_SUFFIXES) and not (".fif" in name and _OTHER_FIF.search(name))
-
-
-def _one_per_stem(folder: Path) -> list[Path]:
-    recordings = sorted(
-        filter(_is_recording, entries(folder, depth=1)),
-        key=lambda path: [path.name.lower().endswith(suffix) for suffix in _SUFFIXES],
-    )
-    return list({_stem(path): path for path in recordings}.values())
-
-
-def _stem(path: Path) -> str:
+def stem(path: Path) -> str:
     """What a recording's name and its table's have in common."""
-    stem = Path(path.name.removesuffix(".gz")).stem
-    ending = r"(_split-\d+)?([-_](raw|eeg|meg|ieeg|events|trials))*$"
-    return re.sub(ending, "", stem, count=1, flags=re.IGNORECASE)
+    name = Path(path.name.removesuffix(".gz")).stem
+    ending = r"(_split-\d+)?([-_](raw|epo|eeg|meg|ieeg|events|trials|channels))*$"
+    return re.sub(ending, "", name, count=1, flags=re.IGNORECASE).casefold()
 
 
-def _task(path: Path) -> str | None:
-    match = re.search(r"_task-([a-zA-Z0-9]+)", path.name)
-    return match[1] if match else None
+def _walk(root: Path, reading: Reading, cache_dir: Path, found: Found) -> Iterator[Path]:
+    """The files that may matter, and the folders that are recordings."""
+    patterns, matched, seen = as_list(reading.ignore), set(), {root}
+    wanted = (*_SUFFIXES, *tables.SUFFIXES, *_OTHER_FORMATS)
+    for folder, folders, names in os.walk(root, followlinks=True):
+        entered = []
+        for name in sorted(folders) + [name for name in names if name.lower().endswith(wanted)]:
+            path, is_data = Path(folder, name), name.lower().endswith(wanted)
+            place = path.relative_to(root)
+            if is_litter(place) or name in NOT_ENTERED or path == cache_dir:
+                continue
+            texts = name, place.as_posix()
+            if hits := {p for p in patterns if any(fnmatchcase(t, p.rstrip("/")) for t in texts)}:
+                matched |= hits
+                found.skipped[path] = "named in --data.ignore"
+            elif is_data:
+                yield path
+            elif str(place) in _NOT_DATA:
+                found.skipped[path] = "BIDS keeps no recordings there"
+            elif len(place.parts) >= _MOST_LEVELS:
+                found.skipped[path] = f"{_MOST_LEVELS} folders deep"
+            elif not path.is_symlink() or _is_new(path.resolve(), root, seen):
+                entered.append(name)
+        folders[:] = entered
+    if unmatched := [pattern for pattern in patterns if pattern not in matched]:
+        raise UserError(f"--data.ignore: nothing under {root} matches {listing(unmatched)}.")
+
+
+def _is_new(target: Path, root: Path, seen: set[Path]) -> bool:
+    """Whether a link leads to a folder that no other has led to, and not round in a circle."""
+    is_new = target not in seen and not root.is_relative_to(target)
+    seen.add(target)
+    return is_new
+
+
+def _sorted_out(paths: list[Path], found: Found) -> list[Path]:
+    """The recordings among `paths`, in the order of their names."""
+    with_header = {path.parent for path in paths if path.suffix.lower() in (".vhdr", ".ahdr")}
+    recordings = []
+    for path in sorted(paths, key=_natural_order):
+        name = path.name.lower()
+        reasons = [why for pattern, why in _NO_TRIALS.items() if re.search(pattern, name)]
+        is_part = _CONTINUATION.search(name) or (
+            name.endswith(".eeg") and path.parent in with_header
+        )
+        if is_part or not name.endswith(_SUFFIXES):
+            found.companions.append(path)
+        elif reasons:
+            found.skipped[path] = reasons[0]
+        else:
+            recordings.append(path)
+    return recordings
+
+
+def _choose(found: Found, reading: Reading, root: Path) -> None:
+    """Keep the files that the options ask for."""
+    if reading.task not in (None, "all"):
+        tasks, there = as_list(reading.task), {file.task for file in found.files if file.task}
+        if missing := [task for task in tasks if task not in there]:
+            raise UserError(
+                f"--data.task: {root} has no task-{missing[0]}. "
+                f"It has: {listing(sorted(there), limit=12) or 'none'}."
+            )
+        found.keep(lambda file: file.task in tasks, "another task")
+    if reading.sessions:
+        sessions = set(map(session_label, reading.sessions))
+        # Epochs may name their sessions in their metadata.
+        found.keep(
+            lambda file: file.session in sessions or (file.session is None and file.is_epochs),
+            "another session",
+        )
+    if reading.modality not in (None, "all"):
+        # An MEG system records EEG in the same file.
+        apart = {file.subject for file in found.files if file.modality == reading.modality}
+        found.keep(
+            lambda file: file.modality == reading.modality or file.subject not in apart,
+            "another modality",
+        )
+
+
+def _one_format_each(found: Found) -> None:
+    def rank(file: DataFile) -> list[bool]:
+        return [file.path.name.lower().endswith(suffix) for suffix in _SUFFIXES]
+
+    def recording(file: DataFile) -> object:
+        return file.path if file.is_epochs else (file.path.parent, stem(file.path), file.modality)
+
+    best = {recording(file): file for file in sorted(found.files, key=rank)}
+    found.keep(lambda file: best[recording(file)] == file, "read in another format")
 
 
 def _natural_order(path: Path) -> str:

@@ -1,13 +1,24 @@
 """The DataModule for a lab's own files."""
 
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
+
+import pandas as pd
 
 from brainalign.data.module import BrainData
-from brainalign.data.readers.recordings.finding import SubjectFiles, find_files
+from brainalign.data.names import session_label, subject_label
+from brainalign.data.preprocessing.filtering import Filter
+from brainalign.data.preprocessing.treatment import Band, Resampling, Treatment
+from brainalign.data.readers.recordings.account import account
+from brainalign.data.readers.recordings.entities import subject_of
+from brainalign.data.readers.recordings.finding import Found, find_files
 from brainalign.data.readers.recordings.labels import LabImages, complete_labels
-from brainalign.data.readers.recordings.sources import ContinuousFiles, EpochsFiles, LabFiles
-from brainalign.data.readers.source import Source
+from brainalign.data.readers.recordings.loading import open_files
+from brainalign.data.readers.recordings.options import Clock, Modality, OnsetUnit, Reading
+from brainalign.data.readers.recordings.sources import ContinuousLabFiles, LabFiles
+from brainalign.data.readers.recordings.trial_files import ContinuousFile, TrialFile
+from brainalign.data.readers.source import ONE_SESSION, Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
 from brainalign.registry import register
@@ -16,30 +27,114 @@ from brainalign.spec import Subject
 # A folder with this file holds simulated data, however it is read.
 SIMULATION_MARKER = "simulation.json"
 _TEST_FRACTION = 0.2
+# The usual band and rate for visual evoked responses. A higher high-pass would distort them.
+_BAND, _RATE = (0.1, 40.0), 250.0
 
 
 @register
 class Recordings(BrainData):
-    """A lab's own epochs, or continuous recordings with tables of trials.
+    """A lab's own epochs, or continuous recordings with their trials, in BIDS or any folder.
 
     Args:
         test_fraction: The share of concepts held out for testing, where no split is given.
+        task: The task to read, several to pool, or all. Default: the only one that shows images.
+        sessions: The sessions to read. Default: all.
+        modality: Which signals to read. Needed if they are in separate files.
+        ignore: Files and folders to pass over, as names or patterns such as old/*.
+        subject_pattern: A regular expression whose group finds the subject in a name.
+        table: A pattern for the tables of trials, beside each recording or under root.
+        columns: Which column holds the image, onset, concept, split, category or code. An entry
+            may be a template of columns in braces, and split a condition that test rows meet.
+        rows: Conditions that a row must meet to be a trial, such as istarget == 0.
+        trials_from: Where onsets come from: table, annotations, triggers, or a channel's name.
+        codes: The annotations or triggers that are trials, as codes, ranges or patterns.
+        onset_unit: The unit of a table's onsets.
+        onsets_from: Whether they count from the file's first sample or from the start of the
+            acquisition, if the file lacks parts of that. auto goes by the recording's own marks.
+        exclude: Channels to leave out. auto takes those whose names or steps show that they are
+            not EEG.
+        filter: The pass band in Hz, where null leaves a side open. auto is 0.1 to 40 for
+            continuous recordings.
+        notch: The mains frequency, to take out with its harmonics, or a list of frequencies.
+        reference: average, or the channels that become the EEG's reference.
+        reject: Drop trials whose peak-to-peak amplitude is greater, in the file's unit, which is
+            usually volts. One limit, or one for each type of channel.
+        rate: Resample to this many Hz. auto is 250 for continuous recordings that are faster.
+        resampling: For continuous recordings. exact keeps a sample at the stimulus, and mne is
+            mne.Epochs.resample.
+        whiten_by: Whether each session has its own whitening, or each subject one.
     """
 
     folder_name = "recordings"
 
-    def __init__(self, test_fraction: float = _TEST_FRACTION, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self,
+        test_fraction: float = _TEST_FRACTION,
+        task: list[str | int] | str | int | None = None,
+        sessions: list[int | str] | None = None,
+        modality: Modality | None = None,
+        ignore: list[str] | str | None = None,
+        subject_pattern: str | None = None,
+        table: str | None = None,
+        columns: dict[str, str] | None = None,
+        rows: list[str] | str | None = None,
+        trials_from: str = "table",
+        codes: list[int | str] | None = None,
+        onset_unit: OnsetUnit = "s",
+        onsets_from: Clock = "auto",
+        exclude: list[str] | str | None = "auto",
+        filter: tuple[float | None, float | None] | Literal["auto"] | None = "auto",
+        notch: float | list[float] | None = None,
+        reference: list[str] | str | None = None,
+        reject: float | dict[str, float] | None = None,
+        rate: float | Literal["auto"] | None = "auto",
+        resampling: Resampling = "exact",
+        whiten_by: Literal["session", "subject"] = "session",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(rate=None if rate == "auto" else rate, **kwargs)
         if not 0 < test_fraction < 1:
             raise UserError(f"--data.test_fraction must lie between 0 and 1, not {test_fraction}.")
+        _check_cleaning(filter, notch, reference, reject)
         self.test_fraction = test_fraction
+        self.reading = Reading(
+            *(task, sessions, modality, ignore, subject_pattern, table, columns or {}, rows),
+            *(trials_from, codes, onset_unit, onsets_from, exclude, self.channels),
+        )
+        self.filter = filter if filter == "auto" or filter is None else (filter[0], filter[1])
+        self.notch, self.reference, self.reject = notch, reference, reject
+        self.resampling, self.whiten_by = resampling, whiten_by
+        self._usual_rate = rate == "auto"
 
     @property
     def simulated(self) -> bool:
         return (self.root / SIMULATION_MARKER).is_file()
 
     def find_subjects(self) -> list[Subject]:
-        return list(self._files)
+        return list({file.subject: None for file in self._found.files if file.subject is not None})
+
+    def resolved_options(self) -> dict[str, Any]:
+        """Files of epochs get no filter and keep their rate, whatever `auto` may come to mean."""
+        automatic = {"filter": self.filter == "auto", "rate": self._usual_rate}
+        idle = [] if self.has_continuous() else [name for name in automatic if automatic[name]]
+        return super().resolved_options() | dict.fromkeys(idle)
+
+    def has_continuous(self) -> bool:
+        chosen = {subject for side in self.chosen_subjects() for subject in side}
+        return any(file.subject in chosen and not file.is_epochs for file in self._found.files)
+
+    def treatment(self, source: Source) -> Treatment:
+        general = replace(super().treatment(source), reference=self.reference, reject=self.reject)
+        if not source.continuous:
+            return general
+        recorded = source.sensors()["sfreq"]
+        return replace(
+            general,
+            filter=self._band(recorded),
+            notch=self.notch,
+            rate=_RATE if self._usual_rate and recorded > _RATE else self.rate,
+            resampling=self.resampling,
+        )
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
@@ -48,36 +143,131 @@ class Recordings(BrainData):
         return unused
 
     def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
-        continuous = {
-            subject: self._files[subject].recordings()
-            for subject in subjects
-            if not self._files[subject].epochs
-        }
-        if bare := [path for _, lacking, _ in continuous.values() for path in lacking]:
-            raise UserError(
-                f"These recordings have no table of trials: {listing(bare, limit=12)}.\n"
-                "Beside NAME.edf, say, put NAME.csv or NAME_events.tsv with onset and image."
-            )
-        sources: dict[Subject, LabFiles] = {}
-        for subject in subjects:
-            if subject in continuous:
-                recordings, _, other_tasks = continuous[subject]
-                notes = [f"{path.name} has no events and was not read." for path in other_tasks]
-                sources[subject] = ContinuousFiles(recordings, notes)
-            else:
-                sources[subject] = EpochsFiles(self._files[subject].epochs)
-        tables = [table for source in sources.values() for table in source.tables]
+        found = self._found_of(subjects)
+        self._check_applies(found)
+        files = open_files(found, self.reading, self.root)
+        labels = self._labels(files)
+        tables = list(labels.values())
         self.draws_test_set = not any("split" in table for table in tables)
-        complete_labels(tables, self.test_fraction, self.split_seed)
+        assumed = complete_labels(tables, self.test_fraction, self.split_seed)
+        sources = {subject: self._source(subject, labels) for subject in subjects}
+        self.reading_notes = account(found, files, self.root) + assumed
+        self.reading_notes += [
+            f"{subject_label(subject)} {name} has too few training trials for a whitening of its "
+            f"own, and gets that of {other}."
+            for subject, source in sources.items()
+            for name, other in source.whitened_with.items()
+            if other != ONE_SESSION and self.whitening != "none"
+        ]
         folders = [self.root, self.root / "images", self.root / "stimuli"]
-        return dict(sources), LabImages(tables, [self.images] if self.images else folders)
+        return sources, LabImages(tables, [self.images] if self.images else folders)
 
     @cached_property
-    def _files(self) -> dict[Subject, SubjectFiles]:
-        if found := find_files(self.root):
+    def _found(self) -> Found:
+        found = find_files(self.root, self.reading, self.cache_dir)
+        if found.files:
             return found
+        if found.skipped:
+            reasons = (f"{path.name} ({why})" for path, why in found.skipped.items())
+            raise UserError(
+                f"{self.root} has nothing to read. Passed over: {listing(reasons, 12)}."
+            )
         raise UserError(
             f"{self.root} has neither epochs such as sub-01-epo.fif, nor recordings such as "
             "sub-01.edf.\nName their folder: brainalign fit --config hyfi.yaml "
             "--config recordings.yaml --data.root DIR"
         )
+
+    def _found_of(self, subjects: list[Subject]) -> Found:
+        """Without what belongs to the other subjects, who are named as not read."""
+        others = [subject for subject in self.find_subjects() if subject not in subjects]
+
+        def concerns(path: Any) -> bool:
+            try:
+                return subject_of(path, self.root, self.reading.subject_pattern) not in others
+            except UserError:
+                return True
+
+        whole = self._found
+        return Found(
+            [file for file in whole.files if file.subject in subjects],
+            {path: why for path, why in whole.skipped.items() if concerns(path)},
+            list(filter(concerns, whole.companions)),
+            others,
+        )
+
+    def _check_applies(self, found: Found) -> None:
+        """Refuse the options that only a continuous recording can be given."""
+        reading = self.reading
+        filters = {"filter": self.filter not in ("auto", None), "notch": self.notch}
+        for_onsets = {
+            "trials_from": reading.trials_from != "table",
+            "onset_unit": reading.onset_unit != "s",
+            "onsets_from": reading.onsets_from == "acquisition",
+            "columns": "onset" in reading.columns,
+        }
+        epochs = [file.path for file in found.files if file.is_epochs]
+        for option in (name for name in filters if filters[name] and epochs):
+            raise UserError(
+                f"--data.{option}: {epochs[0]} is already cut into epochs, whose edges a filter "
+                "would spoil.\nGive the continuous recording, or drop the option."
+            )
+        for option in (name for name in for_onsets if for_onsets[name]):
+            if len(epochs) == len(found.files):
+                raise UserError(f"--data.{option}: epochs need no onsets. Drop it.")
+
+    def _labels(self, files: list[TrialFile]) -> dict[TrialFile, pd.DataFrame]:
+        """Each file's labels and sessions, for the trials of the sessions that were chosen."""
+        found, wanted = {}, set(map(session_label, self.reading.sessions or []))
+        seen: set[str] = set()
+        for file in files:
+            labels = file.table.labels(file.rows).assign(session=file.sessions())
+            seen.update(labels["session"])
+            chosen = labels["session"].isin(wanted or seen)
+            file.left_out["in another session"] += int((~chosen).sum())
+            if chosen.any():
+                found[file] = labels[chosen].copy()
+        there = {file.session for file in self._found.files} | seen
+        if missing := sorted(wanted - there):
+            raise UserError(f"--data.sessions: {self.root} has no {listing(missing)}.")
+        if not found:
+            raise UserError(f"{self.root}: no trials are left by --data.rows and --data.sessions.")
+        return found
+
+    def _source(self, subject: Subject, labels: dict[TrialFile, pd.DataFrame]) -> Source:
+        files = [file for file in labels if file.file.subject == subject]
+        if not files:
+            raise UserError(
+                f"{self.root} has no trials with images for {subject_label(subject)}. "
+                "Choose the others with --data.subjects."
+            )
+        continuous = [file for file in files if isinstance(file, ContinuousFile)]
+        band = self._band(continuous[0].rate) if continuous else None
+        for file in continuous:
+            if band or self.notch:
+                file.clean(Filter(band, self.notch, file.rate, file.file.path), self.cache_dir)
+        kind = ContinuousLabFiles if continuous else LabFiles
+        settings = [asdict(self.reading), [sorted(file.left_out.items()) for file in files]]
+        return kind(files, [labels[file] for file in files], self.whiten_by == "session", settings)
+
+    def _band(self, rate: float) -> Band | None:
+        if self.filter != "auto":
+            return self.filter if self.filter and any(self.filter) else None
+        # The low-pass ends a quarter above its edge, which must be below half the rate.
+        return _BAND if rate >= 2.5 * _BAND[1] else (_BAND[0], None)
+
+
+def _check_cleaning(band: Any, notch: Any, reference: Any, reject: Any) -> None:
+    low, high = band if band not in ("auto", None) else (None, None)
+    if (low and low < 0.01) or (high is not None and not high > (low or 0)):
+        raise UserError(
+            f"--data.filter must be [low, high] in Hz, from 0.01 up, not {list(band)}. "
+            "null leaves a side open."
+        )
+    for option, value, least in ("notch", notch, 1), ("reject", reject, 0):
+        numbers = [*value.values()] if isinstance(value, dict) else value
+        numbers = numbers if isinstance(numbers, list) else [numbers]
+        if value is not None and not (numbers and all(number > least for number in numbers)):
+            raise UserError(f"--data.{option} must be above {least}, not {value}.")
+    if reference in ([], ""):
+        raise UserError("--data.reference is empty. Give average, or channels, or drop it.")

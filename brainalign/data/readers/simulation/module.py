@@ -73,6 +73,9 @@ class Simulation(Recordings):
     def find_subjects(self) -> list[Subject]:
         return list(range(1, self.design.n_subjects + 1))
 
+    def has_continuous(self) -> bool:
+        return False
+
     def resolved_options(self) -> dict[str, Any]:
         return super().resolved_options() | {"root": None}
 

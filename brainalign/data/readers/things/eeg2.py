@@ -31,6 +31,7 @@ class ThingsEEG2(BrainData):
     """
 
     folder_name = "things-eeg2"
+    prewhitened = "mvnn"
 
     def __init__(
         self,

@@ -23,6 +23,7 @@ class ThingsMEG(BrainData):
     """THINGS-MEG, from OpenNeuro's FIF files or the authors' preprocessed copies."""
 
     folder_name = "things-meg"
+    prewhitened = "zscore"
 
     def find_subjects(self) -> list[Subject]:
         return list(self._found[1])

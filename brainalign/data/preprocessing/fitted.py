@@ -1,0 +1,190 @@
+"""The preprocessing that training fits and a checkpoint keeps. Every trial goes through it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brainalign.data.preprocessing.channels import names_in, positions_in
+from brainalign.data.preprocessing.recorded import Recorded
+from brainalign.data.preprocessing.reference import Reference
+from brainalign.data.preprocessing.rejection import REJECTED, within_limits
+from brainalign.data.preprocessing.timing import TimeAxis, check_same_times
+from brainalign.data.preprocessing.treatment import Treatment
+from brainalign.data.preprocessing.whitening import ESTIMATORS, Whitening, typical_spread
+from brainalign.data.readers.source import Trials
+from brainalign.errors import UserError, listing
+
+# Whitening passes over the training trials twice. Up to this size, they are read only once.
+_MOST_VALUES_HELD = 2**28
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Takes one subject's trials to a model's input.
+
+    Attributes:
+        treatment: The options.
+        channels: The model's channels.
+        times: The model's times.
+        recorded: What the training trials were like. Checkpoints before format 3 do not say.
+        sessions: The whitening of each session.
+        whitened_with: Other sessions that were recorded, with the one whose whitening they get.
+    """
+
+    treatment: Treatment
+    channels: list[str]
+    times: list[float]
+    recorded: Recorded | None = None
+    sessions: dict[str, Whitening] = field(default_factory=dict)
+    whitened_with: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def starting_from(cls, treatment: Treatment, trials: Trials) -> "Preprocessing":
+        """With no session fitted yet, and the channels and times that `treatment` gives these."""
+        channels = names_in(treatment.channels, trials.channels, trials.path)
+        new = cls(treatment, channels, _time_axis(treatment, trials).times)
+        if not trials.images:
+            return new
+        signals = new.some_signals(trials, Whitening(channels))
+        return replace(new, recorded=Recorded.of(trials, signals))
+
+    @classmethod
+    def from_record(
+        cls, record: dict[str, Any], channels: Sequence[str], times: Sequence[float]
+    ) -> "Preprocessing":
+        treatment = Treatment(**{each.name: record[each.name] for each in fields(Treatment)})
+        recorded = record["recorded"] and Recorded.from_record(record["recorded"])
+        sessions = {name: Whitening.from_record(each) for name, each in record["sessions"].items()}
+        axes = list(channels), list(times)
+        return cls(treatment, *axes, recorded, sessions, record["whitened_with"])
+
+    def record(self) -> dict[str, Any]:
+        """In tensors and plain values, without the channels and times, which a model knows."""
+        return asdict(self.treatment) | {
+            "recorded": self.recorded and asdict(self.recorded),
+            "sessions": {name: vars(each) for name, each in self.sessions.items()},
+            "whitened_with": self.whitened_with,
+        }
+
+    def unfitted(self, files: Sequence[Trials]) -> Whitening:
+        """The channels that a session with these training trials reads, and its bad ones."""
+        # MVNN mixes all the channels, and the choice is made afterwards.
+        mixed = []
+        if self.treatment.whitening == "mvnn":
+            mixed = names_in(None, files[0].channels, files[0].path)
+        ours = set(positions_in(files[0].channels, self.channels))
+        others = [name for name in mixed if files[0].channels.index(name) not in ours]
+        bad = [name for trials in files if trials.images for name in trials.bad_channels]
+        return Whitening(self.channels + others, bad=list(dict.fromkeys(bad)))
+
+    def fit(
+        self, files: Sequence[Trials], unfitted: Whitening
+    ) -> tuple[Whitening, list[Iterable[Tensor]]]:
+        """A session's whitening from its training trials, and each file's pieces to give to it."""
+        pieces: list[Iterable[Tensor]] = [self.timed(trials, unfitted) for trials in files]
+        filled = [trials for trials in files if trials.images]
+        if not filled:
+            return unfitted, pieces
+        some = [self.some_signals(trials, unfitted, -(-64 // len(filled))) for trials in filled]
+        whitening = replace(unfitted, spread=typical_spread(torch.cat(some)))
+        if self.treatment.whitening == "none":
+            return whitening, pieces
+        if self.treatment.whitening == "mvnn" and len(self.times) < 2:
+            raise UserError("--data.whitening: mvnn needs two samples in a trial. Use zscore.")
+        n_trials = sum(len(trials.images) for trials in files)
+        if n_trials * len(unfitted.channels) * len(self.times) <= _MOST_VALUES_HELD:
+            first_pass = pieces = [self._held(trials, unfitted) for trials in files]
+        else:
+            first_pass = [self.timed(trials, unfitted) for trials in files]
+        matrix, offset = ESTIMATORS[self.treatment.whitening](chain.from_iterable(first_pass))
+        return replace(
+            whitening, matrix=matrix[: len(self.channels)].clone(), offset=offset
+        ), pieces
+
+    def without_rejected(self, trials: Trials, whitening: Whitening) -> Trials:
+        if self.treatment.reject is None or not trials.images:
+            return trials
+        sizes = torch.cat([each.amax(2) - each.amin(2) for each in self.timed(trials, whitening)])
+        good = self._good(trials, whitening)
+        kinds = np.array([*trials.kind_of.values()])[
+            positions_in(trials.channels, whitening.channels)
+        ]
+        limit = self.treatment.reject
+        kept = within_limits(sizes[:, good].numpy(), kinds[good.numpy()], limit, trials.path)
+        dropped = Counter(trials.dropped) + Counter({REJECTED: int((~kept).sum())})
+        return replace(trials.only(np.flatnonzero(kept)), dropped=dict(dropped))
+
+    def whitened(
+        self, trials: Trials, whitening: Whitening, pieces: Iterable[Tensor] | None = None
+    ) -> Iterator[Tensor]:
+        """The trials in order, as a model's input (n, channels, times)."""
+        good = self._good(trials, whitening)
+        for signals in self.timed(trials, whitening) if pieces is None else pieces:
+            yield whitening(signals, good)
+
+    def timed(self, trials: Trials, whitening: Whitening) -> Iterator[Tensor]:
+        """The trials as `whitening` takes them: pieces (n, its channels, times), bad ones zero."""
+        if not trials.images:
+            return
+        time_axis, good = _time_axis(self.treatment, trials), self._good(trials, whitening)
+        check_same_times(time_axis.times, self.times, trials.path, "the first file")
+        picks = positions_in(trials.channels, whitening.channels)
+        needed = whitening.needed
+        pairs = zip(whitening.channels, picks, strict=True)
+        if missing := [name for name, at in pairs if at < 0 and name in needed]:
+            raise UserError(
+                f"{trials.path}: the model needs these EEG or MEG channels, which are missing: "
+                f"{listing(missing, limit=20)}.\nRename or interpolate them, or train with other "
+                "--data.channels."
+            )
+        reference = self._reference(trials, whitening.bad)
+        for piece in trials.pieces():
+            epochs = reference(trials.read(piece))
+            # Picking copies, so with every channel needed it waits for the shorter epochs.
+            whole = len(picks) == len(trials.channels)
+            signals = time_axis(epochs)[:, picks] if whole else time_axis(epochs[:, picks])
+            signals[:, ~good] = 0
+            if not (finite := signals.sum(2).isfinite()).all():
+                first = int((~finite).nonzero()[0, 0])
+                raise UserError(
+                    f"{trials.path} has NaN or infinite samples, first in a response to "
+                    f"{trials.images[piece][first]} (channel "
+                    f"{listing(np.array(whitening.channels)[~finite[first].numpy()])}).\n"
+                    "Drop or repair those trials, or mark the channel as bad."
+                )
+            yield signals
+
+    def some_signals(self, trials: Trials, whitening: Whitening, count: int = 64) -> Tensor:
+        return torch.cat(list(self.timed(trials.sample(count), whitening)))
+
+    def _reference(self, trials: Trials, bad: Collection[str]) -> Reference:
+        kinds = self.recorded.kinds if self.recorded else trials.kind_of
+        return Reference(self.treatment.reference, kinds, trials, bad)
+
+    def _good(self, trials: Trials, whitening: Whitening) -> Tensor:
+        """(channels,). A channel that training could not use is not used afterwards either."""
+        bad = {-1, *positions_in(trials.channels, [*whitening.bad, *trials.bad_channels])}
+        picks = positions_in(trials.channels, whitening.channels)
+        return torch.tensor([at not in bad for at in picks])
+
+    def _held(self, trials: Trials, whitening: Whitening) -> tuple[Tensor, ...]:
+        """The pieces in one block. Kept one by one, they would fragment the heap."""
+        shape = len(trials.images), len(whitening.channels), len(self.times)
+        # NumPy asks for huge pages, which fill faster.
+        block = torch.from_numpy(np.empty(shape, np.float32))
+        sizes: list[int] = []
+        for piece in self.timed(trials, whitening):
+            block[sum(sizes) :][: len(piece)] = piece
+            sizes.append(len(piece))
+        return block.split(sizes) if sizes else ()
+
+
+def _time_axis(wanted: Treatment, trials: Trials) -> TimeAxis:
+    steps = wanted.baseline, wanted.rate, wanted.window
+    return TimeAxis(trials.times, *steps, trials.path, wanted.resampling)

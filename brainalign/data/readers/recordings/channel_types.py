@@ -1,0 +1,141 @@
+"""Which of a file's channels hold brain signals, whatever its format calls them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from brainalign.data.readers.epochs import data_kinds
+from brainalign.data.readers.recordings.options import Reading, as_list
+from brainalign.data.readers.source import Trials
+from brainalign.data.readers.tables import cells, read_table, text_column, tidy_columns
+from brainalign.errors import UserError, listing
+
+_ELECTRODES = ("eeg", "seeg", "ecog", "dbs")
+_MODALITIES = {"eeg": ("eeg", "csd"), "meg": ("mag", "grad"), "ieeg": ("seeg", "ecog", "dbs")}
+# Words in the names of eye, heart, muscle, trigger and device channels.
+_NOT_BRAIN = re.compile(
+    r"[a-z]{0,2}(eog|ecg|ekg|emg)[a-z]{0,2}|[vh]eo[glru]?|exg|eye|heart|pulse|ppg|pleth?|resp|gsr|eda"
+    r"|temp|d?trig(ger)?s?|trg|stim?|stimulus|status|mark(er)?s?|mrk|events?|dig|din|ttl|sync|photo"
+    r"|(photo)?diode|audio|aux|misc|erg|acc(el)?|gyro?|mot|cq|eq|counter|interpolated|battery"
+    r"|timestamps?|time|packet|buffer|flag|flex|dir|sao|spo"
+)
+
+
+@dataclass(frozen=True)
+class ChannelTypes:
+    """The channels that reach a model, with their types, and what became of the others."""
+
+    kinds: dict[str, str]
+    bad: list[str]
+    notes: list[str]
+
+
+def channel_types(info: Any, path: Path, table: Path | None, reading: Reading) -> ChannelTypes:
+    kinds, bad = data_kinds(info), list(info["bads"])
+    notes: list[str] = []
+    if table:
+        kinds, marked, notes = _by_table(info, path, table)
+        bad += marked
+    if reading.modality in _MODALITIES:
+        kinds = {
+            name: kind for name, kind in kinds.items() if kind in _MODALITIES[reading.modality]
+        }
+    if reading.exclude == "auto":
+        asked = {name.casefold() for name in as_list(reading.channels)}
+        excluded = [name for name in _not_brain(kinds) if name.casefold() not in asked]
+        reason = "their names say that they are not EEG"
+    else:
+        excluded, reason = _matching(as_list(reading.exclude), kinds, info, path), "--data.exclude"
+    if excluded:
+        notes.append(f"Channels left out ({reason}): {listing(excluded, limit=12)}.")
+    kinds = {name: kind for name, kind in kinds.items() if name not in excluded}
+    if not kinds:
+        wanted = reading.modality.upper() if reading.modality in _MODALITIES else "EEG or MEG"
+        causes = [f"{table}"] * bool(table) + ["--data.exclude"] * bool(excluded)
+        remedy = f"Check {' and '.join(causes)}." if causes else "Set their types."
+        raise UserError(f"{path} has no {wanted} channels. {remedy}")
+    return ChannelTypes(kinds, [name for name in kinds if name in bad], notes)
+
+
+def stepping_channels(trials: Trials) -> list[str]:
+    """Those among the EEG that hold a level and jump, as a trigger does and no electrode."""
+    eeg = np.array([kind == "eeg" for kind in trials.kind_of.values()])
+    if len(trials.times) < 8 or not eeg.any() or not trials.images:
+        return []
+    signals = trials.sample(32).read(slice(None))[:, eeg]
+    held = (signals[..., 1:] == signals[..., :-1]).mean((0, 2))
+    varies = (signals != signals[:1, :, :1]).any((0, 2))
+    # Where most channels do so, as counts of spikes may, it tells nothing.
+    stepping = (held > 0.7) & varies & (np.median(held) < 0.25)
+    return np.array(trials.channels)[eeg][stepping].tolist()
+
+
+def _not_brain(kinds: dict[str, str]) -> list[str]:
+    eeg = [name for name, kind in kinds.items() if kind == "eeg"]
+    # EDF+ puts each signal's type before its name.
+    typed = any(name.startswith("EEG ") for name in eeg)
+
+    def is_other(name: str) -> bool:
+        words = re.findall(r"[a-z]+", f"{name} {re.sub(r'(?<=[a-z])(?=[A-Z])', ' ', name)}".lower())
+        other_type = typed and re.match(r"(?!EEG |POL )[A-Za-z0-9]+ ", name)
+        return bool(other_type) or any(map(_NOT_BRAIN.fullmatch, words))
+
+    return list(filter(is_other, eeg))
+
+
+def _matching(patterns: Sequence[str], kinds: dict[str, str], info: Any, path: Path) -> list[str]:
+    def matches(name: str, pattern: str) -> bool:
+        return name == pattern or fnmatchcase(name.casefold(), pattern.casefold())
+
+    for pattern in patterns:
+        if not any(matches(name, pattern) for name in info["ch_names"]):
+            raise UserError(f"--data.exclude: {path} has no channel {pattern}.")
+    return [name for name in kinds if any(matches(name, pattern) for pattern in patterns)]
+
+
+def _by_table(info: Any, path: Path, file: Path) -> tuple[dict[str, str], list[str], list[str]]:
+    """The data channels' types, the bad ones, and notes, by a BIDS table of channels."""
+    table = tidy_columns(read_table(file, ("name", "type")), file, ("name", "type"))
+    names = text_column(table, "name", file).str.casefold()
+    if names.duplicated().any():
+        raise UserError(
+            f"{file} lists a channel twice, in row {names.index[names.duplicated()][0]}."
+        )
+    types = dict(zip(names, cells(table, "type", file).str.casefold(), strict=True))
+    status = cells(table, "status", file).str.casefold() if "status" in table else names.str[:0]
+    if unknown := sorted(set(status) - {"good", "bad", ""}):
+        raise UserError(f"{file}: status must be good or bad, not {listing(unknown)}.")
+
+    def row(name: str) -> str:
+        # CTF adds the system's serial number to each name, and tables often leave it out.
+        return (
+            name.casefold() if name.casefold() in types else re.sub(r"-\d+$", "", name.casefold())
+        )
+
+    recorded, kinds = data_kinds(info), {}
+    if missing := [name for name in recorded if row(name) not in types]:
+        raise UserError(
+            f"{file} does not fit {path.name}: it lacks {listing(missing)}.\n"
+            "Give its rows the recording's names, so that its types and bad marks can be used."
+        )
+    for name, stored in zip(info["ch_names"], info.get_channel_types(), strict=True):
+        said = types.get(row(name))
+        if said in _ELECTRODES and stored != "stim":
+            kinds[name] = said
+        elif name in recorded:
+            is_sensor = stored in _MODALITIES["meg"] and re.match(r"meg(?!ref)|other", str(said))
+            if is_sensor or said == "":
+                kinds[name] = stored
+    others = [name for name in recorded if name not in kinds]
+    absent = table["name"][~names.isin([row(name) for name in info["ch_names"]])]
+    notes = {
+        "Channels left out (by their type in the table of channels)": others,
+        "Channels in the table of channels that were not recorded": absent.tolist(),
+    }
+    bad = [name for name in kinds if row(name) in set(names[status == "bad"])]
+    return kinds, bad, [f"{text}: {listing(which, 12)}." for text, which in notes.items() if which]

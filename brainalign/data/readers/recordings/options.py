@@ -1,0 +1,71 @@
+"""The options that say which of a lab's files to read, and how."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from brainalign.data.readers.recordings.conditions import Condition
+from brainalign.errors import UserError, suggestion
+
+ROLES = ("image", "onset", "concept", "split", "category", "code")
+OnsetUnit = Literal["s", "ms", "samples"]
+Clock = Literal["auto", "file", "acquisition"]
+Modality = Literal["all", "eeg", "meg", "ieeg"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`Recordings` describes each of these."""
+
+    task: list[str | int] | str | int | None = None
+    sessions: list[int | str] | None = None
+    modality: Modality | None = None
+    ignore: list[str] | str | None = None
+    subject_pattern: str | None = None
+    table: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    rows: list[str] | str | None = None
+    trials_from: str = "table"
+    codes: list[int | str] | None = None
+    onset_unit: OnsetUnit = "s"
+    onsets_from: Clock = "auto"
+    exclude: list[str] | str | None = "auto"
+    # Channels that were asked for by name are not excluded for it.
+    channels: list[str] | str | None = None
+
+    def __post_init__(self) -> None:
+        for role in self.columns:
+            if role not in ROLES:
+                raise UserError(f"--data.columns has no entry {role}. {suggestion(role, ROLES)}")
+        for option in "task", "sessions", "codes":
+            if getattr(self, option) == []:
+                raise UserError(f"--data.{option} is empty. Fill it in, or drop it.")
+        self.conditions()
+        if self.subject_pattern is not None and _n_groups(self.subject_pattern) != 1:
+            raise UserError(
+                "--data.subject_pattern must be a regular expression with one group in brackets, "
+                r"which is the subject: 'P(\d+)', say."
+            )
+        if self.trials_from == "table":
+            if self.codes or "code" in self.columns:
+                option = "codes" if self.codes else "columns"
+                raise UserError(f"--data.{option}: codes need --data.trials_from. Add it.")
+        elif self.onset_unit != "s" or "onset" in self.columns:
+            option = "columns" if "onset" in self.columns else "onset_unit"
+            raise UserError(f"--data.{option}: --data.trials_from gives the onsets. Drop one.")
+
+    def conditions(self) -> list[Condition]:
+        return [each for text in as_list(self.rows) for each in Condition.all_in(text, "rows")]
+
+
+def as_list(value: object) -> list[str]:
+    """An option that may be one value, several or none."""
+    values = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [str(each) for each in values]
+
+
+def _n_groups(pattern: str) -> int:
+    try:
+        return re.compile(pattern).groups
+    except re.error:
+        return 0

@@ -1,0 +1,207 @@
+"""Whatever is given to `decode`, as trials."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brainalign.data.names import image_id, subject_id
+from brainalign.data.preprocessing.filtering import Filter
+from brainalign.data.preprocessing.fitted import Preprocessing
+from brainalign.data.readers.epochs import data_kinds, open_epochs, provenance_of
+from brainalign.data.readers.recordings.entities import subject_of
+from brainalign.data.readers.recordings.finding import DataFile
+from brainalign.data.readers.recordings.labels import TrialTable
+from brainalign.data.readers.recordings.loading import numbered, table_at, table_of, trial_file
+from brainalign.data.readers.recordings.opening import open_raw
+from brainalign.data.readers.recordings.options import Reading
+from brainalign.data.readers.recordings.trial_files import ContinuousFile
+from brainalign.data.readers.source import ONE_SESSION, Provenance, Trials
+from brainalign.decoding.matching import filter_for, span_for
+from brainalign.decoding.options import READING_OPTIONS, SignalOptions
+from brainalign.errors import UserError
+from brainalign.files import absolute
+from brainalign.spec import Subject
+
+# A subject's or a session's folder is no further above its files than this.
+_LEVELS = 3
+
+
+@dataclass(frozen=True)
+class Given:
+    """Trials to decode, numbered from 0.
+
+    Attributes:
+        trials: Those that could be cut, each named by `trial_name` in place of an image.
+        sessions: By number, the session that the file names.
+        table: By number, what the file says about them.
+        true_images: By number, the id of the image that was shown, or nothing.
+        is_cut: Whether they came as epochs.
+        n_averaged: How many trials each is the mean of.
+    """
+
+    trials: Trials
+    sessions: list[str]
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)
+    true_images: list[str] | None = None
+    is_cut: bool = True
+    n_averaged: int = 1
+
+
+def trial_name(number: int) -> str:
+    return f"trial {number}"
+
+
+def trial_numbers(trials: Trials) -> np.ndarray:
+    return np.array([int(name.split()[1]) for name in trials.images], int)
+
+
+def file_of(signals: Any, subject: Subject | None, trained: dict[str, Any]) -> DataFile:
+    """The file that the signals are in or came from. `trained` are the training's data options."""
+    name = signals if isinstance(signals, str | Path) else getattr(signals, "filename", None)
+    name = name or next(iter(getattr(signals, "filenames", ())), None)
+    named = None if subject is None else subject_id(subject)
+    if not name:
+        return DataFile(Path("The signals"), named)
+    # A link's own name counts, since data sets under git-annex name their files by checksum.
+    path = absolute(Path(name).parent) / Path(name).name
+    root = path.parents[min(_LEVELS, len(path.parents) - 1)]
+    if named is None:
+        named = subject_of(path, root, trained.get("subject_pattern"))
+    return DataFile.at(path, root, named)
+
+
+def read_signals(
+    signals: Any,
+    file: DataFile,
+    steps: Preprocessing,
+    trained: dict[str, Any],
+    options: SignalOptions,
+    scratch: Path,
+) -> Given:
+    import mne
+
+    if is_path := isinstance(signals, str | Path):
+        signals = (open_epochs if file.is_epochs else open_raw)(file.path)
+    is_raw = isinstance(signals, mne.io.BaseRaw)
+    if not is_raw and (options.events is not None or set(options.reading or ()) - {"columns"}):
+        raise UserError("Epochs need no events, and no options on how to find them. Drop those.")
+    if isinstance(signals, mne.Evoked):
+        return _from_evoked(signals, file)
+    if not (is_raw or isinstance(signals, mne.BaseEpochs)):
+        return _from_array(signals, file, steps, options)
+    reading = _reading(trained, options, steps, is_raw)
+    if is_raw:
+        table, reading = _events(signals, file, reading, options.events, is_path)
+    else:
+        table = None
+        if not signals.preload:
+            signals.drop_bad(verbose="error")
+        if not len(signals):
+            raise UserError(f"{file.path}: there are no epochs.")
+    source = trial_file(file, signals, table, reading, labelled=False)
+    if isinstance(source, ContinuousFile) and not (options.cleaned or options.preprocessed):
+        band, notch = filter_for(steps, provenance_of(signals.info))
+        if band or notch:
+            source.clean(Filter(band, notch, source.rate, file.path), scratch)
+    names = pd.Series(map(trial_name, range(len(source.rows))), dtype=object)
+    trials = source.trials(names, span_for(steps))
+    true_images = None
+    if source.table.has("image") or "image" in (options.reading or {}).get("columns", {}):
+        true_images = [
+            path and image_id(path) for path in source.table.values("image")[source.rows]
+        ]
+    rows = source.table.rows.loc[source.rows].reset_index(drop=True)
+    return Given(trials, source.sessions(), rows, true_images, is_cut=not is_raw)
+
+
+def _reading(
+    trained: dict[str, Any], options: SignalOptions, steps: Preprocessing, is_raw: bool
+) -> Reading:
+    asked: dict[str, Any] = {
+        name: trained[name] for name in READING_OPTIONS if trained.get(name) is not None
+    }
+    asked |= options.reading or {}
+    # A split or a concept need not be known for a new recording.
+    roles = ("image", "onset", "code") if is_raw else ("image",)
+    columns = {role: name for role, name in (asked.get("columns") or {}).items() if role in roles}
+    needed = [*steps.channels, *(steps.recorded.kinds if steps.recorded else ())]
+    exclude = "auto" if trained.get("exclude", "auto") == "auto" and steps.recorded else None
+    asked = (asked if is_raw else {}) | {"columns": columns, "exclude": exclude, "channels": needed}
+    return Reading(**asked)
+
+
+def _events(
+    raw: Any, file: DataFile, reading: Reading, events: Any, is_path: bool
+) -> tuple[TrialTable | None, Reading]:
+    """A recording's table, if it has one, and how to read it."""
+    plain = Reading(exclude=reading.exclude, channels=reading.channels, onsets_from="file")
+    if isinstance(events, str | Path):
+        return table_at(absolute(events), file, reading), reading
+    if isinstance(events, pd.DataFrame):
+        return numbered(events, file, reading), reading
+    if events is not None:
+        if np.ndim(events) != 2 or np.shape(events)[1] != 3:
+            raise UserError("events must be MNE's array (n, 3), a table of trials, or its path.")
+        onsets = (np.asarray(events)[:, 0] - raw.first_samp) / raw.info["sfreq"]
+        return numbered(pd.DataFrame({"onset": onsets}), file, plain), plain
+    table = table_of(file, reading, file.path.parent, is_alone=True) if is_path else None
+    if table or reading.trials_from != "table":
+        return table, reading
+    if not is_path:
+        return None, replace(plain, trials_from="annotations")
+    raise UserError(
+        f"{file.path} has no table of trials.\nName it with --data.table, or take the onsets from "
+        "the recording with --data.trials_from."
+    )
+
+
+def _from_evoked(evoked: Any, file: DataFile) -> Given:
+    kinds = data_kinds(evoked.info)
+    signals = evoked.data[None, [name in kinds for name in evoked.ch_names]]
+    trials = _as_trials(signals, file, kinds, evoked.times, evoked.info["sfreq"])
+    bad = [name for name in kinds if name in evoked.info["bads"]]
+    trials = replace(
+        trials, bad_channels=bad, provenance=provenance_of(evoked.info, evoked.baseline)
+    )
+    return Given(trials, [file.session or ONE_SESSION], n_averaged=max(1, evoked.nave))
+
+
+def _from_array(array: Any, file: DataFile, steps: Preprocessing, options: SignalOptions) -> Given:
+    """An array has no names or times, so it must have those of training."""
+    recorded = steps.recorded
+    if recorded and not options.preprocessed:
+        kinds, rate = recorded.kinds, recorded.rate
+        times = recorded.start + np.arange(recorded.n_samples) / rate
+    else:
+        kinds, times, rate = dict.fromkeys(steps.channels, "eeg"), np.array(steps.times), None
+    try:
+        signals = np.asarray(array, float)
+    except (TypeError, ValueError):
+        signals = np.empty(0)
+    signals = signals[None] if signals.ndim == 2 else signals
+    if signals.shape[1:] != (len(kinds), len(times)) or not len(signals):
+        raise UserError(
+            f"The signals must be MNE's Epochs, Evoked or Raw, a file's path, or an array (trials, "
+            f"{len(kinds)}, {len(times)}) with `decoder.channels` from {times[0]:g} to "
+            f"{times[-1]:g} s. This is a {type(array).__name__} of shape {signals.shape}.\n"
+            "For other channels or times, make an mne.EpochsArray."
+        )
+    trials = _as_trials(signals, file, kinds, times, rate)
+    if steps.treatment.filter:
+        trials = replace(trials, provenance=Provenance(0, trials.rate / 2, None, False))
+    return Given(trials, [ONE_SESSION] * len(signals))
+
+
+def _as_trials(
+    signals: np.ndarray,
+    file: DataFile,
+    kinds: dict[str, str],
+    times: np.ndarray,
+    rate: float | None,
+) -> Trials:
+    names = list(map(trial_name, range(len(signals))))
+    read = signals.__getitem__
+    return Trials(file.path, names, {}, [*kinds], times, read, kinds=[*kinds.values()], sfreq=rate)

@@ -1,0 +1,243 @@
+"""New signals through a checkpoint's preprocessing, each with its own session's whitening."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from brainalign.data.names import session_label, subject_label
+from brainalign.data.preprocessing.channels import positions_in
+from brainalign.data.preprocessing.fitted import Preprocessing
+from brainalign.data.preprocessing.whitening import Whitening
+from brainalign.data.readers.source import ONE_SESSION, Trials
+from brainalign.decoding.calibration import FEWEST_TRIALS, Calibration
+from brainalign.decoding.inputs import file_of, read_signals, trial_numbers
+from brainalign.decoding.matching import Matching
+from brainalign.decoding.options import SignalOptions
+from brainalign.decoding.units import WHITENED, check_unit, check_whitened, spread_of
+from brainalign.errors import UserError, listing
+from brainalign.spec import Subject
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a checkpoint knows of its data: each subject's preprocessing, the options, the rate."""
+
+    preprocessing: dict[Subject, Preprocessing]
+    options: dict[str, Any]
+    rate: float
+
+
+class ModelInput:
+    """Signals as a model's input.
+
+    Args:
+        recalibrate: Fit a new whitening even for a session that has one.
+
+    Attributes:
+        notes: What was done to them.
+        calibrated: Those of the notes that tell of a new whitening.
+    """
+
+    def __init__(
+        self,
+        signals: Any,
+        options: SignalOptions,
+        training: Training,
+        calibration: Calibration,
+        scratch: Path,
+        recalibrate: bool = False,
+    ) -> None:
+        self._options, self._training, self._calibration = options, training, calibration
+        file = file_of(signals, options.subject, training.options)
+        self.subject, self._path = file.subject, file.path
+        everyone = training.preprocessing
+        self._stored = everyone.get(file.subject) or next(iter(everyone.values()))  # type: ignore[arg-type]
+        self.given = read_signals(signals, file, self._stored, training.options, options, scratch)
+        self.notes: list[str] = list(self.given.trials.notes)
+        self.calibrated: list[str] = []
+        if not self.given.trials.images:
+            raise UserError(
+                f"{file.path} has no usable trials: {_counts(self.given.trials.dropped)}."
+            )
+
+        treatment = self._stored.treatment
+        self._by_makers = treatment.prewhitened != "none"
+        preprocessed = self._is_preprocessed()
+        method = treatment.prewhitened if self._by_makers else treatment.whitening
+        trials, steps = self._matched(preprocessed)
+        self._steps = replace(steps, treatment=replace(steps.treatment, whitening=method))
+        self._groups: list[tuple[Trials, Whitening]] = []
+        if preprocessed or method == "none":
+            if options.session is not None or recalibrate:
+                raise UserError(
+                    "A session chooses the whitening, and these epochs get none. Drop it."
+                )
+            self._add(trials, self._unwhitened(trials, preprocessed))
+        else:
+            self._name_subject()
+            for session, group in self._by_session(trials):
+                self._add(group, self._whitening(group, session, recalibrate))
+        self._account(trials)
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """Those of the trials that are decoded, in order."""
+        return np.sort(np.concatenate([trial_numbers(trials) for trials, _ in self._groups]))
+
+    def pieces(self) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """The trials' numbers (n,) and their signals (n, n_chans, n_times)."""
+        for trials, whitening in self._groups:
+            numbers, start = trial_numbers(trials), 0
+            for signals in self._steps.whitened(trials, whitening) if len(numbers) else ():
+                yield numbers[start : start + len(signals)], signals
+                start += len(signals)
+
+    def _is_preprocessed(self) -> bool:
+        if self._options.preprocessed is not None:
+            return self._options.preprocessed
+        if self._by_makers and not self._stored.recorded:
+            # A checkpoint before format 3 takes volts and tesla, which no whitening leaves.
+            trials, steps = self._matched(preprocessed=True)
+            return spread_of(steps.some_signals(trials, Whitening(steps.channels))) > WHITENED[0]
+        return self._by_makers
+
+    def _matched(self, preprocessed: bool) -> tuple[Trials, Preprocessing]:
+        trials, options, stored = self.given.trials, self._options, self._stored
+        if scale := options.scale:
+            trials = trials.changed(lambda epochs: epochs * scale)
+        matching = Matching(trials, stored, self._training.rate)
+        matching.keep_known_channels()
+        if preprocessed and not self._by_makers:
+            matching.leave_as_they_are()
+        else:
+            if not options.cleaned:
+                matching.match_band(self.given.is_cut)
+                matching.match_reference()
+            matching.match_baseline(options.cleaned or preprocessed)
+            if self._by_makers and stored.recorded and not (preprocessed or options.cleaned):
+                matching.take_off_prestimulus()
+        matching.match_times()
+        self.notes += [note for note in matching.notes if note not in self.notes]
+        return matching.trials, matching.steps
+
+    def _unwhitened(self, trials: Trials, preprocessed: bool) -> Whitening:
+        """The channels as they are, less those that were bad in all of this subject's training."""
+        sessions = list(self._stored.sessions.values())
+        is_known = self.subject in self._training.preprocessing
+        bad = [name for name in self._steps.channels if all(name in each.bad for each in sessions)]
+        whitening = Whitening(self._steps.channels, bad=bad if is_known and sessions else [])
+        signals = self._steps.some_signals(trials, whitening)
+        vouched = self._options.preprocessed is not None or self._options.scale is not None
+        if preprocessed:
+            self.notes.append("The epochs are taken as already preprocessed, and not whitened.")
+            if self._options.scale is None:
+                check_whitened(signals, None if vouched else self._stored.recorded, self._path)
+        elif sessions:
+            usual = replace(whitening, spread=sessions[0].spread)
+            check_unit(signals, usual, self.given.n_averaged, vouched, self._path, "")
+        return whitening
+
+    def _name_subject(self) -> None:
+        known = list(self._training.preprocessing) if not self._by_makers else []
+        known += [subject for subject in self._calibration.sessions if subject not in known]
+        # To a checkpoint before format 3, signals without a name are a stranger's.
+        if self.subject is not None or not self._stored.recorded:
+            return
+        if len(known) != 1:
+            choices = f"{listing(map(subject_label, known), 12)}, or " * bool(known)
+            raise UserError(
+                f"{self._path}: it is not clear whose these are, which decides their whitening.\n"
+                f"Give --subject: {choices}any other name for a new person."
+            )
+        self.subject = known[0]
+
+    def _by_session(self, trials: Trials) -> Iterator[tuple[str, Trials]]:
+        named = np.array(self.given.sessions, object)[trial_numbers(trials)]
+        if (given := self._options.session) is not None:
+            named[:] = ONE_SESSION if given == ONE_SESSION else session_label(given)
+        elif not self._stored.recorded and list(self._stored.sessions) == [ONE_SESSION]:
+            # A checkpoint before format 3 does not say which sessions it has pooled.
+            named[:] = ONE_SESSION
+        for session in dict.fromkeys(named.tolist()):
+            yield session, trials.only(np.flatnonzero(named == session))
+
+    def _whitening(self, trials: Trials, session: str, recalibrate: bool) -> Whitening:
+        is_known = self.subject in self._training.preprocessing and not self._by_makers
+        trained = self._stored.sessions if is_known else {}
+        calibrated = self._calibration.sessions.get(self.subject, {})  # type: ignore[arg-type]
+        if is_known and session not in calibrated and not recalibrate:
+            session = self._stored.whitened_with.get(session, session)
+        available = trained | calibrated
+        if session == ONE_SESSION and available and session not in available:
+            if len(available) == 1:
+                session = next(iter(available))
+            elif self._stored.recorded:
+                raise UserError(
+                    f"{self._path}: it is not clear of which session these are, which decides "
+                    f"their whitening.\nGive --session: {listing(available, 12)}, or any other "
+                    "name for a new one."
+                )
+        if recalibrate or session not in available:
+            return self._calibrate(trials, session, "session" if available else "subject")
+        whitening, vouched = available[session], self._options.scale is not None
+        remedy = "For whitened signals, --preprocessed true. For another day, a new --session."
+        signals = self._steps.some_signals(trials, whitening)
+        check_unit(signals, whitening, self.given.n_averaged, vouched, self._path, remedy)
+        origin = "its calibration" if session in calibrated else "training"
+        self.notes.append(f"Whitening is that of {self._whose(session)} in {origin}.")
+        return whitening
+
+    def _calibrate(self, trials: Trials, session: str, new: str) -> Whitening:
+        unfitted = self._steps.unfitted([trials])
+        kept = self._steps.without_rejected(trials, unfitted)
+        if len(kept.images) < FEWEST_TRIALS:
+            raise UserError(
+                f"{self._path}: {self._whose(session)} is a new {new}, whose whitening needs "
+                f"{FEWEST_TRIALS} trials or more, and not {len(kept.images)}.\nCalibrate once on "
+                "enough of them, with --save_calibration and then --calibration, or with "
+                "decoder.calibrate."
+            )
+        whitening, _ = self._steps.fit([kept], unfitted)
+        if self.subject is not None:
+            self._calibration.sessions.setdefault(self.subject, {})[session] = whitening
+        self.calibrated.append(
+            f"Whitening ({self._steps.treatment.whitening}) was estimated from the "
+            f"{len(kept.images):,} given epochs of {self._whose(session)}, a new {new}."
+        )
+        self.notes.append(self.calibrated[-1])
+        return whitening
+
+    def _add(self, trials: Trials, whitening: Whitening) -> None:
+        self._groups.append(
+            (self._steps.without_rejected(replace(trials, dropped={}), whitening), whitening)
+        )
+
+    def _account(self, trials: Trials) -> None:
+        dropped = sum((Counter(each.dropped) for each, _ in self._groups), Counter(trials.dropped))
+        if not len(self.numbers):
+            raise UserError(f"{self._path} has no usable trials: {_counts(dropped)}.")
+        if dropped:
+            self.notes.append(f"Not decoded: {_counts(dropped)}.")
+        used = {
+            at for _, each in self._groups for at in positions_in(trials.channels, each.channels)
+        }
+        bad = [
+            name
+            for at, name in enumerate(trials.channels)
+            if at in used and name in trials.bad_channels
+        ]
+        if bad:
+            self.notes.append(f"Bad channels were set to zero: {listing(bad, limit=20)}.")
+
+    def _whose(self, session: str) -> str:
+        who = "an unnamed person" if self.subject is None else subject_label(self.subject)
+        return who if session == ONE_SESSION else f"{who} {session}"
+
+
+def _counts(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())

@@ -1,0 +1,71 @@
+"""Refuse signals whose size shows that they are not what they are taken for."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from brainalign.data.preprocessing.recorded import Recorded, coupling
+from brainalign.data.preprocessing.whitening import (
+    MOST_SCALE_RATIO,
+    Whitening,
+    scale_ratio,
+    typical_spread,
+)
+from brainalign.errors import UserError
+
+# Whitened signals have about this spread, averaged or not. Volts and tesla are far below it.
+WHITENED = (0.01, 5.0)
+# For a size that the user has vouched for, or that a checkpoint before format 3 knows roughly.
+_LOOSE_RATIO = 30.0
+# A few trials differ more from the usual one than many do.
+_FEW_TRIALS, _RATIO_FOR_FEW = 10, 5.0
+_MOST_EXTRA_COUPLING = 0.25
+
+
+def spread_of(signals: Tensor) -> float:
+    """That of the median live channel of (n, channels, times)."""
+    spread = typical_spread(signals)
+    return float(spread[spread > 0].median().nan_to_num())
+
+
+def check_unit(
+    signals: Tensor, whitening: Whitening, n_averaged: int, vouched: bool, path: Path, remedy: str
+) -> None:
+    """`signals` (n, channels, times) are some of those that `whitening` is about to take."""
+    limit = _RATIO_FOR_FEW if len(signals) < _FEW_TRIALS else MOST_SCALE_RATIO
+    within = overall = scale_ratio(typical_spread(signals), whitening.spread)
+    if is_rough := whitening.spread is None and whitening.matrix is not None:
+        # The matrix has brought the spread over all trials to 1, and drift is part of that.
+        assert whitening.matrix is not None
+        model, usual = signals[:, : len(whitening.matrix)], 1 / whitening.matrix.diagonal().abs()
+        usual = usual.nan_to_num(posinf=0)
+        within = scale_ratio(typical_spread(model), usual)
+        overall = scale_ratio(model.double().std((0, 2)), usual)
+    limit = _LOOSE_RATIO if vouched or is_rough else limit
+    if within > limit or overall * n_averaged**0.5 < 1 / limit:
+        raise UserError(
+            f"{path}: the signals are {within:.3g} times as large as in training.\nIf they are in "
+            "another unit, give the factor that undoes it, as in --scale 1e-6 for microvolts "
+            f"where training had volts. For averages, give --scale 1. {remedy}".strip()
+        )
+
+
+def check_whitened(signals: Tensor, recorded: Recorded | None, path: Path) -> None:
+    """With `recorded`, they must also be as free of correlation as the training files were."""
+    spread = spread_of(signals)
+    if not WHITENED[0] < spread < WHITENED[1]:
+        cause = f"their standard deviation is {spread:.2g}"
+    elif recorded and coupling(signals) > recorded.coupling + _tolerance(signals):
+        cause = "their channels are more correlated than in training"
+    else:
+        return
+    raise UserError(
+        f"{path}: the signals are taken as already whitened, but {cause}.\n"
+        "Say which they are, with --preprocessed false or true."
+    )
+
+
+def _tolerance(signals: Tensor) -> float:
+    """A correlation from few samples is far from zero by chance."""
+    return _MOST_EXTRA_COUPLING + float(torch.tensor(signals[:, 0].numel()).rsqrt())
