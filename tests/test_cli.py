@@ -8,6 +8,7 @@ import pytest
 import brainalign
 from brainalign.cli.lightning import BrainalignCLI
 from brainalign.presets import presets
+from brainalign.progress import progress_bar
 from brainalign.registry import from_recipe, plugins, to_recipe
 
 PLUGIN = """
@@ -235,3 +236,10 @@ def test_accents_in_a_config_under_an_ascii_locale(launch, tmp_path, monkeypatch
     (tmp_path / "mine.yaml").write_bytes("# Für später\nmodel:\n  learning_rate: 2e-3\n".encode())
     process = launch("fit", "--config=hyfi.yaml", "--config=mine.yaml", "--print_config")
     assert "learning_rate: 0.002" in process.communicate()[0] and process.returncode == 0
+
+
+def test_a_redirected_log_gets_few_progress_lines(capsys):
+    bar = progress_bar(total=1000)
+    assert bar.mininterval >= 60
+    bar.close()
+    assert capsys.readouterr().err.count("\r") == 2

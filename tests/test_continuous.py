@@ -43,7 +43,8 @@ def root(study, tmp_path):
 
 
 def lab(**overrides):
-    return Recordings(**options(root="lab", window=WINDOW, whitening="none") | overrides)
+    as_recorded = {"whitening": "none", "filter": None}
+    return Recordings(**options(root="lab", window=WINDOW) | as_recorded | overrides)
 
 
 def assert_planted(study, data, subject=1, tolerance=1e-5):
@@ -186,7 +187,7 @@ def test_tables_as_people_save_them(study, root, form):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (lambda t: t.assign(onset=1000 * t["onset"]).to_csv(), "Onsets are seconds"),
+        (lambda t: t.assign(onset=1000 * t["onset"]).to_csv(), "--data.onset_unit ms"),
         (lambda t: t.assign(onset=1.0).to_csv(), "two images at the onset 1"),
         (lambda t: t.to_csv().replace(",0.8\n", ",soon\n"), "onset is 'soon' in row 2"),
         (lambda t: t.to_csv().replace(",0.8\n", ",\n"), "onset is empty in row 2"),
@@ -238,7 +239,7 @@ def test_the_eeglab_sample_agrees_with_mne(samples, study, root):
         raw, events, tmin=-0.2, tmax=1, baseline=(None, 0), picks="eeg", verbose="error"
     )
     expected = epochs.get_data()
-    data = lab(window=None, train_repetitions=1, test_repetitions=1)
+    data = lab(window=None, train_repetitions=1, test_repetitions=1, exclude=None)
     responses = data.prepare().responses[1]
     actual = np.concatenate([responses.rows[split].signals for split in SPLITS])
     in_row_order = (

@@ -12,7 +12,6 @@ from fakes import CHANNELS, Study
 import brainalign
 from brainalign.alignment.checkpoint import KEY
 from brainalign.decoding import candidates
-from brainalign.decoding.responses import Responses
 
 LAB = "--config=recordings.yaml", "--data.batch_size=16"
 LEARN = "--trainer.max_epochs=30", "--model.learning_rate=0.02", "--early_stopping=null"
@@ -86,7 +85,15 @@ def test_preprocessed_files_are_not_treated_twice(cli, study, things):
     assert "already preprocessed" in said
     assert_reproduces(table, np.load(run.path / "scores.npz"))
     held_out_epochs(study).save("sub-01-epo.fif", overwrite=True, verbose="error")
-    assert "(mvnn) was estimated" in decode(cli, run.path, source=f"--features={features}")[1]
+    files = "--epochs=sub-01-epo.fif", f"--features={features}", "--output=out.csv"
+    assert "--preprocessed false" in cli.error("decode", run.path, *files)
+    assert "for their baseline" in cli.error("decode", run.path, *files, "--preprocessed=false")
+    said = cli("decode", run.path, *files, "--preprocessed=false", "--cleaned=true")
+    assert "(mvnn) was estimated" in said
+    mixed = held_out_epochs(study, unit=1)
+    mixed.apply_function(lambda own: own / 3 + own[:, :1], "eeg", channel_wise=False)
+    with pytest.raises(brainalign.UserError, match="more correlated than in training"):
+        brainalign.load(run.path).embed_brain(mixed)
 
 
 def test_nor_are_epochs_that_the_user_has_whitened(decoder, study):
@@ -94,7 +101,9 @@ def test_nor_are_epochs_that_the_user_has_whitened(decoder, study):
     expected = decoder.embed_brain(epochs, subject=1)
     mean, spread = train.mean((0, 2))[:, None], train.std((0, 2))[:, None]
     epochs.apply_function(lambda own: (own - mean) / spread, "eeg", channel_wise=False)
-    assert decoder.embed_brain(epochs, subject=1) == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(brainalign.UserError, match="--preprocessed true"):
+        decoder.embed_brain(epochs)
+    assert decoder.embed_brain(epochs, preprocessed=True) == pytest.approx(expected, abs=1e-4)
 
 
 def test_epochs_that_drift_keep_their_stored_whitening(cli, study):
@@ -104,11 +113,9 @@ def test_epochs_that_drift_keep_their_stored_whitening(cli, study):
     study.write_epochs(Path("data/recordings"), drift)
     decoder, epochs = brainalign.load(cli.fit(*LAB).path), held_out_epochs(study)
     drift(epochs)
-    for responses in (
-        Responses(epochs, decoder._record, 1),
-        Responses(epochs[0], decoder._record, 1, preprocessed=False),
-    ):
-        assert responses.notes == ["Whitening is that of sub-01 in training."]
+    for some in epochs, epochs[0]:
+        notes = decoder.rank(some, "data/recordings/images").attrs["notes"]
+        assert notes == ["Whitening is that of sub-01 in training."]
 
 
 def test_continuous_recordings_get_their_baseline_and_rate(cli, study):
@@ -116,7 +123,9 @@ def test_continuous_recordings_get_their_baseline_and_rate(cli, study):
     study.write_images(Path("candidates"))
     raw, table = continuous.recording(study)
     continuous.save(raw, table, Path("lab/sub-01_raw.fif"))
-    run = cli.fit(*LAB, "--data.root=lab", "--data.window=[0,0.036]", "--data.rate=125")
+    run = cli.fit(
+        *LAB, "--data.root=lab", "--data.window=[0,0.036]", "--data.rate=125", "--data.filter=null"
+    )
     table = table[table["split"] == "test"]
     events = np.ones((len(table), 3), int)
     events[:, 0] = raw.time_as_index(table["onset"], use_rounding=True)
@@ -127,20 +136,6 @@ def test_continuous_recordings_get_their_baseline_and_rate(cli, study):
     assert_reproduces(found, np.load(run.path / "scores.npz"))
     with pytest.raises(brainalign.UserError, match=r"-0\.2 to 0 s for their baseline"):
         decoder.embed_brain(mne.Epochs(raw, events, tmin=0, tmax=0.06, **cut))
-
-
-def test_each_session_has_its_own_whitening(decoder, study):
-    record, epochs = decoder._record, held_out_epochs(study)
-    own = record["preprocessing"][1]["sessions"]["all"]
-    expected = next(Responses(epochs, record, 1).pieces())
-    doubled = own | {"matrix": 2 * own["matrix"]}
-    record["preprocessing"][1]["sessions"] = {"ses-01": own, "ses-02": doubled}
-    epochs.metadata = epochs.metadata.assign(session=np.arange(len(epochs)) % 3 + 1)
-    responses = Responses(epochs, record, 1)
-    found = next(responses.pieces())
-    torch.testing.assert_close([found[::3], found[1::3]], [expected[::3], 2 * expected[1::3]])
-    assert found[2::3].std((0, 2), correction=0) == pytest.approx(1, abs=1e-5)
-    assert "10 given epochs of sub-01 ses-03, a new session" in responses.notes[2]
 
 
 def test_a_new_subject_is_whitened_by_the_given_recordings(cli, decoder, study):
@@ -168,7 +163,7 @@ def test_mistakes_are_named(decoder, study):
     np.savez("narrow.npz", images=["a/b"], fovea_blur_51=[[1.0]], gaussian_blur_31=[[1.0]])
     assert "1 wide" in refusal(epochs, "narrow.npz")
     epochs._data[3, CHANNELS.index("Oz"), 2] = np.nan
-    assert "infinite samples in Oz" in refusal(epochs)
+    assert "trial 3 (channel Oz)" in refusal(epochs)
     epochs.info["bads"] = ["Oz"]
     assert "set to zero: Oz" in decoder.rank(epochs, "candidates/test_images").attrs["notes"][-1]
 

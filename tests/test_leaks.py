@@ -176,7 +176,8 @@ def test_a_caveat_travels_with_its_figure(cli, monkeypatch):
     epochs = type(epochs)(
         np.zeros((2, len(epochs.ch_names), 10)) + np.arange(10), epochs.info, verbose="error"
     )
-    assert caveat in brainalign.load("run").rank(epochs, root / "test_images").attrs["notes"][0]
+    table = brainalign.load("run").rank(epochs, root / "test_images", preprocessed=True)
+    assert caveat in table.attrs["notes"][0]
     assert (
         f"In pre-training: {run.metrics['caveats'][0]}"
         in cli.fit("--init_from=run", name="tuned").output

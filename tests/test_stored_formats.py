@@ -7,12 +7,15 @@ import json
 import shutil
 from pathlib import Path
 
+import labs
 import numpy as np
 import pandas as pd
 import pytest
+import test_continuous as continuous
 from conftest import Run
 from fakes import options
 from lightning import Trainer
+from test_decode import assert_reproduces
 
 import brainalign
 from brainalign.data import ThingsEEG2
@@ -109,3 +112,35 @@ def test_a_trainer_made_in_python_reads_them_too(stored):
     assert model.scores.numpy() == pytest.approx(
         np.load(DATA / stored / "scores.npz")["scores"], abs=1e-5
     )
+
+
+def test_continuous_recordings_are_read_as_they_were(cli, study):
+    """Two tasks in two sessions, pooled and unfiltered, with an EOG channel among the EEG."""
+    for session, keep in (1, slice(60)), (2, slice(60, None)):
+        raw, table = continuous.recording(study, keep=keep, first_samp=20)
+        raw.rename_channels({"Fz": "EOG"})
+        continuous.save(
+            raw, table, path := Path(f"lab/sub-01_ses-{session}_task-t{session}_raw.fif")
+        )
+    run = Run(shutil.copytree(DATA / "run_format_1/continuous", Path("run")), "")
+    said, own = cli("evaluate", "run"), ("--config=run/config.yaml", "--run_dir=run")
+    assert f"MRR {run.metrics['mrr']:.3f}" in said and len(said.splitlines()) == 2
+    cli("predict", *own)
+    stored = np.load("run/scores.npz")
+    assert np.load("run/predictions.npz")["scores"] == pytest.approx(stored["scores"], abs=1e-4)
+    assert "already finished" in cli("fit", *own)
+    assert "data.filter: None -> auto" in cli.error("fit", *own, "--data.filter=auto")
+    assert "data.filter: None -> auto" in cli.error("test", *own, "--data.filter=auto")
+
+    raw, table = continuous.recording(study)
+    epochs = labs.cut(raw.rename_channels({"Fz": "EOG"}), table[table["split"] == "test"])
+    epochs.save(path := path.with_name("sub-01_ses-2-epo.fif"), fmt="double")
+    decoder = brainalign.load("run")
+    assert_reproduces(decoder.rank(path, "features.npz", 99, average_by="image"), stored)
+    assert "an unnamed person" in decoder.rank(epochs, "features.npz").attrs["notes"][-1]
+
+
+def test_a_trainer_needs_one_of_our_data_modules():
+    model = brainalign.load_model(DATA / "run_format_2/checkpoints/last.ckpt")
+    with pytest.raises(brainalign.UserError, match="datamodule=data"):
+        Trainer(accelerator="cpu", logger=False).fit(model, [0])

@@ -190,10 +190,9 @@ def _as_fitted(
     responses: CachedResponses, stored: Preprocessing, source: Source, data: "BrainData"
 ) -> CachedResponses:
     """The responses with a checkpoint's whitening, which is theirs unless the files changed."""
-    if (responses.channels, responses.treatment.whitening) != (
-        stored.channels,
-        stored.treatment.whitening,
-    ):
+    forms = [(each.channels, each.treatment.whitening) for each in (responses, stored)]
+    # A checkpoint before format 3 could not tell that the files are now in another unit.
+    if forms[0] != forms[1] or not stored.recorded:
         return responses
     refitted = responses.preprocessing.sessions
     kept = {name: each for name, each in stored.sessions.items() if name in refitted}

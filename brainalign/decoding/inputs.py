@@ -64,7 +64,7 @@ def file_of(signals: Any, subject: Subject | None, trained: dict[str, Any]) -> D
     name = name or next(iter(getattr(signals, "filenames", ())), None)
     named = None if subject is None else subject_id(subject)
     if not name:
-        return DataFile(Path("The signals"), named)
+        return DataFile(Path("The input"), named)
     # A link's own name counts, since data sets under git-annex name their files by checksum.
     path = absolute(Path(name).parent) / Path(name).name
     root = path.parents[min(_LEVELS, len(path.parents) - 1)]

@@ -83,7 +83,7 @@ class Matching:
             )
         if high > wanted_high * (1 + _SAME_EDGE):
             lowpass = Filter((None, wanted_high), None, self.trials.rate, path)
-            self.trials = self.trials.changed(lambda epochs: lowpass(np.array(epochs, float)))
+            self.trials = self.trials.changed(lowpass)
             self.notes.append(f"The epochs were low-passed at {wanted_high:g} Hz, as in training.")
 
     def match_reference(self) -> None:

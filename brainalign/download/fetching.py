@@ -19,6 +19,7 @@ from brainalign.download.catalogue import HUB_REPOSITORY, HUB_REVISION, Item
 from brainalign.download.disk import check_room
 from brainalign.errors import UserError
 from brainalign.files import digest, file_digest, follow_umask, is_litter
+from brainalign.progress import is_watched
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class Downloads:
         )
 
     def _get_url(self, item: Item, url: str) -> None:
-        downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**20, timeout=60)
+        downloader = pooch.HTTPDownloader(progressbar=is_watched(), chunk_size=2**20, timeout=60)
         pooch.retrieve(
             url, item.sha256, self._staged(item).name, self.staging, downloader=downloader
         )

@@ -13,6 +13,7 @@ from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError, listing, reading
 from brainalign.files import absolute, default_cache_dir, digest, file_digest, follow_umask
 from brainalign.pickles import OMEGACONF_STAND_INS, TorchScriptError, read_tensors
+from brainalign.progress import is_watched
 from brainalign.vision.backbone import Backbone
 
 
@@ -99,7 +100,7 @@ def fetch_weights(url: str) -> str:
 
     name, folder = url.rpartition("/")[2], default_cache_dir() / "weights"
     if not (folder / name).is_file():
-        follow_umask(Path(pooch.retrieve(url, None, name, folder, progressbar=True)))
+        follow_umask(Path(pooch.retrieve(url, None, name, folder, progressbar=is_watched())))
     return str(folder / name)
 
 

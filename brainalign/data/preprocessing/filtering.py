@@ -1,19 +1,23 @@
 """Band-pass and notch a continuous recording of any length in bounded memory."""
 
 import tempfile
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from math import ceil
 from pathlib import Path
 
 import numpy as np
+import torch
+from scipy.fft import next_fast_len
 
 from brainalign.data.preprocessing.treatment import Band
 from brainalign.data.readers.source import Provenance
 from brainalign.errors import UserError
 
 _VALUES_PER_STRETCH = 2**23
-# MNE's notch filter has a transition band of half a hertz on each side.
+# The length of MNE's notch filter.
 _NOTCH_SECONDS = 6.6
 
 
@@ -25,12 +29,13 @@ def notch_frequencies(notch: float | list[float] | None, rate: float) -> list[fl
 
 
 class Filter:
-    """MNE's zero-phase FIR filters, with its default design."""
+    """MNE's zero-phase FIR filters in its default design, as one kernel."""
 
     def __init__(
         self, band: Band | None, notch: float | list[float] | None, rate: float, path: Path
     ) -> None:
-        from mne.filter import create_filter
+        from mne.filter import create_filter, notch_filter
+        from scipy.signal import fftconvolve, unit_impulse
 
         self._band, self._rate = band or (None, None), rate
         self._notches = notch_frequencies(notch, rate)
@@ -42,66 +47,85 @@ class Filter:
                     f"--data.{option}: {path} was sampled at {rate:g} Hz, so it holds only what "
                     f"is well below {rate / 2:g} Hz."
                 )
-        n_taps = len(create_filter(None, rate, *self._band, verbose="error")) if band else 0
+        kernel = np.ones(1)
+        if self._notches:
+            impulse = unit_impulse(2 * ceil(_NOTCH_SECONDS * rate) + 3, "mid")
+            response = notch_filter(impulse, rate, self._notches, verbose="error")
+            kernel = response[len(impulse) // 4 : -(len(impulse) // 4)]
+        if any(self._band):
+            kernel = fftconvolve(kernel, create_filter(None, rate, *self._band, verbose="error"))
+        self._kernel = torch.from_numpy(kernel)
         # How many samples to each side an output depends on.
-        self.reach = (n_taps + bool(self._notches) * round(_NOTCH_SECONDS * rate)) // 2 + 2
+        self.reach = len(kernel) // 2
 
     def applied_to(self, before: Provenance) -> Provenance:
         low, high = self._band
         band = max(before.highpass, low or 0), min(before.lowpass, high or np.inf)
         return replace(before, highpass=float(band[0]), lowpass=float(band[1]))
 
-    def __call__(self, signals: np.ndarray) -> np.ndarray:
-        """float64 (..., samples), filtered in place. Samples that are not numbers stay so."""
-        from mne.filter import filter_data, notch_filter
+    def __call__(self, signals: np.ndarray, margins: tuple[int, int] = (0, 0)) -> np.ndarray:
+        """float32 (..., samples), less the `margins` at each end, which only lend their samples.
 
-        flat = signals.reshape(-1, signals.shape[-1])
-        gaps = ~np.isfinite(flat)
+        Where a margin is shorter than the reach, the signals are mirrored as MNE mirrors them.
+        Samples that are not numbers stay so.
+        """
+        exact = np.require(signals, float, "W").reshape(-1, signals.shape[-1])
+        gaps: dict[int, np.ndarray] = {}
         # A bridge over each gap keeps the filter from spreading it.
-        for row in np.flatnonzero(gaps.any(1)):
-            known = np.flatnonzero(~gaps[row])
-            flat[row] = (
-                np.interp(range(flat.shape[1]), known, flat[row, known]) if len(known) else 0
-            )
-        # MNE pads a short stretch with zeros, which an amplifier's offset would make a step.
-        offset = flat.mean(1, keepdims=True)
-        flat -= offset
-        quiet = {"copy": False, "verbose": "error"}
-        if self._notches:
-            flat = notch_filter(flat, self._rate, self._notches, **quiet)
-        if any(self._band):
-            flat = filter_data(flat, self._rate, *self._band, **quiet)
+        for row in np.flatnonzero(~np.isfinite(offset := exact.mean(1))).tolist():
+            exact, known = exact if gaps else exact.copy(), np.isfinite(exact[row])
+            at, gaps[row] = np.arange(len(known)), ~known[margins[0] : len(known) - margins[1]]
+            exact[row] = np.interp(at, at[known], exact[row, known]) if known.any() else 0
+            offset[row] = exact[row].mean()
+        # Without an amplifier's offset, single precision is enough, and twice as fast.
+        centred = np.empty(exact.shape, np.float32)
+        for row, channel in enumerate(exact):
+            centred[row] = channel - offset[row]
+        missing = [self.reach - margin for margin in margins]
+        if any(missing):
+            centred = np.pad(centred, [(0, 0), tuple(missing)], "reflect", reflect_type="odd")
+        size = next_fast_len(centred.shape[1], real=True)
+        spectrum = torch.fft.rfft(torch.from_numpy(centred), size)
+        spectrum *= torch.fft.rfft(self._kernel, size).to(spectrum.dtype)
+        result = torch.fft.irfft(spectrum, size)[:, 2 * self.reach : centred.shape[1]].numpy()
         if not self._band[0]:
-            flat += offset
-        flat[gaps] = np.nan
-        return flat.reshape(signals.shape)
+            result += offset[:, None]
+        for row, gap in gaps.items():
+            result[row, gap] = np.nan
+        return result.reshape(*signals.shape[:-1], -1)
 
 
-def filtered(
-    read: Callable[[int, int], np.ndarray],
-    shape: tuple[int, int],
-    breaks: Sequence[int],
-    apply: Filter,
-    scratch: Path,
-) -> np.ndarray:
-    """The recording (channels, samples) that `read(start, stop)` gives, as a temporary file.
+class FilteredRecording:
+    """A filtered copy in a temporary file, of the recording that `read(start, stop)` gives.
 
-    No filter reaches across `breaks`, the samples at which the recording was joined.
+    Args:
+        shape: The recording's (channels, samples).
+        breaks: The samples at which it was joined, across which no filter reaches.
+        scratch: The folder for the file.
     """
-    n_channels, n_samples = shape
-    step = max(_VALUES_PER_STRETCH // n_channels, 4 * apply.reach)
-    stretches = [
-        (max(first, start - apply.reach), start, min(start + step, last), last)
-        for first, last in pairwise(sorted({0, *breaks, n_samples}))
-        for start in range(first, last, step)
-    ]
-    scratch.mkdir(parents=True, exist_ok=True)
-    # Written and not mapped, since a full disk would kill a process that writes to a map.
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        for before, start, stop, last in stretches:
-            signals = apply(read(before, min(stop + apply.reach, last)))
-            file.write(
-                np.ascontiguousarray(signals[:, start - before : stop - before].T, "f4").data
-            )
-        file.flush()
-        return np.memmap(file, np.float32, "r", shape=(n_samples, n_channels)).T
+
+    def __init__(
+        self,
+        read: Callable[[int, int], np.ndarray],
+        shape: tuple[int, int],
+        breaks: Sequence[int],
+        apply: Filter,
+        scratch: Path,
+    ) -> None:
+        self._n_channels, n_samples = shape
+        scratch.mkdir(parents=True, exist_ok=True)
+        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        step = max(_VALUES_PER_STRETCH // self._n_channels, 4 * apply.reach)
+        for first, last in pairwise(sorted({0, *breaks, n_samples})):
+            for start in range(first, last, step):
+                stop = min(start + step, last)
+                margins = min(start - first, apply.reach), min(last - stop, apply.reach)
+                signals = apply(read(start - margins[0], stop + margins[1]), margins)
+                self._file.write(torch.from_numpy(signals).T.contiguous().numpy().data)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """float32 (channels, samples)."""
+        self._file.seek(4 * self._n_channels * start)
+        content = self._file.read(4 * self._n_channels * (stop - start))
+        return np.frombuffer(content, np.float32).reshape(-1, self._n_channels).T

@@ -78,7 +78,7 @@ def stepping_channels(trials: Trials) -> list[str]:
 def _not_brain(kinds: dict[str, str]) -> list[str]:
     eeg = [name for name, kind in kinds.items() if kind == "eeg"]
     # EDF+ puts each signal's type before its name.
-    typed = any(name.startswith("EEG ") for name in eeg)
+    typed = sum(name.startswith("EEG ") for name in eeg) >= len(eeg) / 2
 
     def is_other(name: str) -> bool:
         words = re.findall(r"[a-z]+", f"{name} {re.sub(r'(?<=[a-z])(?=[A-Z])', ' ', name)}".lower())

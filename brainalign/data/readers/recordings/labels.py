@@ -32,7 +32,8 @@ class TrialTable:
         self.path, self._reading = path, reading
         self.rows = tidy_columns(table, path, ())
         self._header = list(self.rows.columns)
-        named = {key: getattr(file, key) for key in ("task", "session", "run")}
+        session = file.session and file.session.removeprefix("ses-")
+        named = {"task": file.task, "session": session, "run": file.run}
         self.rows = self.rows.assign(**{k: v for k, v in named.items() if v and k not in self.rows})
 
     @staticmethod

@@ -157,7 +157,7 @@ class Recordings(BrainData):
             f"own, and gets that of {other}."
             for subject, source in sources.items()
             for name, other in source.whitened_with.items()
-            if other != ONE_SESSION and self.whitening != "none"
+            if other != ONE_SESSION
         ]
         folders = [self.root, self.root / "images", self.root / "stimuli"]
         return sources, LabImages(tables, [self.images] if self.images else folders)
@@ -248,7 +248,8 @@ class Recordings(BrainData):
                 file.clean(Filter(band, self.notch, file.rate, file.file.path), self.cache_dir)
         kind = ContinuousLabFiles if continuous else LabFiles
         settings = [asdict(self.reading), [sorted(file.left_out.items()) for file in files]]
-        return kind(files, [labels[file] for file in files], self.whiten_by == "session", settings)
+        by_session = self.whiten_by == "session" and self.whitening != "none"
+        return kind(files, [labels[file] for file in files], by_session, settings)
 
     def _band(self, rate: float) -> Band | None:
         if self.filter != "auto":

@@ -99,9 +99,11 @@ class Timeline:
                 f"{table.name} may be shifted.\nUse --data.trials_from, or --data.onsets_from file "
                 "if they count only the time that was recorded."
             )
-        if onsets.max() > self.duration and np.nanmax(moved, initial=0) <= self.duration:
-            return moved, True
-        if onsets.max() <= self.duration and onsets.min() < self.raw.first_time:
+        if onsets.max() > self.duration:
+            return (
+                (moved, True) if np.nanmax(moved, initial=0) <= self.duration else (onsets, False)
+            )
+        if onsets.min() < self.raw.first_time:
             return onsets, False
         raise UserError(
             f"{self.path} lacks parts of its acquisition, which were cropped or cut out, and it is "

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from brainalign.data.names import session_label
-from brainalign.data.preprocessing.filtering import Filter, filtered
+from brainalign.data.preprocessing.filtering import Filter, FilteredRecording
 from brainalign.data.preprocessing.rejection import REJECTED
 from brainalign.data.readers.epochs import as_trials, parts_of, provenance_of, reading_with_mne
 from brainalign.data.readers.recordings.channel_types import channel_types, stepping_channels
@@ -123,8 +123,8 @@ class ContinuousFile(TrialFile):
         self.order = np.arange(len(self.rows))
         self.notes += events.notes
         self._picks = [at for at, name in enumerate(raw.ch_names) if name in self._types.kinds]
-        self._filter: Callable[[], np.ndarray] | None = None
-        self._filtered: np.ndarray | None = None
+        self._filter: Callable[[], FilteredRecording] | None = None
+        self._filtered: FilteredRecording | None = None
         self._provenance = provenance_of(raw.info)
         if any(not projector["active"] for projector in raw.info["projs"]):
             # A projector leaves out bad channels, and must not mix those that we leave out in.
@@ -152,14 +152,14 @@ class ContinuousFile(TrialFile):
             .tolist()
         )
         shape = len(self._picks), n_samples
-        self._filter = lambda: filtered(self._read, shape, breaks, apply, scratch)
+        self._filter = lambda: FilteredRecording(self._read, shape, breaks, apply, scratch)
         self._provenance = apply.applied_to(self._provenance)
 
     def trials(self, names: pd.Series, span: Span) -> Trials:
         trials = super().trials(names, span)
         if not self._filter:
             return trials
-        cut = self._cut(names, span, lambda start, stop: self._cleaned()[:, start:stop])
+        cut = self._cut(names, span, self._read_filtered)
         return replace(trials, read=cut.read, provenance=self._provenance)
 
     def as_recorded(self, names: pd.Series, span: Span) -> Trials:
@@ -168,11 +168,11 @@ class ContinuousFile(TrialFile):
     def release(self) -> None:
         self._filtered = None
 
-    def _cleaned(self) -> np.ndarray:
+    def _read_filtered(self, start: int, stop: int) -> np.ndarray:
         if self._filtered is None:
             assert self._filter is not None
             self._filtered = self._filter()
-        return self._filtered
+        return self._filtered.read(start, stop)
 
     def _read(self, start: int, stop: int) -> np.ndarray:
         with reading_with_mne(self.file.path, "a recording"):
@@ -185,7 +185,8 @@ class ContinuousFile(TrialFile):
         starts = starts[reasons == ""]
 
         def epochs(piece: slice) -> np.ndarray:
-            return np.stack([read(start, start + len(offsets)) for start in starts[piece]])
+            cut = [read(start, start + len(offsets)) for start in starts[piece]]
+            return np.array(cut, order="C")
 
         return Trials(
             self.file.path,
