@@ -1,5 +1,6 @@
 """Trials are found without editing files, at the right times and on the right channels."""
 
+import gzip
 from pathlib import Path
 
 import mne
@@ -65,11 +66,19 @@ def test_seconds_are_not_taken_for_milliseconds(recorded):
         rows(onset_unit="ms")
 
 
-def test_a_thousands_separator_is_not_taken_for_a_decimal_mark(recorded):
+@pytest.mark.parametrize("separator", ",.\u00a0'")
+def test_milliseconds_with_a_thousands_separator(recorded, separator):
+    raw, table, expected = recorded
+    typed = [f"{1000 * onset:,.0f}".replace(",", separator) for onset in table["onset"]]
+    write(BIDS, raw, table.assign(onset=typed))
+    assert_gives(expected, onset_unit="ms")
+
+
+def test_seconds_with_what_may_be_a_thousands_separator(recorded):
     raw, table, _ = recorded
     write(BIDS, raw, table.assign(onset=[f"{n:,}" for n in range(900, 4900, 100)]))
     with pytest.raises(UserError, match="'1,000' in row 2, which may be"):
-        rows(onset_unit="samples")
+        rows()
 
 
 SAVED = {
@@ -78,6 +87,9 @@ SAVED = {
     "Excel's hint": lambda t: ("sep=;\n" + t.to_csv(sep=";", decimal=",")).encode(),
     "UTF-16": lambda t: t.to_csv(sep="\t", index=False).encode("utf-16"),
     "pasted together": lambda t: (t[:9].to_csv() + t[9:].to_csv()).encode(),
+    "keywords": lambda t: (
+        t.to_csv().replace("train", "Train.").replace("test", "\uff54est").encode()
+    ),
     "footer": lambda t: (t.to_csv(index=False) + "Total: 40\n").encode(),
     "spaces": lambda t: t.to_csv(sep=" ", index=False).encode(),
 }
@@ -276,3 +288,23 @@ def test_one_sample_per_trial(cli, recorded):
     files = "--epochs=lab/sub-01-epo.fif", "--features=features.npz", "--output=out.csv"
     assert "40 queries" in cli("decode", "run", *files)
     assert "Use zscore" in cli.error("prepare", *cli.SMALL[:2], *words, "--data.whitening=mvnn")
+
+
+def test_the_real_table_of_things_eeg1(samples):
+    events = Path("lab/sub-02/eeg/sub-02_task-rsvp_events.tsv")
+    events.parent.mkdir(parents=True)
+    events.write_bytes(
+        gzip.decompress((samples / "things_eeg1" / f"{events.name}.gz").read_bytes())
+    )
+    table = pd.read_csv(events, sep="\t")
+    seconds = table["onset"].max() / (1000 if (in_ms := table["onset"].max() > 1e5) else 1) + 2
+    signals = np.random.default_rng(0).normal(size=(2, round(100 * seconds)))
+    raw = mne.io.RawArray(signals, mne.create_info(2, 100, "eeg"), verbose="error")
+    write("sub-02/eeg/sub-02_task-rsvp_eeg.fif", raw)
+    data = lab(
+        features=None,
+        columns={"image": "stim", "split": "isteststim == 1"},
+        onset_unit="ms" if in_ms else "s",
+    )
+    source = data.open_chosen()[0][2]
+    assert [len(source.known_images(split)) for split in ("train", "test")] == [22248, 2400]

@@ -112,8 +112,21 @@ def cells(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
     """A column as trimmed text, empty where it has no value."""
     if list(table.columns).count(column) > 1:
         raise UserError(f"{path} has more than one column named {column}.")
-    values = table[column].astype("string").fillna("").str.strip()
+    values = table[column].astype("string").fillna("").str.normalize("NFC").str.strip()
+    # Fixed-width exports pad with NULs.
+    values = values.str.strip("\0")
     return values.mask(values.str.casefold().isin(["n/a", "na", "nan", "#n/a"]), "")
+
+
+def keywords(typed: pd.Series) -> pd.Series:
+    return typed.str.normalize("NFKC").str.casefold().str.rstrip(".")
+
+
+def without_grouping(typed: pd.Series) -> pd.Series:
+    """For counts, in which `1,500` is fifteen hundred if every mark stands before three digits."""
+    marked = typed[typed.str.contains("[.,]")]
+    grouped = marked.str.fullmatch(_GROUPED_DIGITS).all()
+    return typed.str.replace("[.,]", "", regex=True) if grouped else typed
 
 
 def text_column(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
@@ -128,7 +141,8 @@ def text_column(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
 
 def as_numbers(typed: pd.Series) -> pd.Series:
     """NaN where a cell is no number."""
-    plain = typed.str.replace(",", ".").str.replace("\u2212", "-")
+    plain = typed.str.normalize("NFKC").str.replace(r"(?<=\d)[ '](?=\d{3}\b)", "", regex=True)
+    plain = plain.str.replace(",", ".").str.replace("\u2212", "-")
     return pd.to_numeric(plain.astype(object), "coerce").astype(float)
 
 
@@ -142,14 +156,13 @@ def number_column(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
             f"{with_point.index[0]}). Use one decimal mark, and no thousands separator."
         )
     numbers = as_numbers(typed)
-    marked = pd.concat([with_comma, with_point])
-    if len(marked) and marked.str.fullmatch(_GROUPED_DIGITS).all():
-        whole = as_numbers(typed.str.replace("[.,]", "", regex=True))
-        if whole.is_monotonic_increasing and not numbers.is_monotonic_increasing:
-            raise UserError(
-                f"{path}: {column} is {marked.iloc[0]!r} in row {marked.index[0]}, which may be "
-                "a decimal or a thousands separator. Write it without the latter."
-            )
+    whole = as_numbers(without_grouping(typed))
+    if whole.is_monotonic_increasing and not numbers.is_monotonic_increasing:
+        marked = pd.concat([with_comma, with_point])
+        raise UserError(
+            f"{path}: {column} is {marked.iloc[0]!r} in row {marked.index[0]}, which may be a "
+            "decimal or a thousands separator. Write it without the latter."
+        )
     if len(wrong := typed[~np.isfinite(numbers)]):
         raise UserError(
             f"{path}: {column} is {wrong.iloc[0]!r} in row {wrong.index[0]}. "

@@ -12,7 +12,7 @@ import numpy as np
 from brainalign.data.readers.epochs import data_kinds
 from brainalign.data.readers.recordings.options import Reading, as_list
 from brainalign.data.readers.source import Trials
-from brainalign.data.readers.tables import cells, read_table, text_column, tidy_columns
+from brainalign.data.readers.tables import cells, keywords, read_table, text_column, tidy_columns
 from brainalign.errors import UserError, listing
 
 _ELECTRODES = ("eeg", "seeg", "ecog", "dbs")
@@ -106,8 +106,8 @@ def _by_table(info: Any, path: Path, file: Path) -> tuple[dict[str, str], list[s
         raise UserError(
             f"{file} lists a channel twice, in row {names.index[names.duplicated()][0]}."
         )
-    types = dict(zip(names, cells(table, "type", file).str.casefold(), strict=True))
-    status = cells(table, "status", file).str.casefold() if "status" in table else names.str[:0]
+    types = dict(zip(names, keywords(cells(table, "type", file)), strict=True))
+    status = keywords(cells(table, "status", file)) if "status" in table else names.str[:0]
     if unknown := sorted(set(status) - {"good", "bad", ""}):
         raise UserError(f"{file}: status must be good or bad, not {listing(unknown)}.")
 

@@ -12,7 +12,7 @@ from brainalign.data.readers.recordings.labels import TrialTable
 from brainalign.data.readers.recordings.opening import has_pauses
 from brainalign.data.readers.recordings.options import Reading, as_list
 from brainalign.data.readers.recordings.timeline import BAD, BREAK, Timeline, is_among
-from brainalign.data.readers.tables import as_numbers, cells, number_column
+from brainalign.data.readers.tables import as_numbers, cells, number_column, without_grouping
 from brainalign.errors import UserError, listing
 
 # No screen shows images faster, so onsets that are closer are in another unit.
@@ -48,6 +48,9 @@ def find_events(
     # EEGLAB gives a boundary the length of what was cut out, and none of that is in the file.
     spans = spans.assign(duration=spans["duration"].where(spans["code"] != "boundary", 0))
     if reading.trials_from == "table":
+        if reading.onset_unit != "s":
+            typed, column = table.values("onset"), table.column("onset")
+            table.rows[column] = without_grouping(typed).where(typed != "", table.rows[column])
         unit = {"s": 1, "ms": 1000, "samples": rate}[reading.onset_unit]
         onsets, listed = _table_onsets(table, with_images, left_out) / unit, _table_spans(table)
         both = np.concatenate([onsets, listed["onset"] / unit])

@@ -13,7 +13,7 @@ from brainalign.data.readers.recordings.conditions import Condition
 from brainalign.data.readers.recordings.finding import DataFile
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.source import Split
-from brainalign.data.readers.tables import cells, column_name, text_column, tidy_columns
+from brainalign.data.readers.tables import cells, column_name, keywords, text_column, tidy_columns
 from brainalign.data.splits import hold_out
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
@@ -107,6 +107,7 @@ class TrialTable:
             ):
                 labels[role] = text(role).map(concept_name)
         if "split" in labels:
+            labels["split"] = keywords(labels["split"])
             if unknown := text("split")[~labels["split"].isin(_SPLIT_NAMES)].unique().tolist():
                 raise UserError(
                     f"{self.path}: split must be train or test, not {listing(unknown)}.\n"
