@@ -23,5 +23,5 @@ lint: install
 	$(BIN)/mypy
 
 bench: install
-	for name in training features study agreement decoding loso_memory preprocessing; do \
+	for name in training features study agreement decoding loso_memory preprocessing cleaning; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done

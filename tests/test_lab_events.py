@@ -308,3 +308,36 @@ def test_the_real_table_of_things_eeg1(samples):
     )
     source = data.open_chosen()[0][2]
     assert [len(source.known_images(split)) for split in ("train", "test")] == [22248, 2400]
+
+
+def test_a_cropped_recording_in_bids(recorded):
+    raw, table, expected = recorded
+    write(BIDS, raw.copy().crop(1.5), table.assign(onset=table["onset"] - 1.5))
+    assert_gives(expected)
+    write(BIDS, raw.set_annotations(mne.Annotations(table["onset"], 0, "image")).crop(1.5), table)
+    assert_gives(expected)
+
+
+def test_brainvision_markers_and_pauses(recorded):
+    raw, table, expected = recorded
+    # The writer rounds down.
+    raw.set_annotations(mne.Annotations(table["onset"] + 0.002, 0, "Stimulus/S  7"))
+    markers = write("sub-01.vhdr", raw, table).with_suffix(".vmrk")
+    markers.write_text(markers.read_text() + "Mk99=New Segment,,150,1,0\n")
+    assert_gives(expected, 1e-4)
+    write("sub-01.none", table=table.assign(onset=table["onset"] + 0.5))
+    with pytest.raises(UserError, match="has a gap"):
+        rows()
+    assert_gives(expected, 1e-4, trials_from="annotations", codes=[7])
+
+
+def test_a_table_for_epochs_without_metadata(recorded):
+    raw, table, _ = recorded
+    write("sub-01-epo.fif", epochs := cut(raw, table).drop([5], verbose="error"))
+    expected, epochs.metadata = rows(), None
+    for listed in table, table.drop(index=5):
+        write("sub-01-epo.fif", epochs, listed, "sub-01.tsv")
+        assert_gives(expected, table="*.tsv")
+    write("sub-01-epo.fif", epochs, table[3:], "sub-01.tsv")
+    with pytest.raises(UserError, match=r"37 rows and .* 39 epochs"):
+        rows(table="*.tsv")

@@ -13,11 +13,11 @@ from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.readers.epochs import data_kinds, open_epochs, provenance_of
 from brainalign.data.readers.recordings.entities import subject_of
 from brainalign.data.readers.recordings.finding import DataFile
-from brainalign.data.readers.recordings.labels import TrialTable
 from brainalign.data.readers.recordings.loading import numbered, table_at, table_of, trial_file
 from brainalign.data.readers.recordings.opening import open_raw
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.trial_files import ContinuousFile
+from brainalign.data.readers.recordings.trial_table import TrialTable
 from brainalign.data.readers.source import ONE_SESSION, Provenance, Trials
 from brainalign.decoding.matching import filter_for, span_for
 from brainalign.decoding.options import READING_OPTIONS, SignalOptions

@@ -18,6 +18,7 @@ Span = tuple[float, float]
 ONE_SESSION = "all"
 
 VALUES_PER_PIECE = 2**21
+_FEW_VALUES = 2**17
 
 
 @dataclass(frozen=True)
@@ -106,10 +107,17 @@ class Trials:
         """With `change` applied to each piece that is read."""
         return replace(self, read=lambda piece: change(self.read(piece)), **fields)
 
+    def in_memory_if_small(self) -> "Trials":
+        """A live trial is looked at several times, and each reading costs more than the rest."""
+        if not 0 < len(self.images) * len(self.channels) * len(self.times) <= _FEW_VALUES:
+            return self
+        return replace(self, read=self.read(slice(None)).__getitem__)
+
     def sample(self, count: int = 64) -> "Trials":
         """Up to `count` evenly spread trials."""
-        count = min(count, len(self.images))
-        return self.only(np.arange(count) * len(self.images) // max(count, 1))
+        if len(self.images) <= count:
+            return self
+        return self.only(np.arange(count) * len(self.images) // count)
 
 
 class Source(ABC):

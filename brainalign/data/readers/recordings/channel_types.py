@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -80,12 +81,14 @@ def _not_brain(kinds: dict[str, str]) -> list[str]:
     # EDF+ puts each signal's type before its name.
     typed = sum(name.startswith("EEG ") for name in eeg) >= len(eeg) / 2
 
-    def is_other(name: str) -> bool:
-        words = re.findall(r"[a-z]+", f"{name} {re.sub(r'(?<=[a-z])(?=[A-Z])', ' ', name)}".lower())
-        other_type = typed and re.match(r"(?!EEG |POL )[A-Za-z0-9]+ ", name)
-        return bool(other_type) or any(map(_NOT_BRAIN.fullmatch, words))
+    return [name for name in eeg if _is_named_otherwise(name, typed)]
 
-    return list(filter(is_other, eeg))
+
+@lru_cache(maxsize=4096)
+def _is_named_otherwise(name: str, typed: bool) -> bool:
+    words = re.findall(r"[a-z]+", f"{name} {re.sub(r'(?<=[a-z])(?=[A-Z])', ' ', name)}".lower())
+    other_type = typed and re.match(r"(?!EEG |POL )[A-Za-z0-9]+ ", name)
+    return bool(other_type) or any(map(_NOT_BRAIN.fullmatch, words))
 
 
 def _matching(patterns: Sequence[str], kinds: dict[str, str], info: Any, path: Path) -> list[str]:

@@ -8,10 +8,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from brainalign.data.readers.recordings.labels import TrialTable
-from brainalign.data.readers.recordings.opening import has_pauses
 from brainalign.data.readers.recordings.options import Reading, as_list
 from brainalign.data.readers.recordings.timeline import BAD, BREAK, Timeline, is_among
+from brainalign.data.readers.recordings.trial_table import TrialTable
 from brainalign.data.readers.tables import as_numbers, cells, number_column, without_grouping
 from brainalign.errors import UserError, listing
 
@@ -55,10 +54,7 @@ def find_events(
         onsets, listed = _table_onsets(table, with_images, left_out) / unit, _table_spans(table)
         both = np.concatenate([onsets, listed["onset"] / unit])
         _check_spacing(onsets, table)
-        # BIDS counts from the first sample that the file holds.
-        is_known = is_bids and reading.onsets_from == "auto" and not has_pauses(timeline.path)
-        clock = "file" if is_known else reading.onsets_from
-        both, moved = timeline.on_file_clock(both, clock, table.path)
+        both, moved = timeline.on_file_clock(both, reading.onsets_from, table.path, is_bids)
         onsets = pd.Series(both[: len(onsets)], onsets.index)
         listed = listed.assign(onset=both[len(onsets) :], duration=listed["duration"] / unit)
         spans = pd.concat([spans, listed.dropna()], ignore_index=True)

@@ -33,7 +33,7 @@ _NO_TRIALS = {
     r"_acq-(calibration|crosstalk)_|_markers\.|^(ct_sparse|sss_cal)|^hz\d*\.ds$": "a calibration",
     r"[-_](ica|ave|cov|eve|trans|proj|fwd|inv|src|annot)(-raw)?\.fif": "not a recording",
 }
-_OTHER_FORMATS = (".xdf", ".mat", ".nwb", ".xls")
+_OTHER_FORMATS = (".xdf", ".mat", ".nwb", ".raw", ".xls")
 _NOT_DATA = ("derivatives", "sourcedata", "code")
 _MOST_LEVELS = 10
 
@@ -160,7 +160,9 @@ def _sorted_out(paths: list[Path], found: Found) -> list[Path]:
         is_part = _CONTINUATION.search(name) or (
             name.endswith(".eeg") and path.parent in with_header
         )
-        if is_part or not name.endswith(_SUFFIXES):
+        if name.endswith(_OTHER_FORMATS):
+            found.skipped[path] = "a format that is not read"
+        elif is_part or not name.endswith(_SUFFIXES):
             found.companions.append(path)
         elif reasons:
             found.skipped[path] = reasons[0]

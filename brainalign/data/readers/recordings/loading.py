@@ -9,12 +9,12 @@ import pandas as pd
 from brainalign.data.readers.epochs import open_epochs
 from brainalign.data.readers.recordings.events import chosen_marks
 from brainalign.data.readers.recordings.finding import DataFile, Found
-from brainalign.data.readers.recordings.labels import TrialTable
 from brainalign.data.readers.recordings.opening import open_raw
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.sidecars import trial_table
 from brainalign.data.readers.recordings.timeline import Timeline
 from brainalign.data.readers.recordings.trial_files import ContinuousFile, EpochsFile, TrialFile
+from brainalign.data.readers.recordings.trial_table import TrialTable
 from brainalign.data.readers.tables import read_table
 from brainalign.errors import UserError, listing
 

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from brainalign.data.module import BrainData
 from brainalign.data.names import session_label, subject_label
 from brainalign.data.preprocessing.filtering import Filter
-from brainalign.data.preprocessing.treatment import Band, Resampling, Treatment
+from brainalign.data.preprocessing.treatment import Band, Resampling, Treatment, check_cleaning
 from brainalign.data.readers.recordings.account import account
 from brainalign.data.readers.recordings.entities import subject_of
 from brainalign.data.readers.recordings.finding import Found, find_files
@@ -95,7 +96,7 @@ class Recordings(BrainData):
         super().__init__(rate=None if rate == "auto" else rate, **kwargs)
         if not 0 < test_fraction < 1:
             raise UserError(f"--data.test_fraction must lie between 0 and 1, not {test_fraction}.")
-        _check_cleaning(filter, notch, reference, reject)
+        check_cleaning(filter, notch, reference, reject)
         self.test_fraction = test_fraction
         self.reading = Reading(
             *(task, sessions, modality, ignore, subject_pattern, table, columns or {}, rows),
@@ -182,7 +183,7 @@ class Recordings(BrainData):
         """Without what belongs to the other subjects, who are named as not read."""
         others = [subject for subject in self.find_subjects() if subject not in subjects]
 
-        def concerns(path: Any) -> bool:
+        def concerns(path: Path) -> bool:
             try:
                 return subject_of(path, self.root, self.reading.subject_pattern) not in others
             except UserError:
@@ -256,19 +257,3 @@ class Recordings(BrainData):
             return self.filter if self.filter and any(self.filter) else None
         # The low-pass ends a quarter above its edge, which must be below half the rate.
         return _BAND if rate >= 2.5 * _BAND[1] else (_BAND[0], None)
-
-
-def _check_cleaning(band: Any, notch: Any, reference: Any, reject: Any) -> None:
-    low, high = band if band not in ("auto", None) else (None, None)
-    if (low and low < 0.01) or (high is not None and not high > (low or 0)):
-        raise UserError(
-            f"--data.filter must be [low, high] in Hz, from 0.01 up, not {list(band)}. "
-            "null leaves a side open."
-        )
-    for option, value, least in ("notch", notch, 1), ("reject", reject, 0):
-        numbers = [*value.values()] if isinstance(value, dict) else value
-        numbers = numbers if isinstance(numbers, list) else [numbers]
-        if value is not None and not (numbers and all(number > least for number in numbers)):
-            raise UserError(f"--data.{option} must be above {least}, not {value}.")
-    if reference in ([], ""):
-        raise UserError("--data.reference is empty. Give average, or channels, or drop it.")

@@ -73,7 +73,7 @@ class Timeline:
         return pd.DataFrame({"onset": onsets, "code": events[:, 2].astype(str).astype(object)})
 
     def on_file_clock(
-        self, onsets: np.ndarray, clock: Clock, table: Path
+        self, onsets: np.ndarray, clock: Clock, table: Path, is_bids: bool
     ) -> tuple[np.ndarray, bool]:
         """A table's onsets, NaN for those that were cut out, and whether they had to be moved.
 
@@ -81,7 +81,8 @@ class Timeline:
         """
         if clock == "file":
             return onsets, False
-        paused, moved = self.is_paused(), self._from_acquisition(onsets)
+        paused = has_pauses(self.path) or (self._was_resumed() and not is_bids)
+        moved = self._from_acquisition(onsets)
         if not paused and np.array_equal(moved, onsets):
             return onsets, False
         if clock == "acquisition" and not paused:
@@ -91,7 +92,7 @@ class Timeline:
             # Where a pause has shifted the later onsets, the earlier ones still agree.
             if as_moved > as_given:
                 return moved, True
-            if not paused or as_given >= 0.98 * len(onsets):
+            if not paused or as_given == len(onsets):
                 return onsets, False
         if paused:
             raise UserError(
@@ -99,6 +100,9 @@ class Timeline:
                 f"{table.name} may be shifted.\nUse --data.trials_from, or --data.onsets_from file "
                 "if they count only the time that was recorded."
             )
+        # BIDS counts from the first sample that the file holds.
+        if is_bids:
+            return onsets, False
         if onsets.max() > self.duration:
             return (
                 (moved, True) if np.nanmax(moved, initial=0) <= self.duration else (onsets, False)
@@ -118,12 +122,13 @@ class Timeline:
             (marks["code"] == "boundary") & (marks["duration"] > 1 / self.raw.info["sfreq"])
         ]
 
-    def is_paused(self) -> bool:
+    def _was_resumed(self) -> bool:
+        """BrainVision marks where it went on after a pause, whose length it leaves out."""
         marks = self.annotations()
         resumed = is_among(marks["code"], re.compile("New Segment")) & (
             marks["onset"] > _SAME_MOMENT
         )
-        return bool(resumed.any()) or has_pauses(self.path)
+        return bool(resumed.any())
 
     def _from_acquisition(self, onsets: np.ndarray) -> np.ndarray:
         moved = onsets - self.raw.first_time

@@ -17,10 +17,10 @@ from brainalign.data.readers.epochs import as_trials, parts_of, provenance_of, r
 from brainalign.data.readers.recordings.channel_types import channel_types, stepping_channels
 from brainalign.data.readers.recordings.events import find_events
 from brainalign.data.readers.recordings.finding import DataFile
-from brainalign.data.readers.recordings.labels import TrialTable
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.sidecars import channel_table, is_bids
 from brainalign.data.readers.recordings.timeline import BAD, BREAK, Timeline, is_among
+from brainalign.data.readers.recordings.trial_table import TrialTable
 from brainalign.data.readers.source import ONE_SESSION, Span, Trials
 from brainalign.data.readers.tables import cells
 from brainalign.errors import UserError
@@ -59,7 +59,7 @@ class TrialFile(ABC):
 
     def trials(self, names: pd.Series, span: Span) -> Trials:
         """Those whose numbers are the index of `names`, less the ones that cannot be cut."""
-        trials = self.as_recorded(names, span)
+        trials = self.as_recorded(names, span).in_memory_if_small()
         stepping = stepping_channels(trials) if self._reading.exclude == "auto" else []
         stepping = [name for name in stepping if name not in trials.bad_channels]
         notes = [
