@@ -60,6 +60,7 @@ def test_a_recording_reproduces_its_runs_scores(cli, world, words):
         f"20 queries whose image is among the 80 candidates: top-1 {top1:.1%}" in said
         and top1 > 0.2
     )
+    assert "filtered as in training" in said and "Not decoded: 60 not among the chosen rows" in said
     assert "not zero-shot: 60 show" in cli("decode", "run", f"--recording={path}", *FILES)
 
     decoder = brainalign.load("run")

@@ -249,3 +249,12 @@ def test_options_are_used_or_refused(world, changes, message):
     write("sub-01-epo.fif", world.epochs())
     with pytest.raises(UserError, match=message):
         lab(**changes).prepare()
+
+
+def test_a_plain_events_table_serves_only_a_lone_recording(world):
+    raw, table = world.recording()
+    write("sub-01/first_raw.fif", raw, table, "events.tsv")
+    assert n_trials() == [30, 10]
+    write("sub-01/second_raw.fif", raw)
+    with pytest.raises(UserError, match="have no table of trials"):
+        n_trials()

@@ -106,7 +106,7 @@ def _parse(command: str, arguments: list[str]) -> Namespace:
 def _typed(name: str, kind: Any) -> Callable[[str], Any]:
     """Read a value as `fit` does."""
 
-    def value(text: str) -> Any:
+    def option(text: str) -> Any:
         parser = jsonargparse.ArgumentParser(exit_on_error=False)
         parser.add_argument(f"--{name}", type=kind)
         try:
@@ -114,7 +114,7 @@ def _typed(name: str, kind: Any) -> Callable[[str], Any]:
         except ArgumentError as error:
             raise ValueError(text) from error
 
-    return value
+    return option
 
 
 def _check_output(path: Path, start: bytes, option: str, what: str) -> None:

@@ -1,5 +1,6 @@
 """Whatever is given to `decode`, as trials."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -102,12 +103,16 @@ def read_signals(
         if not len(signals):
             raise UserError(f"{file.path}: there are no epochs.")
     source = trial_file(file, signals, table, reading, labelled=False)
+    notes = list(source.notes)
     if isinstance(source, ContinuousFile) and not (options.cleaned or options.preprocessed):
         band, notch = filter_for(steps, provenance_of(signals.info))
         if band or notch:
             source.clean(Filter(band, notch, source.rate, file.path), scratch)
+            notes.append("The recording was filtered as in training.")
     names = pd.Series(map(trial_name, range(len(source.rows))), dtype=object)
     trials = source.trials(names, span_for(steps))
+    dropped = Counter(trials.dropped) + (source.left_out if is_raw else Counter())
+    trials = replace(trials, dropped=dict(dropped), notes=notes + trials.notes)
     true_images = None
     if source.table.has("image") or "image" in (options.reading or {}).get("columns", {}):
         true_images = [
@@ -147,7 +152,7 @@ def _events(
             raise UserError("events must be MNE's array (n, 3), a table of trials, or its path.")
         onsets = (np.asarray(events)[:, 0] - raw.first_samp) / raw.info["sfreq"]
         return numbered(pd.DataFrame({"onset": onsets}), file, plain), plain
-    table = table_of(file, reading, file.path.parent, is_alone=True) if is_path else None
+    table = table_of(file, reading, file.path.parent) if is_path else None
     if table or reading.trials_from != "table":
         return table, reading
     if not is_path:

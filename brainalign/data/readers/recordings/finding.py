@@ -108,6 +108,12 @@ def find_files(root: Path, reading: Reading, cache_dir: Path) -> Found:
     return found
 
 
+def is_alone(recording: Path) -> bool:
+    """Whether its folder holds no other recording, so that a plain `events.csv` must be its."""
+    beside = [path for path in recording.parent.iterdir() if not is_litter(path)]
+    return {stem(path) for path in _sorted_out(beside, Found())} <= {stem(recording)}
+
+
 def stem(path: Path) -> str:
     """What a recording's name and its table's have in common."""
     name = Path(path.name.removesuffix(".gz")).stem

@@ -1,6 +1,5 @@
 """Pair a lab's files with their tables, and open them."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,7 @@ from brainalign.errors import UserError, listing
 
 def open_files(found: Found, reading: Reading, root: Path) -> list[TrialFile]:
     """The files of the one task that shows images. Those of others go to `found.skipped`."""
-    in_folder = Counter(file.path.parent for file in found.files)
-    tables = {
-        file: table_of(file, reading, root, in_folder[file.path.parent] == 1)
-        for file in found.files
-    }
+    tables = {file: table_of(file, reading, root) for file in found.files}
     needs_table = reading.trials_from == "table" or reading.table or any(tables.values())
 
     def shows_images(file: DataFile) -> bool:
@@ -54,8 +49,8 @@ def open_files(found: Found, reading: Reading, root: Path) -> list[TrialFile]:
     return [trial_file(file, signals, tables[file], reading) for file, signals in opened.items()]
 
 
-def table_of(file: DataFile, reading: Reading, root: Path, is_alone: bool) -> TrialTable | None:
-    path = trial_table(file, reading, root, is_alone)
+def table_of(file: DataFile, reading: Reading, root: Path) -> TrialTable | None:
+    path = trial_table(file, reading, root)
     return table_at(path, file, reading) if path else None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from brainalign.data.readers import tables
 from brainalign.data.readers.recordings.entities import entity, session_of, subject_of
-from brainalign.data.readers.recordings.finding import DataFile, stem
+from brainalign.data.readers.recordings.finding import DataFile, is_alone, stem
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.errors import UserError, listing
 from brainalign.files import is_litter
@@ -19,8 +19,7 @@ def is_bids(path: Path) -> bool:
     return bool(_BIDS_PLACE.search(path.as_posix()))
 
 
-def trial_table(file: DataFile, reading: Reading, root: Path, is_alone: bool) -> Path | None:
-    """`is_alone` says that it is the only recording in its folder."""
+def trial_table(file: DataFile, reading: Reading, root: Path) -> Path | None:
     if reading.table:
         return _by_pattern(file, reading, root)
     if file.is_epochs:
@@ -29,7 +28,7 @@ def trial_table(file: DataFile, reading: Reading, root: Path, is_alone: bool) ->
         return inherited
     nearby = [path for path in _tables_beside(file.path) if not _is_about_channels(path)]
     matches = [path for path in nearby if stem(path) == stem(file.path)]
-    if not matches and is_alone:
+    if not matches and is_alone(file.path):
         matches = [path for path in nearby if path.stem.lower() in ("events", "trials")]
     return _only(matches, file.path, "Choose with --data.table '*.tsv', say.")
 
