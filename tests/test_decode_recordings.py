@@ -233,3 +233,10 @@ def test_a_run_is_tested_with_the_whitening_in_its_checkpoint(cli, world):
     write("sub-01-epo.fif", epochs)
     assert "1e+06 times as large" in cli.error("evaluate", "run")
     assert Path("run/metrics.json").is_file()
+
+
+def test_accuracy_on_trained_concepts_is_marked_whatever_they_are_called(cli, world):
+    epochs = world.epochs()
+    epochs.metadata = epochs.metadata.assign(object=[f"Thing {n}" for n in range(80)])
+    decoder = on_epochs(cli, epochs, "--data.columns={concept: object}")
+    assert decoder.rank(epochs, "features.npz").attrs["accuracy"]["n_trained_on"] == 60

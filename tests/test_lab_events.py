@@ -208,15 +208,17 @@ def test_eeglab_boundaries(recorded):
 
 def test_a_pause_in_an_edf_file(recorded):
     raw, table, expected = recorded
-    path = write("sub-01.edf", raw.set_annotations(mne.Annotations(0, 0, "start")), table)
+    path = write("sub-01.edf", raw.set_annotations(mne.Annotations(table["onset"], 0, "x")), table)
     content = bytearray(path.read_bytes())
     content[192:197] = b"EDF+D"
     path.write_bytes(content)
     assert_gives(expected, 1e-3)
     last = b"+%d\x14\x14" % (int(content[236:244]) - 1)
     path.write_bytes(content.replace(last, b"+99\x14\x14"))
-    with pytest.raises(UserError, match="has a gap"):
-        rows()
+    # The annotations count the pause as the table does, so they confirm nothing.
+    for source in "table", "annotations":
+        with pytest.raises(UserError, match="has a gap"):
+            rows(trials_from=source)
 
 
 @pytest.mark.parametrize(
@@ -341,3 +343,14 @@ def test_a_table_for_epochs_without_metadata(recorded):
     write("sub-01-epo.fif", epochs, table[3:], "sub-01.tsv")
     with pytest.raises(UserError, match=r"37 rows and .* 39 epochs"):
         rows(table="*.tsv")
+
+
+def test_without_marks_only_a_reading_that_fits_is_taken(recorded):
+    raw, table, expected = recorded
+    last = table["onset"].max()
+    write("sub-01_raw.fif", raw.copy().crop(3, last + 1), table)
+    assert_gives(expected)
+    # Either its first trials were cropped off, or its last ones.
+    write("sub-01_raw.fif", raw.copy().crop(10), table)
+    with pytest.raises(UserError, match="not clear from where"):
+        rows()

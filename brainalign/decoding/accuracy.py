@@ -18,7 +18,7 @@ def accuracy_of(
         true_images: Each query's, or nothing.
         best: The positions in `ids` of each query's best images (queries, top_k).
         ids: The candidates.
-        trained: The concepts that the model has met.
+        trained: The concepts that the model has met, and any images that are known to show them.
     """
     wanted = set(true_images)
     position = {image: at for at, image in enumerate(ids) if image in wanted}

@@ -133,7 +133,10 @@ class Decoder:
         about_model = [f"Of the model: {caveat}" for caveat in caveats]
         table.attrs["notes"] = about_model + responses.notes + calibrated * self.model.transductive
         if any(true_images):
-            trained = self._record["trained_concepts"]
+            # An image counts as met if the concept that its table gives it was trained on.
+            trained, given = set(self._record["trained_concepts"]), responses.given
+            pairs = zip(given.true_images or (), given.true_concepts or (), strict=False)
+            trained |= {image for image, concept in pairs if concept in trained}
             table.attrs["accuracy"] = accuracy_of(true_images, best, gallery.ids, trained)
         return table
 

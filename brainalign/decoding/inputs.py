@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brainalign.data.names import image_id, subject_id
+from brainalign.data.names import concept_name, image_id, subject_id
 from brainalign.data.preprocessing.filtering import Filter
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.readers.epochs import data_kinds, open_epochs, provenance_of
@@ -39,6 +39,7 @@ class Given:
         sessions: By number, the session that the file names.
         table: By number, what the file says about them.
         true_images: By number, the id of the image that was shown, or nothing.
+        true_concepts: By number, its concept, if a column names that.
         is_cut: Whether they came as epochs.
         n_averaged: How many trials each is the mean of.
     """
@@ -47,6 +48,7 @@ class Given:
     sessions: list[str]
     table: pd.DataFrame = field(default_factory=pd.DataFrame)
     true_images: list[str] | None = None
+    true_concepts: list[str] | None = None
     is_cut: bool = True
     n_averaged: int = 1
 
@@ -118,8 +120,11 @@ def read_signals(
         true_images = [
             path and image_id(path) for path in source.table.values("image")[source.rows]
         ]
+    concepts = None
+    if source.table.has("concept"):
+        concepts = list(map(concept_name, source.table.values("concept")[source.rows]))
     rows = source.table.rows.loc[source.rows].reset_index(drop=True)
-    return Given(trials, source.sessions(), rows, true_images, is_cut=not is_raw)
+    return Given(trials, source.sessions(), rows, true_images, concepts, is_cut=not is_raw)
 
 
 def _reading(
@@ -129,8 +134,7 @@ def _reading(
         name: trained[name] for name in READING_OPTIONS if trained.get(name) is not None
     }
     asked |= options.reading or {}
-    # A split or a concept need not be known for a new recording.
-    roles = ("image", "onset", "code") if is_raw else ("image",)
+    roles = ("image", "concept", *("onset", "code") * is_raw)
     columns = {role: name for role, name in (asked.get("columns") or {}).items() if role in roles}
     needed = [*steps.channels, *(steps.recorded.kinds if steps.recorded else ())]
     exclude = "auto" if trained.get("exclude", "auto") == "auto" and steps.recorded else None

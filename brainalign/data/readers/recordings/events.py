@@ -58,7 +58,10 @@ def find_events(
         onsets = pd.Series(both[: len(onsets)], onsets.index)
         listed = listed.assign(onset=both[len(onsets) :], duration=listed["duration"] / unit)
         spans = pd.concat([spans, listed.dropna()], ignore_index=True)
-        notes += ["Onsets count from the start of the acquisition, and not of the file."] * moved
+        if moved:
+            notes.append("Onsets count from the start of the acquisition, and not of the file.")
+        elif timeline.raw.first_samp and not is_bids:
+            notes.append("Onsets count from the file's first sample, and not the acquisition's.")
         if not moved and len(late := onsets[onsets > timeline.duration]):
             raise UserError(
                 f"{table.path} has an onset at {late.iloc[0]:g} s, but {timeline.path.name} lasts "

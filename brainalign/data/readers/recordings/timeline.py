@@ -44,6 +44,11 @@ class Timeline:
     def events(self, source: str) -> pd.DataFrame:
         """`onset` and `code` of the `annotations`, the `triggers`, or a named channel's pulses."""
         if source == "annotations":
+            if has_pauses(self.path):
+                raise UserError(
+                    f"{self.path} has a gap, where the recording was paused, after which MNE puts "
+                    "its annotations at the wrong samples.\nUse --data.trials_from triggers."
+                )
             marks = self.annotations()
             return marks[~(is_among(marks["code"], BAD) | is_among(marks["code"], BREAK))]
         import mne
@@ -103,11 +108,10 @@ class Timeline:
         # BIDS counts from the first sample that the file holds.
         if is_bids:
             return onsets, False
-        if onsets.max() > self.duration:
-            return (
-                (moved, True) if np.nanmax(moved, initial=0) <= self.duration else (onsets, False)
-            )
-        if onsets.min() < self.raw.first_time:
+        fits, starts_early = onsets.max() <= self.duration, onsets.min() < self.raw.first_time
+        if not fits and not starts_early and np.nanmax(moved, initial=0) <= self.duration:
+            return moved, True
+        if (fits and starts_early) or np.nanmax(moved, initial=0) > self.duration:
             return onsets, False
         raise UserError(
             f"{self.path} lacks parts of its acquisition, which were cropped or cut out, and it is "
@@ -139,8 +143,8 @@ class Timeline:
 
     def _n_marked(self, onsets: np.ndarray) -> int:
         """How many of these the recording itself has an annotation or a trigger for."""
-        sources = ["annotations", *["triggers"] * ("stim" in self.raw)]
-        marks = np.sort(np.concatenate([self.events(source)["onset"] for source in sources]))
+        usable = {"annotations": not has_pauses(self.path), "triggers": "stim" in self.raw}
+        marks = sorted(at for kind in usable if usable[kind] for at in self.events(kind)["onset"])
         first, last = (
             np.searchsorted(marks, onsets + side) for side in (-_SAME_MOMENT, _SAME_MOMENT)
         )
