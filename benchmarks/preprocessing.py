@@ -104,7 +104,7 @@ def time_preparation(root: Path, dataset: str, beside_plain: bool) -> dict[str, 
     import numpy as np
 
     from brainalign import data
-    from brainalign.allocator import reuse_freed_memory
+    from brainalign._utils.resources import reuse_freed_memory
     from brainalign.augmentations import FoveaBlur
     from brainalign.vision import OpenCLIP
 

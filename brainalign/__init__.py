@@ -7,8 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from brainalign.alignment import Alignment, Loss, load_model
+    from brainalign.alignment import Alignment, Loss
+    from brainalign.api import Run, Study, features, fit, open, study
     from brainalign.augmentations import Augmentation, RandomView, View
+    from brainalign.data import DataSet
     from brainalign.decoding import Decoder, load
     from brainalign.encoders import Encoder
     from brainalign.errors import UserError
@@ -18,50 +20,36 @@ if TYPE_CHECKING:
     from brainalign.projectors import Projector
     from brainalign.registry import register
     from brainalign.spec import DataSpec
+    from brainalign.training.method import load_model
     from brainalign.vision import Backbone
 
-__all__ = [
-    "Alignment",
-    "Augmentation",
-    "Backbone",
-    "Calibration",
-    "DataSpec",
-    "Decoder",
-    "Encoder",
-    "Geometry",
-    "Loss",
-    "Mixer",
-    "Projector",
-    "RandomView",
-    "UserError",
-    "View",
-    "load",
-    "load_model",
-    "register",
-]
-
-_HOMES = {
-    "Alignment": "alignment",
-    "Augmentation": "augmentations",
-    "Backbone": "vision",
-    "Calibration": "evaluation",
-    "DataSpec": "spec",
-    "Decoder": "decoding",
-    "Encoder": "encoders",
-    "Geometry": "geometries",
-    "Loss": "alignment",
-    "Mixer": "mixers",
-    "Projector": "projectors",
-    "RandomView": "augmentations",
-    "UserError": "errors",
-    "View": "augmentations",
-    "load": "decoding",
-    "load_model": "alignment",
-    "register": "registry",
+_NAMES_IN = {
+    "api": "Run Study features fit open study",
+    "alignment": "Alignment Loss",
+    "augmentations": "Augmentation RandomView View",
+    "data": "DataSet",
+    "decoding": "Decoder load",
+    "encoders": "Encoder",
+    "errors": "UserError",
+    "evaluation": "Calibration",
+    "geometries": "Geometry",
+    "mixers": "Mixer",
+    "projectors": "Projector",
+    "registry": "register",
+    "spec": "DataSpec",
+    "training.method": "load_model",
+    "vision": "Backbone",
 }
+_HOMES = {name: home for home, names in _NAMES_IN.items() for name in names.split()}
+# `from brainalign import *` must not hide Python's own `open`.
+__all__ = sorted(_HOMES.keys() - {"open"})
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'brainalign' has no attribute {name!r}")
     return getattr(import_module(f"brainalign.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -2,10 +2,13 @@
 
 import difflib
 import re
+import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 DAMAGED = "It may be truncated or damaged: copy or download it again."
 # How decoders speak of a file that ends early or fails its checksum.
@@ -70,3 +73,14 @@ def _likely_remedy(path: Path, error: Exception) -> str:
         if said or cut_off or not any(start):
             return DAMAGED
     return "Check that it is the right file, and in that format."
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f"{module.partition('.')[0]} could not be imported ({error}).\n"
+            f"In brainalign's folder, run: pip install '.[{extra}]'"
+        ) from error

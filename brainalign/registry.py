@@ -6,6 +6,7 @@ only construct classes that are already registered.
 
 import inspect
 import logging
+import sys
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -69,15 +70,35 @@ def register(cls: PluginClass) -> PluginClass:
         )
     if not cls.__module__.startswith("brainalign."):
         _load_built_in()
-    taken = _plugins.get(cls.__name__)
-    # A notebook cell that is run again defines the same plug-in anew.
-    if taken and not taken.__module__ == cls.__module__ == "__main__":
+        file = Path(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
+        if file.is_file():
+            source_of(cls.__module__, file)
+    taken = _plugins.get(cls.__name__, cls)
+    # A cell that is run again, or a module that is reloaded, defines the same plug-in anew.
+    if taken.__module__ not in (cls.__module__, "__main__" * ("<locals>" in cls.__qualname__)):
+        # Marked as local, it is passed over by jsonargparse, for which the name is now ambiguous.
+        cls.__qualname__ = f"refused.<locals>.{cls.__name__}"
         raise UserError(
             f"The plug-in name {cls.__name__} is already taken by {taken.__module__}. "
             f"Rename the class in {cls.__module__}."
         )
+    make_importable(cls)
     _plugins[cls.__name__] = cls
     return cls
+
+
+def make_importable(cls: type) -> None:
+    """Options name classes by import path. One from a function becomes like one from a cell."""
+    if "<locals>" in cls.__qualname__:
+        cls.__module__, cls.__qualname__ = "__main__", cls.__name__
+    if cls.__module__ == "__main__":
+        setattr(sys.modules["__main__"], cls.__name__, cls)
+
+
+def source_of(module: str, file: Path) -> bytes:
+    """As it was when first asked for after its import, since the process goes on with that code."""
+    spec = getattr(sys.modules.get(module), "__spec__", None)
+    return (vars(spec) if spec else {}).setdefault("brainalign_source", file.read_bytes())
 
 
 def plugins(kind: str | None = None) -> dict[str, type[Plugin]]:
@@ -92,7 +113,7 @@ def lookup(name: str) -> type[Plugin]:
     if name not in known:
         raise UserError(
             f"There is no plug-in named {name}. {suggestion(name, known)}\n"
-            "If it is your own, pass its file with --plugins or install its package."
+            "If it is your own, register it, and give its file as --plugins or plugins=."
         )
     return known[name]
 

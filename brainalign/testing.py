@@ -1,18 +1,27 @@
 """The contract that every plug-in must keep, as one check for its author's tests."""
 
 import io
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.testing import assert_close
 
+from brainalign._utils.checksums import files_in
+from brainalign._utils.seeds import seeded
+from brainalign.augmentations import Original
 from brainalign.augmentations.view import IMAGE_SIZE
-from brainalign.registry import Plugin, from_recipe, to_recipe
-from brainalign.seeds import seeded
+from brainalign.data import DataSet
+from brainalign.errors import listing
+from brainalign.registry import Plugin, from_recipe, register, to_recipe
 from brainalign.spec import DataSpec
+from brainalign.vision import Backbone
 
 _BATCH, _DEPTH, _WIDTH = 4, 3, 16
 SPEC = DataSpec(
@@ -24,15 +33,27 @@ SPEC = DataSpec(
 )
 
 
+@register
+class Pixels(Backbone):
+    """An image's mean colours on a grid of 4 x 4, for trials that are to download nothing."""
+
+    def load(self) -> nn.Module:
+        return nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Flatten())
+
+
 def check_plugin(cls: type[Plugin], **options: Any) -> None:
     """Raise AssertionError unless `cls(**options)` keeps the contract of its kind.
 
-    That covers shapes, finite values and gradients, and coming back alike from a checkpoint.
+    That covers shapes, finite values and gradients, and coming back alike from a checkpoint. A data
+    set needs its `root`, and is read in a cache of its own.
     """
     sizes = {"encoder": (SPEC,), "projector": (_WIDTH,), "mixer": (_DEPTH, _WIDTH)}
     arguments = sizes.get(cls.kind, ())
-    with seeded(0, torch.device("cpu")):
-        plugin: Any = cls(*arguments, **options)
+    with seeded(0, torch.device("cpu")), TemporaryDirectory() as cache:
+        if cls.kind == "data":
+            usual = {"views": {"image": Original()}, "backbone": Pixels(), "cache_dir": cache}
+            options = usual | options
+        plugin: Any = register(cls)(*arguments, **options)
         if cls.kind == "model":
             plugin.build(replace(SPEC, views=dict.fromkeys(plugin.view_roles, _WIDTH)))
         rebuilt = from_recipe(_saved_and_loaded(to_recipe(plugin)))
@@ -142,12 +163,40 @@ def _check_backbone(backbone: Any, twin: Any) -> None:
 
 
 def _check_data(data: Any, twin: Any) -> None:
+    if isinstance(data, DataSet):
+        _check_reading(data, data.find_subjects()[0])
     spec = data.prepare().spec
     batch = next(iter(data.test_dataloader()))
     _check_values(batch.signals, (len(batch.targets), spec.n_chans, spec.n_times))
     for role, features in batch.paired_features().items():
         _check_values(features, (len(batch.targets), spec.views[role]))
     assert data.identity("test") == twin.identity("test"), "its recipe gives other data"
+
+
+def _check_reading(data: DataSet, subject: Any) -> None:
+    """A file that `files` leaves out could change without its cache being made again."""
+    paths: set[Path] = set()
+    watching = [True]
+
+    def watch(event: str, arguments: tuple[Any, ...]) -> None:
+        if watching and event == "open" and isinstance(arguments[0], str | Path):
+            paths.add(Path(arguments[0]).resolve())
+
+    sys.addaudithook(watch)  # Python has no way to take it out again.
+    try:
+        first = data.read(subject)
+    finally:
+        watching.clear()
+    named = {file.resolve() for path in data.files(subject) for file in files_in(Path(path))}
+    unnamed = {
+        path
+        for path in paths - named
+        if path.is_relative_to(data.root) and path.suffix[:3] != ".py" and path.is_file()
+    }
+    assert not unnamed, f"files does not name {listing(unnamed)}, which read opens"
+    assert hasattr(first, "drop_log"), "what read returns must be mne.Epochs"
+    again = data.read(subject).get_data()
+    assert np.array_equal(first.get_data(), again, True), "read gives other signals the second time"
 
 
 def _check_rows(

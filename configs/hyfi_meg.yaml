@@ -1,26 +1,8 @@
 # HyFI on THINGS-MEG within subject, as its authors' code runs it.
-model:
-  class_path: InterpolatedAlignment
-  init_args:
-    encoder: EEGProject
-    geometry:
-      class_path: Lorentz
-      init_args:
-        loss_curvature: 0.07
-    loss: InfoNCE
-    learning_rate: 3.0e-4
+extends: hyfi.yaml
 data:
   class_path: ThingsMEG
+  prior_init_args: keep
   init_args:
-    window: [0.0, 1.0]
+    channels: null
     batch_size: 512
-    backbone: OpenCLIP
-    views:
-      semantic: FoveaBlur
-      perceptual: GaussianBlur
-trainer:
-  max_epochs: 50
-early_stopping:
-  monitor: train_loss
-  min_delta: 0.001
-  patience: 5

@@ -1,38 +1,11 @@
 # UBP on THINGS-EEG2 with one subject left out, stopped on held-out training concepts.
+extends: ubp.yaml
 model:
-  class_path: UncertaintyAlignment
   init_args:
-    encoder: EEGProject
-    view: medium
-    image_projector: Identity
-    loss:
-      class_path: InfoNCE
-      init_args:
-        scale: 2.72691869  # softplus(ln(1 / 0.07))
-        learn_scale: true
     learning_rate: 1.0e-5
 data:
-  class_path: ThingsEEG2
   init_args:
     protocol: loso
     val_fraction: 0.05
-    channels: posterior
-    window: [0.0, 1.0]
-    batch_size: 1024
-    backbone: OpenCLIP
-    views:
-      light:
-        class_path: FoveaBlur
-        init_args:
-          kernel_size: 45
-      medium: FoveaBlur
-      heavy:
-        class_path: FoveaBlur
-        init_args:
-          kernel_size: 57
-trainer:
-  max_epochs: 50
 early_stopping:
   monitor: val_top1
-  min_delta: 0.001
-  patience: 5

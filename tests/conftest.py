@@ -1,17 +1,21 @@
-import json
 import os
 import signal
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import torch
+from commands import Cli
 from fakes import Study
 
-from brainalign.cli.main import main
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("weights") or item.get_closest_marker("install"):
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):
@@ -51,69 +55,6 @@ def things(study):
     study.write_images(root)
     study.write_ubp(root)
     return root
-
-
-@dataclass
-class Run:
-    path: Path
-    output: str
-
-    @property
-    def metrics(self):
-        return json.loads((self.path / "metrics.json").read_text())
-
-    @property
-    def last(self):
-        return self.path / "checkpoints" / "last.ckpt"
-
-    @property
-    def checkpoint(self):
-        return torch.load(self.last, weights_only=True)
-
-    def same_weights(self, other):
-        ours, theirs = self.checkpoint["state_dict"], other.checkpoint["state_dict"]
-        return ours.keys() == theirs.keys() and all(torch.equal(ours[k], theirs[k]) for k in ours)
-
-
-class Cli:
-    """The real command line, in this process."""
-
-    SMALL = (
-        "--config=hyfi.yaml",
-        "--data.backbone=TinyBackbone",
-        "--data.batch_size=16",
-        "--trainer.max_epochs=2",
-        "--trainer.accelerator=cpu",
-    )
-
-    def __init__(self, capsys):
-        self._capsys = capsys
-
-    def __call__(self, *arguments):
-        status = main([str(argument) for argument in arguments])
-        captured = self._capsys.readouterr()
-        assert status == 0, captured.err
-        return captured.out
-
-    def error(self, *arguments):
-        status = main([str(argument) for argument in arguments])
-        _, found, message = self._capsys.readouterr().err.partition("brainalign: error: ")
-        assert status == 1 and found
-        assert len(message.splitlines()) <= 12, message
-        return message
-
-    def fit(self, *arguments, name="run"):
-        return Run(Path(name).resolve(), self("fit", *self.SMALL, f"--run_dir={name}", *arguments))
-
-    def study(self, *arguments, grid=None, name="study"):
-        """The words of a study, whose workers have to import the stand-ins themselves."""
-        if grid:
-            Path("grid.yaml").write_text(f"grid:\n  {grid}")
-            arguments = (*arguments, "--config=grid.yaml")
-        return "study", *self.SMALL, "--plugins=fakes", f"--study_dir={name}", *arguments
-
-    def fit_error(self, *arguments, name="run"):
-        return self.error("fit", *self.SMALL, f"--run_dir={name}", *arguments)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from brainalign.alignment import replay, tuning
+from brainalign.training import graphs, steps
 
 aten = torch.ops.aten
 
@@ -72,10 +72,10 @@ def needs_the_host(operator, args):
 
 def put_in(patch):
     """Have the CPU take its steps as a GPU does."""
-    patch(tuning, "_TUNED_DEVICE", "cpu")
-    patch(replay, "_on_capture_stream", nullcontext)
+    patch(steps, "_TUNED_DEVICE", "cpu")
+    patch(graphs, "_on_capture_stream", nullcontext)
     patch(torch.cuda, "CUDAGraph", TapedGraph)
     patch(torch.cuda, "graph_pool_handle", SimpleNamespace)
     patch(torch.cuda, "is_current_stream_capturing", lambda: TapedGraph.capturing)
     patch(torch.cuda, "is_bf16_supported", lambda **_: True)
-    patch(replay.Replay, "_has_room", lambda _: True)
+    patch(graphs.GraphReplay, "_has_room", lambda _: True)

@@ -12,8 +12,8 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
+from brainalign._utils.pickles import OMEGACONF_STAND_INS, read_tensors
 from brainalign.errors import UserError
-from brainalign.pickles import OMEGACONF_STAND_INS, read_tensors
 from brainalign.testing import check_plugin
 from brainalign.vision import MERU, HyCoCLIP, OpenCLIP, Timm
 

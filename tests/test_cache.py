@@ -137,6 +137,7 @@ together(counted, counted, counted)
 """
 
 
+@pytest.mark.slow
 def test_no_room_then_a_kill_then_three_processes_at_once(things, tmp_path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
     shown = subprocess.check_output([sys.executable, "-c", WRITER], env=environment, text=True)

@@ -4,33 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import PLUGIN, configured
 
 import brainalign
-from brainalign.cli.lightning import BrainalignCLI
-from brainalign.presets import presets
-from brainalign.progress import progress_bar
+from brainalign._utils.progress import progress_bar
+from brainalign.config.presets import presets
 from brainalign.registry import from_recipe, plugins, to_recipe
-
-PLUGIN = """
-import torch
-import brainalign
-
-@brainalign.register
-class {name}(brainalign.Encoder):
-    "Two layers."
-
-    def __init__(self, spec: brainalign.DataSpec, width: int = 256):
-        super().__init__()
-        self.first = torch.nn.Linear(spec.n_chans * spec.n_times, width)
-        self.second = torch.nn.Linear(width, spec.embed_dim)
-
-    def forward(self, signals, subjects):
-        return self.second(self.first(signals.flatten(1)).relu())
-"""
 
 
 def parsed(*arguments):
-    return BrainalignCLI("fit", ["--config", "hyfi.yaml", *arguments])
+    return configured("--config", "hyfi.yaml", *arguments)
 
 
 def test_help_needs_no_torch():
@@ -58,30 +41,6 @@ def test_list_and_the_manual_have_every_preset_and_plug_in(cli):
     ] == []
 
 
-def test_the_hyfi_preset_has_the_authors_settings():
-    cli = parsed()
-    assert (cli.model.learning_rate, cli.model.weight_decay) == (3e-4, 1e-4)
-    assert (cli.datamodule.batch_size, cli.datamodule.drop_last, cli.config.trainer.max_epochs) == (
-        1024,
-        False,
-        50,
-    )
-    assert [view.name for view in cli.datamodule.views.values()] == [
-        "fovea_blur_51",
-        "gaussian_blur_31",
-    ]
-    assert to_recipe(cli.datamodule.backbone)["options"] == {
-        "model": "RN50",
-        "pretrained": "openai",
-        "weights": None,
-    }
-    assert vars(cli.config_init.early_stopping) == {
-        "monitor": "train_loss",
-        "min_delta": 0.001,
-        "patience": 5,
-    }
-
-
 def test_the_papers_variants():
     cli = parsed("--config=as_in_paper.yaml")
     cli.model.build(
@@ -89,7 +48,7 @@ def test_the_papers_variants():
     )
     assert not [name for name in cli.model.state_dict() if "bias" in name and "encoder" not in name]
     assert cli.model.geometry.loss_curvature is None and not cli.model.normalize_semantic
-    assert not cli.model.loss.positive_in_denominator and cli.datamodule.views["semantic"].peak == 1
+    assert not cli.model.loss.positive_in_denominator and cli.data.views["semantic"].peak == 1
 
 
 def test_layers_and_the_command_line(tmp_path):
@@ -97,23 +56,23 @@ def test_layers_and_the_command_line(tmp_path):
     cli = parsed(
         "-c", "mine.yaml", "--model.geometry.loss_curvature", "null", "--model.geometry.curvature=2"
     )
-    assert (cli.datamodule.batch_size, cli.model.learning_rate) == (7, 1e-3)
+    assert (cli.data.batch_size, cli.model.learning_rate) == (7, 1e-3)
     assert to_recipe(cli.model.geometry)["options"] == {
         "curvature": 2,
         "learn_curvature": True,
         "loss_curvature": None,
     }
-    assert parsed("--config=mine.yaml", "--data.batch_size", "9").datamodule.batch_size == 9
+    assert parsed("--config=mine.yaml", "--data.batch_size", "9").data.batch_size == 9
 
 
 def test_a_file_saved_on_windows(tmp_path):
     (tmp_path / "mine.yaml").write_bytes("data:\r\n  root: données\r\n".encode("utf-8-sig"))
-    assert parsed("--config=mine.yaml").datamodule.root.name == "données"
+    assert parsed("--config=mine.yaml").data.root.name == "données"
 
 
 def test_a_local_file_wins_over_the_preset(tmp_path):
     (tmp_path / "hyfi.yaml").write_text(presets()["hyfi.yaml"].read_text().replace("1024", "8"))
-    assert parsed().datamodule.batch_size == 8
+    assert parsed().data.batch_size == 8
 
 
 @pytest.mark.parametrize(
@@ -188,6 +147,7 @@ def test_prepare_only_fills_the_caches(cli, things, study, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"cache", "data"}
 
 
+@pytest.mark.slow
 def test_an_encoder_from_a_file_trains_and_is_found_again(things, study, tmp_path):
     (tmp_path / "my_encoder.py").write_text(PLUGIN.format(name="MyEncoder"))
 
@@ -230,6 +190,7 @@ def test_a_recipe_has_defaults_and_survives_the_round_trip():
     assert to_recipe(from_recipe(recipe)) == recipe
 
 
+@pytest.mark.slow
 def test_accents_in_a_config_under_an_ascii_locale(launch, tmp_path, monkeypatch):
     for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
         monkeypatch.setenv(name, value)
@@ -238,7 +199,8 @@ def test_accents_in_a_config_under_an_ascii_locale(launch, tmp_path, monkeypatch
     assert "learning_rate: 0.002" in process.communicate()[0] and process.returncode == 0
 
 
-def test_a_redirected_log_gets_few_progress_lines(capsys):
+def test_a_redirected_log_gets_few_progress_lines(capsys, monkeypatch):
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     bar = progress_bar(total=1000)
     assert bar.mininterval >= 60
     bar.close()

@@ -8,17 +8,16 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
-from conftest import Run
+from commands import INTERRUPTIBLE, Run
 from fakes import Interrupt, Study
 from lightning import Callback
-from test_ddp import DDP, SMALL, in_two_processes
-from test_runs import INTERRUPTIBLE
+from trainings import DDP, SMALL, in_two_processes
 
-from brainalign import resources
+from brainalign._utils import resources
 from brainalign.cli.main import main
 from brainalign.studies.devices import workers_per_gpu
 
-RECORDED = "--config=hyfi.yaml", *SMALL, *DDP, "--trainer.callbacks=test_ddp.Record"
+RECORDED = "--config=hyfi.yaml", *SMALL, *DDP, "--trainer.callbacks=trainings.Record"
 
 
 @pytest.fixture
@@ -32,6 +31,7 @@ def sbatch(monkeypatch):
 
 
 @pytest.mark.parametrize("more", [{}, {"NTASKS_PER_NODE": 4}])
+@pytest.mark.slow
 def test_a_job_of_several_tasks_runs_one_command(cli, things, sbatch, more):
     alone = cli.fit(name="alone")
     sbatch(4, **more)
@@ -41,6 +41,7 @@ def test_a_job_of_several_tasks_runs_one_command(cli, things, sbatch, more):
     assert "does not repeat" not in cli("evaluate", "run")
 
 
+@pytest.mark.slow
 def test_a_job_of_one_task_trains_on_all_its_devices(things, sbatch, launch):
     sbatch(1)
     process = launch("fit", *RECORDED, "--run_dir=run")

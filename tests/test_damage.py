@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from test_decode import held_out_epochs
-from test_runs import INTERRUPTIBLE, interrupted
+from commands import INTERRUPTIBLE, held_out_epochs, interrupted
 
+from brainalign._utils.pickles import read_pickled_dict, read_tensors
 from brainalign.cli.main import main
 from brainalign.errors import DAMAGED, UserError
-from brainalign.pickles import read_pickled_dict, read_tensors
 from brainalign.vision.images import read_image
+
+pytestmark = pytest.mark.slow
 
 BY_VALIDATION = "--data.val_fraction=0.3", "--select_by=val_loss", "--model.learning_rate=0.02"
 

@@ -1,33 +1,21 @@
 import shutil
 from pathlib import Path
 
+import continuous
 import mne
 import numpy as np
 import pandas as pd
 import pytest
-import test_continuous as continuous
 import torch
+from commands import assert_reproduces, held_out_epochs
 from fakes import CHANNELS, Study
 
 import brainalign
-from brainalign.alignment.checkpoint import KEY
 from brainalign.decoding import candidates
+from brainalign.training.checkpoint import FORMAT_VERSION, KEY
 
 LAB = "--config=recordings.yaml", "--data.batch_size=16"
 LEARN = "--trainer.max_epochs=30", "--model.learning_rate=0.02", "--early_stopping=null"
-
-
-def held_out_epochs(study, subject=1, unit=1e-5):
-    return study.epochs(subject, unit)["split == 'test'"]
-
-
-def assert_reproduces(table, stored, subject=1):
-    rows = stored["subjects"] == subject
-    table = table.assign(epoch=table["epoch"].str.removeprefix("images/"))
-    matrix = table.pivot(index="epoch", columns="image", values="score")
-    found = matrix.loc[stored["queries"][rows], stored["gallery"]].to_numpy()
-    assert found == pytest.approx(stored["scores"][rows], abs=1e-4)
-    assert (table.groupby("epoch")["score"].diff().dropna() <= 0).all()
 
 
 @pytest.fixture
@@ -221,7 +209,7 @@ def test_each_released_checkpoint_decodes(study, kept):
 def test_every_checkpoint_format_is_kept():
     kept = Path(__file__).parent.glob("data/**/*.ckpt")
     versions = {torch.load(path)[KEY]["format_version"] for path in kept}
-    assert versions == set(range(1, brainalign.alignment.checkpoint.FORMAT_VERSION + 1))
+    assert versions == set(range(1, FORMAT_VERSION + 1))
 
 
 def test_fine_tuning_starts_from_the_weights_and_remembers_their_concepts(cli, things):

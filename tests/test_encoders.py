@@ -6,9 +6,9 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
+from brainalign._utils.layers import Dropout
 from brainalign.encoders import ATM, Braindecode, DeepNet, EEGNet, EEGProject, ShallowNet, TSConv
 from brainalign.errors import UserError
-from brainalign.layers import Dropout
 from brainalign.spec import DataSpec
 
 

@@ -9,21 +9,22 @@ import torch
 from fakes import options
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging
-from test_ddp import METHODS
 from torch import nn
 from torch.nn.utils import prune
 from torch.testing import assert_close
+from trainings import METHODS
 
-from brainalign import UserError, parallel
+from brainalign import UserError
+from brainalign._utils import parallel
+from brainalign._utils.layers import FastLinear
 from brainalign.alignment import InfoNCE, InterpolatedAlignment
 from brainalign.data import ThingsEEG2
 from brainalign.encoders import EEGProject, TSConv, folded
 from brainalign.encoders.convolutional import ConvEncoder
 from brainalign.geometries import Euclidean, Lorentz, Sphere
 from brainalign.geometries.numerics import acosh, norm
-from brainalign.layers import FastLinear
-from brainalign.runs import checkpointing
 from brainalign.testing import SPEC
+from brainalign.training import callbacks as checkpointing
 
 
 def with_gradients(function, values, *parameters):

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import Run
+from commands import Run, assert_reproduces, held_out_epochs
 from fakes import options
 from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.strategies import DDPStrategy
-from test_ddp import Record, in_two_processes
-from test_decode import assert_reproduces, held_out_epochs
+from trainings import Record, in_two_processes
 
 import brainalign
 from brainalign.alignment import InfoNCE, InterpolatedAlignment

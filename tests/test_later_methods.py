@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from commands import INTERRUPTIBLE, assert_reproduces, held_out_epochs, interrupted
 from fakes import Study, options
 from lightning import Callback
 from scipy.linalg import fractional_matrix_power
-from test_decode import assert_reproduces, held_out_epochs
-from test_runs import INTERRUPTIBLE, interrupted
 from torch.nn import functional
 from torch.testing import assert_close
 

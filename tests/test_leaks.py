@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from commands import held_out_epochs
 from fakes import Study, TinyBackbone
 from PIL import Image
-from test_decode import held_out_epochs
 
 import brainalign
 from brainalign.data.twins import find_twins

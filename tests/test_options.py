@@ -5,8 +5,8 @@ from pathlib import Path
 import mne
 import numpy as np
 import pytest
+from commands import assert_reproduces, held_out_epochs
 from fakes import options
-from test_decode import assert_reproduces, held_out_epochs
 
 import brainalign
 from brainalign.data import Recordings

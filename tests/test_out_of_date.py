@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from commands import INTERRUPTIBLE, PLUGIN, interrupted, scores
 from fakes import TinyBackbone
 from PIL import Image
-from test_cli import PLUGIN
-from test_runs import INTERRUPTIBLE, interrupted, scores
 
 from brainalign import registry
-from brainalign.cli import study_driver
+from brainalign.config.plugin_code import code_digests
 from brainalign.data import cache
-from brainalign.plugin_code import code_digests
+from brainalign.studies import driver as study_driver
 
 IDENTICAL = "name: {a: {}, b: {}}"
 

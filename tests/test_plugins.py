@@ -52,10 +52,10 @@ def test_the_contract(name, things, study, tmp_path):
     if name == "Recordings":
         study.write_epochs(tmp_path / "data" / "recordings")
     if name == "ThingsMEG":
-        import test_things_meg
+        import fake_meg
 
-        test_things_meg.write_fif(tmp_path / "data" / "things-meg")
-        test_things_meg.write_images(tmp_path / "data" / "things-meg")
+        fake_meg.write_fif(tmp_path / "data" / "things-meg")
+        fake_meg.write_images(tmp_path / "data" / "things-meg")
     check_plugin(plugins()[name], **OPTIONS.get(name, {}))
 
 
@@ -146,6 +146,7 @@ def test_a_file_may_bring_every_kind(cli, things, monkeypatch):
 
 
 @pytest.mark.install
+@pytest.mark.slow
 def test_an_installed_package_and_a_broken_one_beside_it(things, study, tmp_path):
     offline = "--quiet", "--no-deps", "--no-index", "--no-build-isolation"
     subprocess.run(

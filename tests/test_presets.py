@@ -4,15 +4,17 @@ import json
 import zlib
 from pathlib import Path
 
+import fake_meg as meg
 import pandas as pd
 import pytest
 import stand_ins
-import test_things_meg as meg
 
-from brainalign.cli.arguments import Arguments
-from brainalign.cli.lightning import BrainalignCLI
-from brainalign.presets import presets
-from brainalign.studies.grid import variants
+from brainalign.config.differences import changes
+from brainalign.config.grid import variants
+from brainalign.config.layers import Layers
+from brainalign.config.presets import presets
+from brainalign.config.values import dotted
+from brainalign.runs.setup import Setup
 
 GRIDS = sorted(name for name, path in presets().items() if path.parent.name == "grids")
 OVERLAYS = [name for name, path in presets().items() if path.read_text().startswith("# Overlay")]
@@ -27,6 +29,7 @@ def _small_stand_ins(monkeypatch, tmp_path_factory):
 
 
 @pytest.mark.parametrize("preset", METHODS)
+@pytest.mark.slow
 def test_methods(cli, tmp_path, preset):
     data = SIMULATED
     if "meg" in preset:
@@ -55,16 +58,17 @@ def test_overlays(cli, things, study, tmp_path, overlay):
 
 
 @pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.slow
 def test_grids(cli, grid):
     """Runs enough of a grid's variants to use each value of each axis."""
     method = grid.partition("_")[0].replace("all", "hyfi")
     base = [f"--config={method}.yaml", *SIMULATED, "--data.test_subjects=[1]"]
-    everything = variants(Arguments([f"--config={grid}"]).grid)
+    everything = variants(Layers([grid]).grid)
     seen, sample = set(), {}
     for variant in sorted(everything, key=lambda own: hash_of(own.labels)):
         if not seen.issuperset(variant.labels.items()):
             seen.update(variant.labels.items())
-            sample[len(sample)] = dict(word[2:].split("=", 1) for word in variant.words)
+            sample[len(sample)] = dict(variant.options)
     Path("sample.yaml").write_text(json.dumps({"grid": {"sample": sample}}))
     chosen = grid if len(sample) == len(everything) else "sample.yaml"
     base.append("--plugins=stand_ins")
@@ -78,20 +82,24 @@ def hash_of(labels):
     return zlib.crc32(str(labels).encode())
 
 
-def test_neurobridges_settings():
-    for preset, encoder, end in (
-        ("neurobridge", "EEGProject", 1),
-        ("neurobridge_meg", "TSConv", 0.995),
-    ):
-        cli = BrainalignCLI("fit", [f"--config={preset}.yaml"])
-        data, config = cli.datamodule, cli.config
-        assert config.model.init_args.encoder.class_path.endswith(encoder)
-        assert (cli.model.learning_rate, data.drop_last, data.window[1]) == (1e-4, True, end)
-        assert (
-            data.views["image"].name
-            == "gaussian_blur_15+gaussian_noise_25+low_resolution_bilinear_22+mosaic_5"
-        )
-        assert [vars(own) | {"_arguments": 0} for own in data.augmentations] == [
-            {"_arguments": 0, "once": True, "probability": 0.3, "width": 5}
-        ]
-        assert not cli.model.loss.raw_scale.requires_grad and config.early_stopping is None
+RELEASED = json.loads((Path(__file__).parent / "data" / "presets_0.2.1.json").read_text())
+# The defaults that the changelog lists as changed, and the options that it lists as new.
+CHANGED = {"data.baseline": "auto", "model.scheduler_interval": "epoch"}
+CHANGED_FOR_LABS = {
+    **dict.fromkeys(("data.rate", "data.filter", "data.exclude", "data.onsets_from"), "auto"),
+    "data.trials_from": "table",
+    "data.onset_unit": "s",
+    "data.resampling": "exact",
+    "data.whiten_by": "session",
+}
+
+
+@pytest.mark.parametrize("layers", RELEASED)
+def test_a_preset_resolves_as_it_did_in_0_2_1(layers):
+    setup, released = Setup(Layers(layers.split())), RELEASED[layers]
+    now = setup.plain(setup.config)
+    now["trainer"] = {name: now["trainer"][name] for name in released["trainer"]}
+    for_labs = released["data"]["class_path"] in ("Recordings", "Simulation")
+    values = dict(dotted(now))
+    changed = {name: values[name] for name, _ in changes(released, now)}
+    assert changed == CHANGED | (CHANGED_FOR_LABS if for_labs else {})

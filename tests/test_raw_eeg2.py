@@ -9,13 +9,13 @@ import torch
 from fakes import Study, options
 from sklearn.covariance import ledoit_wolf
 
+from brainalign._utils.pickles import read_pickled_dict
 from brainalign.data import ThingsEEG2
 from brainalign.data.preprocessing import fitted
 from brainalign.data.preprocessing.timing import TimeAxis
 from brainalign.data.preprocessing.whitening import mvnn
 from brainalign.data.summary import summarise
 from brainalign.errors import UserError
-from brainalign.pickles import read_pickled_dict
 
 REFERENCE = np.load(Path(__file__).parent / "reference" / "eeg_preprocessing.npz")
 SINGLE = {"train_repetitions": 1, "test_repetitions": 1}

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from commands import configured
 from PIL import Image
 
+from brainalign._utils.files import file_digest
 from brainalign.alignment import InfoNCE, InterpolatedAlignment
 from brainalign.augmentations import (
     FoveaBlur,
@@ -18,11 +20,9 @@ from brainalign.augmentations import (
     Original,
     Smoothing,
 )
-from brainalign.cli.lightning import BrainalignCLI
 from brainalign.data.readers.things.eeg2_images import Eeg2Images
 from brainalign.data.stimuli import ready_features
 from brainalign.encoders import EEGProject
-from brainalign.files import file_digest
 from brainalign.geometries import Sphere
 from brainalign.spec import DataSpec
 from brainalign.vision import OpenCLIP
@@ -87,7 +87,7 @@ def assert_matches(actual, reference, tolerance):
 
 
 def test_the_hyfi_preset_is_the_authors_model():
-    model = BrainalignCLI("fit", ["--config", "hyfi.yaml"]).model
+    model = configured("--config", "hyfi.yaml").model
     reference = load("hyfi.npz", model)
     model.geometry.log_curvature.data = reference["curvature"].log()
     model.brain_scale.log_value.data = reference["brain_scale"].log()
@@ -100,7 +100,7 @@ def test_the_hyfi_preset_is_the_authors_model():
 
 
 def test_the_spherical_overlay_is_the_authors_ablation():
-    model = BrainalignCLI("fit", ["--config", "hyfi.yaml", "--config", "spherical.yaml"]).model
+    model = configured("--config", "hyfi.yaml", "--config", "spherical.yaml").model
     reference = load("spherical_interpolation.npz", model)
     actual = outputs(model, reference) | {"logit_scale": model.loss.scale}
     assert_matches(actual, reference, 1e-6)
@@ -125,8 +125,8 @@ def test_the_neurobridge_preset_is_the_authors_model():
     views = "gaussian_blur_15", "gaussian_noise_25", "low_resolution_bilinear_22", "mosaic_5"
     ids = [f"a/{number}" for number in range(12)]
     np.savez("f.npz", images=ids, **dict(zip(views, reference["view_features"], strict=True)))
-    cli = BrainalignCLI("fit", ["--config=neurobridge.yaml", *widths])
-    model, data = cli.model, cli.datamodule
+    cli = configured("--config=neurobridge.yaml", *widths)
+    model, data = cli.model, cli.data
     stimuli = Eeg2Images(Path(), None, Path("responses"))
     features, _ = ready_features(Path("f.npz"), stimuli, {"train": ids}, data.backbone, data.views)
     gallery = {"image": torch.from_numpy(features["train"]["image"]).double()}

@@ -9,12 +9,12 @@ import pytest
 import torch
 from fakes import CHANNELS, Study
 from matplotlib.figure import Figure
-from test_wandb import TRACKED, read_back
+from wandb_files import TRACKED, read_back
 
 from brainalign.analysis.horopca import horopca, on_disk
 from brainalign.geometries import Lorentz
 from brainalign.report import page as writing
-from brainalign.report.evidence import Evidence
+from brainalign.report.finished_run import FinishedRun
 from brainalign.report.published import published_tables
 from brainalign.runs.folder import RunFolder
 from brainalign.studies.statistics import wilson
@@ -78,7 +78,7 @@ class Planted(Study):
 
 
 def evidence(run):
-    return Evidence(RunFolder(run.path), {}, torch.device("cpu"))
+    return FinishedRun(RunFolder(run.path), {}, torch.device("cpu"))
 
 
 def test_masking_finds_a_planted_signal(cli):
@@ -103,6 +103,7 @@ def test_the_repetition_curve_is_what_those_runs_would_score(cli):
     assert curve.tolist() == pytest.approx([run.metrics["mrr"] for run in runs])
 
 
+@pytest.mark.slow
 def test_a_runs_page_is_whole_and_its_names_stay_text(cli):
     study = Study(noise=2, test_name="<script>=1+1$^$")
     study.write_images(Path("data/things-eeg2"))

@@ -3,18 +3,16 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 import yaml
-from fakes import Interrupt
+from commands import INTERRUPTIBLE, interrupted, log, scores
 from filelock import FileLock
 from lightning import Callback
 
 import brainalign
 from brainalign.evaluation.results import Result
 
-INTERRUPTIBLE = "--trainer.callbacks=fakes.Interrupt", "--trainer.max_epochs=5"
 AUGMENTED = ("--data.augmentations=[{class_path: Smoothing, init_args: {once: true}}, TimeShift]",)
 UBP = (
     "--config=ubp.yaml",
@@ -26,21 +24,13 @@ UBP = (
 
 @pytest.fixture(params=[1e-3, 1e15], ids=["held back", "written"])
 def either_checkpoint(request, monkeypatch):
-    monkeypatch.setattr("brainalign.runs.checkpointing._BYTES_PER_SECOND", request.param)
+    monkeypatch.setattr("brainalign.training.callbacks._BYTES_PER_SECOND", request.param)
 
 
 class Poison(Callback):
     def on_before_optimizer_step(self, trainer, model, optimizer):
         if trainer.global_step == self.step:
             model.gate.weight.grad.fill_(torch.nan)
-
-
-def scores(run):
-    return np.load(run.path / "scores.npz")["scores"]
-
-
-def log(run):
-    return pd.concat(map(pd.read_csv, sorted(run.path.glob("logs/*/metrics.csv"))))
 
 
 def test_the_folder(cli, things, study):
@@ -157,13 +147,6 @@ def test_a_stored_config_may_lack_options_that_came_later(cli, things):
     (run.path / "config.yaml").write_text(yaml.safe_dump(config))
     assert "already finished" in cli.fit().output
     assert "drop_last: False -> True" in cli.fit_error("--data.drop_last=true")
-
-
-def interrupted(cli, monkeypatch, *options, epoch=3):
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Interrupt, "epoch", epoch)
-        patch.setattr("signal.signal", lambda *_: None)
-        cli.fit(*INTERRUPTIBLE, *options)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from test_studies import TROUBLED, same_results, wait_until
+from commands import TROUBLED, same_results, wait_until
 
 from brainalign.studies import slurm
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_pre_empted_job_resumes_its_runs(cli, things, monkeypatch):

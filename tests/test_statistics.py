@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from brainalign import text
+from brainalign._utils import text
 from brainalign.studies.statistics import holm, interval, paired_p
 from brainalign.studies.summary import Summary
-from brainalign.studies.tables import as_terminal
+from brainalign.studies.tables import as_terminal, with_caveats
 
 
 def results(**variants):
@@ -59,7 +59,7 @@ def test_unlike_runs_are_not_averaged(column, rows, obstacle):
     summary = Summary(table, ["name"])
     assert [variant.obstacle for variant in summary.variants] == [obstacle, ""]
     assert summary.comparisons.empty
-    assert f"60.0 / 100.0  {obstacle}\n" in as_terminal(summary)
+    assert f"60.0 / 100.0  {obstacle}\n" in as_terminal(with_caveats(summary))
 
 
 @pytest.mark.parametrize("column", ["_gallery", "_data_set", "transductive"])

@@ -7,15 +7,14 @@ import json
 import shutil
 from pathlib import Path
 
+import continuous
 import labs
 import numpy as np
 import pandas as pd
 import pytest
-import test_continuous as continuous
-from conftest import Run
+from commands import Run, assert_reproduces
 from fakes import options
 from lightning import Trainer
-from test_decode import assert_reproduces
 
 import brainalign
 from brainalign.data import ThingsEEG2

@@ -2,7 +2,6 @@ import os
 import re
 import shutil
 import signal
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,14 +10,17 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from conftest import Run
+from commands import TROUBLED, Run, configured, same_results, wait_until
 from fakes import Study
 
-from brainalign.cli import fit
-from brainalign.cli.lightning import BrainalignCLI
 from brainalign.data import module, preparation
-from brainalign.data.kept import Kept
+from brainalign.data.cache import MemoryCache
+from brainalign.runs import fitting
 from brainalign.studies.devices import worker_environments, workers_per_gpu
+
+
+def summary_md():
+    return re.sub(" +", " ", Path("study/summary.md").read_text())
 
 
 def test_each_run_is_an_ordinary_run(cli, things):
@@ -37,7 +39,7 @@ def test_each_run_is_an_ordinary_run(cli, things):
     assert results["top1"][7] == alone.metrics["top1"]
     mean = f"{100 * results['top1'][4:].mean():.1f} / {100 * results['top5'][4:].mean():.1f}"
     assert f"  {mean}\n" in shown
-    assert f"| {mean} |\n" in Path("study/summary.md").read_text()
+    assert f"| {mean} |\n" in summary_md()
     assert f"& {mean} \\\\\n" in Path("study/summary.tex").read_text()
     logs = [Path("study", run, "log.txt").read_text() for run in results["run"]]
     assert len({re.search(r"in process (\d+)", log)[1] for log in logs}) == 1
@@ -72,13 +74,13 @@ def test_a_failed_run_leaves_a_hole_and_the_rest_go_on(cli, things):
     )
     assert "1 of 2 runs failed" in message and "too short for TSConv" in message
     assert pd.read_csv("study/results.csv")["top1"].isna().tolist() == [True, False]
-    assert "| TSConv | missing | missing |" in Path("study/summary.md").read_text()
+    assert "| TSConv | missing | missing |" in summary_md()
 
 
 def test_labels_stay_text(cli, things):
     cli(*cli.study("--data.subjects=[1]", grid='name: {"=1+1": {}, "../<b>|x": {}}'))
     assert pd.read_csv("study/results.csv")["name"].tolist() == ["'=1+1", "../<b>|x"]
-    assert r"| ../\<b\>\|x |" in Path("study/summary.md").read_text()
+    assert r"| ../\<b\>\|x |" in summary_md()
     assert r"../\textless{}b\textgreater{}\textbar{}x &" in Path("study/summary.tex").read_text()
     assert sorted(path.name for path in Path("study/runs").iterdir()) == ["001_1-1", "002_b-x"]
 
@@ -171,30 +173,12 @@ def test_the_held_out_subject_does_not_reach_its_folds_weights(cli):
     assert best[0]["epoch"] == best[1]["epoch"]
 
 
-TROUBLED = "--seeds=[0,1]", "--trainer.max_epochs=4", "--trainer.callbacks=fakes.Mishap"
-
-
-def same_results(first, second):
-    runs = pd.read_csv(f"{first}/results.csv")["run"]
-    tables = [Path(name, "results.csv").read_bytes() for name in (first, second)]
-    pairs = ([Run(Path(name, run), "") for name in (first, second)] for run in runs)
-    return tables[0] == tables[1] and all(one.same_weights(other) for one, other in pairs)
-
-
 def test_two_workers_give_what_one_gives(cli, things):
     cli(*cli.study(*TROUBLED, name="one"))
     cli(*cli.study(*TROUBLED, "--devices=2", name="two"))
     assert same_results("one", "two")
     logs = [log.read_text() for log in Path("two").rglob("log.txt")]
     assert len({re.search(r"in process (\d+)", log)[1] for log in logs}) == 2
-
-
-def wait_until(condition):
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.1)
-    raise AssertionError("it never happened")
 
 
 def has_ended(process):
@@ -205,6 +189,7 @@ def has_ended(process):
 
 
 @pytest.mark.parametrize("ending", ["SIGKILL", "Ctrl-C"])
+@pytest.mark.slow
 def test_a_killed_study_leaves_no_worker_and_resumes(cli, things, launch, ending):
     cli(*cli.study(*TROUBLED, name="unbroken"))
     Path("mishap").write_text("hang")
@@ -230,6 +215,7 @@ def test_a_killed_study_leaves_no_worker_and_resumes(cli, things, launch, ending
 @pytest.mark.parametrize(
     ("mishap", "message"), [("raise", "nobody expected this"), ("die", "its worker died")]
 )
+@pytest.mark.slow
 def test_a_crash_is_reported_with_its_log(cli, things, mishap, message):
     Path("mishap").write_text(mishap)
     error = cli.error(*cli.study(*TROUBLED, grid="model.learning_rate: [0.01, 0.02]"))
@@ -244,10 +230,10 @@ def test_a_worker_loads_the_data_once(cli, things, monkeypatch):
     for home, name in (module, "place"), (preparation, "extracted_features"):
         real = getattr(home, name)
         monkeypatch.setattr(home, name, lambda *a, f=real: calls.append(f.__name__) or f(*a))
-    kept = Kept()
+    kept = MemoryCache()
     for subject, seed in (1, 0), (1, 1), (2, 0):
         words = f"--data.subjects=[{subject}]", f"--seed_everything={seed}"
-        fit.fit(BrainalignCLI("fit", [*cli.SMALL, *words]), kept)
+        fitting.fit(configured(*cli.SMALL, *words), kept)
     # The training and the test signals of each subject.
     assert calls == ["extracted_features", *["place"] * 4]
 
@@ -274,4 +260,4 @@ def test_each_worker_sees_one_of_the_allowed_gpus(monkeypatch):
 
 @pytest.mark.parametrize(("typed", "named"), [("1", []), ("auto", []), ("[2]", [2]), ("2,", [2])])
 def test_a_count_of_devices_names_none(cli, typed, named):
-    assert BrainalignCLI("fit", [*cli.SMALL, f"--trainer.devices={typed}"]).named_devices == named
+    assert configured(*cli.SMALL, f"--trainer.devices={typed}").named_devices == named

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from conftest import Run
+from commands import INTERRUPTIBLE, Run, interrupted, log, scores
 from lightning import Callback
-from test_runs import INTERRUPTIBLE, interrupted, log, scores
-from test_tuning import PROVEN, STOCK_CALLBACKS
+from trainings import STOCK_CALLBACKS, TUNABLE
 
-from brainalign.runs.checkpointing import LastCheckpoint
+from brainalign.training.callbacks import LastCheckpoint
 
 LONG = "--trainer.max_epochs=5", "--early_stopping=null", "--model.learning_rate=0.02"
 BY_VALIDATION = "--data.val_fraction=0.3", "--select_by=val_loss"
@@ -34,6 +33,7 @@ def predicted(cli, run):
 
 @pytest.mark.filterwarnings("error:.*Unable to serialize")
 @pytest.mark.parametrize("name", CALLBACKS)
+@pytest.mark.slow
 def test_with_any_of_lightnings_callbacks(cli, things, name):
     run = cli.fit(*with_callback(name))
     assert np.array_equal(predicted(cli, run), scores(run))
@@ -61,7 +61,7 @@ def test_the_average_is_what_is_kept(cli, things, monkeypatch):
 
 def test_a_run_cut_off_before_its_average_is_put_in_resumes_to_it(cli, things, monkeypatch):
     words = with_callback("StochasticWeightAveraging")
-    monkeypatch.setattr("brainalign.runs.checkpointing._BYTES_PER_SECOND", 1e15)
+    monkeypatch.setattr("brainalign.training.callbacks._BYTES_PER_SECOND", 1e15)
     with monkeypatch.context() as patch, pytest.raises(TypeError):
         patch.setattr(LastCheckpoint, "finish", None)
         cli.fit(*words)
@@ -72,7 +72,7 @@ def test_a_run_cut_off_before_its_average_is_put_in_resumes_to_it(cli, things, m
 @pytest.mark.parametrize("name", ["StochasticWeightAveraging", "EMAWeightAveraging"])
 @pytest.mark.parametrize("epoch", [2, 4])
 def test_an_average_with_batch_norm_survives_a_resume(cli, things, monkeypatch, name, epoch):
-    words = *with_callback(name), "--trainer.callbacks+=fakes.Interrupt", *PROVEN["TSConv"][:2]
+    words = *with_callback(name), "--trainer.callbacks+=fakes.Interrupt", *TUNABLE["TSConv"][:2]
     unbroken = cli.fit(*words, name="unbroken")
     interrupted(cli, monkeypatch, *words, epoch=epoch)
     assert np.array_equal(scores(cli.fit(*words)), scores(unbroken))
@@ -126,7 +126,7 @@ def test_lightnings_requeue_checkpoints_are_never_loaded(cli, things, monkeypatc
 
 @pytest.mark.parametrize("rate", [1e-3, 1e15], ids=["held back", "written"])
 def test_a_renamed_run_keeps_its_best_epoch(cli, things, monkeypatch, rate):
-    monkeypatch.setattr("brainalign.runs.checkpointing._BYTES_PER_SECOND", rate)
+    monkeypatch.setattr("brainalign.training.callbacks._BYTES_PER_SECOND", rate)
     words = *BY_VALIDATION, "--model.learning_rate=0.2", "--trainer.max_epochs=9"
     unbroken = cli.fit(*INTERRUPTIBLE, *words, "--early_stopping=null", name="unbroken")
     assert log(unbroken)["val_loss"].dropna().argmin() < 8

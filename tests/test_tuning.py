@@ -7,47 +7,24 @@ import pytest
 import taped_graphs
 import torch
 import yaml
+from commands import INTERRUPTIBLE, interrupted
 from lightning import Callback
-from test_ddp import METHODS
-from test_runs import INTERRUPTIBLE, interrupted
+from trainings import STOCK_CALLBACKS, TUNABLE
 
 import brainalign
-from brainalign.alignment.replay import Replay
+from brainalign.encoders import EEGProject
 from brainalign.registry import plugins
+from brainalign.training.graphs import GraphReplay
 
-SMALL_DATA = "--data.backbone=TinyBackbone", "--data.batch_size=16", "--data.drop_last=false"
-MORE_SAMPLES = "--data.rate=5000", "--trainer.deterministic=true"
-PROVEN = {
-    "hyfi": [],
-    "validated": [
-        "--trainer.precision=32-true",
-        "--data.val_fraction=0.25",
-        "--data.batch_size=10",
-    ],
-    "clipped": ["--trainer.precision=bf16-mixed", "--trainer.gradient_clip_val=0.1"],
-    "t from the brain": ["--model.gate_input=brain"],
-    "ubp": ["--config=ubp.yaml", *SMALL_DATA],
-    "neurobridge": ["--config=neurobridge.yaml", *SMALL_DATA],
-} | {
-    name: [f"--model.encoder={name}", *MORE_SAMPLES]
-    for name in ("TSConv", "ShallowNet", "DeepNet", "EEGNet", "ATM")
-}
-UNPROVEN = {
-    "multi-blur": ["--config=hyfi_multiblur.yaml", *SMALL_DATA],
-    "centroid": [*METHODS["centroid"][1:], "--model.schedule=cosine"],
-    "teachers": METHODS["teachers, several positives"][1:],
-    "hyperbolic": ["--config=hyperbolic.yaml"],
-    "flat": ["--model.geometry=Euclidean"],
-    "spherical MLP": ["--config=spherical.yaml", "--model.brain_projector=MLP"],
-}
+pytestmark = pytest.mark.slow
 
 
 class Look(Callback):
     """Notes how the last step was taken."""
 
     def on_train_epoch_end(self, trainer, model):
-        Look.graphs = len(model.tuning.replay._graphs) if model.tuning.replay else 0
-        Look.bfloat16, Look.fused = model.tuning.in_bfloat16, model.tuning.steps_optimizer
+        Look.graphs = len(model.steps.replay._graphs) if model.steps.replay else 0
+        Look.bfloat16, Look.fused = model.steps.in_bfloat16, model.steps.steps_optimizer
 
 
 class ChangeDropout(Look):
@@ -100,22 +77,16 @@ def logged(run):
     return table.read_text()
 
 
-@pytest.mark.parametrize("name", PROVEN | UNPROVEN)
+@pytest.mark.parametrize("name", TUNABLE)
 def test_graphs_train_the_very_weights_of_plain_steps(fit, name, fusing):
-    method = (PROVEN | UNPROVEN)[name]
+    method = TUNABLE[name]
     plain = fit(*method, fusing, "--cuda_graphs=false", name="plain")
     assert Look.graphs == 0
-    replayed = fit(*method, fusing, *["--cuda_graphs=true"] * (name in UNPROVEN))
+    replayed = fit(*method, fusing)
     assert Look.graphs == 2 and replayed.same_weights(plain)
     assert logged(replayed) == logged(plain)
     assert Look.bfloat16 == all("precision" not in word for word in method)
     assert not Look.fused or fusing.endswith("true")
-
-
-@pytest.mark.parametrize("name", UNPROVEN)
-def test_unproven_plug_ins_get_no_graph_by_default(fit, name):
-    fit(*UNPROVEN[name])
-    assert Look.graphs == 0
 
 
 @pytest.mark.parametrize(
@@ -133,22 +104,11 @@ def test_a_callback_may_change_the_training(fit, change, fusing):
     assert fit(fusing, look=change).same_weights(plain)
 
 
-STOCK_CALLBACKS = {
-    "LearningRateMonitor": {},
-    "ModelCheckpoint": {"monitor": "train_loss"},
-    "EarlyStopping": {"monitor": "train_loss", "min_delta": 1e9, "patience": 2},
-    "GradientAccumulationScheduler": {"scheduling": {2: 2}},
-    "EMAWeightAveraging": {"decay": 0.5},
-    "StochasticWeightAveraging": {"swa_lrs": 0.01, "swa_epoch_start": 2},
-    "ModelPruning": {"pruning_fn": "l1_unstructured", "amount": 0.1},
-}
-
-
 @pytest.mark.parametrize("name", STOCK_CALLBACKS)
 def test_lightnings_own_callbacks_keep_working(cli, things, accelerator, name, fusing):
     callback = {"class_path": name, "init_args": STOCK_CALLBACKS[name]}
     Path("own.yaml").write_text(yaml.safe_dump({"trainer": {"callbacks": [callback]}}))
-    words = *PROVEN["TSConv"], "--config=own.yaml", "--early_stopping=null", accelerator, fusing
+    words = *TUNABLE["TSConv"], "--config=own.yaml", "--early_stopping=null", accelerator, fusing
     plain = cli.fit(*words, "--trainer.max_epochs=4", "--cuda_graphs=false", name="plain")
     replayed = cli.fit(*words, "--trainer.max_epochs=4")
     assert replayed.same_weights(plain) and logged(replayed) == logged(plain)
@@ -160,7 +120,7 @@ def test_gradients_accumulate(fit):
 
 
 def test_a_step_without_room_for_a_graph(fit, monkeypatch, fusing):
-    monkeypatch.setattr(Replay, "_has_room", lambda _: False)
+    monkeypatch.setattr(GraphReplay, "_has_room", lambda _: False)
     plain = fit(fusing, "--cuda_graphs=false", name="plain")
     assert fit(fusing).same_weights(plain) and Look.graphs == 0
 
@@ -192,7 +152,19 @@ class Awkward(Steady):
         return torch.fft.fft(hidden / hidden.std().item()).real
 
 
-@pytest.mark.parametrize(("encoder", "steps"), [(Steady, (2, True)), (Awkward, (0, False))])
+class Renamed(EEGProject):
+    pass
+
+
+class Undeclared(EEGProject):
+    def forward(self, signals, subjects):
+        return super().forward(signals, subjects) * random.uniform(0.9, 1.1)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "steps"),
+    [(Steady, (2, True)), (Awkward, (0, False)), (Renamed, (2, True)), (Undeclared, (0, False))],
+)
 def test_a_users_plug_in_runs_with_no_option_set(fit, monkeypatch, encoder, steps):
     monkeypatch.setattr("brainalign.registry._plugins", plugins())
     brainalign.register(encoder)

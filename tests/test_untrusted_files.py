@@ -11,8 +11,8 @@ import torch
 import yaml
 
 import brainalign
+from brainalign._utils.pickles import read_pickled_dict
 from brainalign.errors import UserError
-from brainalign.pickles import read_pickled_dict
 
 
 class MakesAFolder:

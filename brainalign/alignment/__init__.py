@@ -1,7 +1,6 @@
 """LightningModules that bring responses and images into one space."""
 
 from brainalign.alignment.base import Alignment
-from brainalign.alignment.checkpoint import load_model
 from brainalign.alignment.interpolated import InterpolatedAlignment
 from brainalign.alignment.losses import InfoNCE, Loss, MultiPositiveNCE
 from brainalign.alignment.one_view import EuclideanAlignment, HyperbolicAlignment
@@ -19,5 +18,4 @@ __all__ = [
     "Loss",
     "MultiPositiveNCE",
     "UncertaintyAlignment",
-    "load_model",
 ]

@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from brainalign.alignment.base import Alignment
-from brainalign.alignment.embedder import ProjectorFactory
-from brainalign.alignment.pairwise import Measure, compare_at_own_t
+from brainalign._utils.networks import evaluating
+from brainalign._utils.precision import FullPrecisionLinear
+from brainalign.alignment.base import Alignment, ProjectorFactory
+from brainalign.alignment.pairwise import compare_at_own_t
 from brainalign.data.batches import Batch
 from brainalign.errors import UserError
 from brainalign.geometries import Geometry
-from brainalign.modes import evaluating
-from brainalign.precision import FullPrecisionLinear
 from brainalign.projectors import Linear
 from brainalign.registry import register
 from brainalign.spec import DataSpec
+from brainalign.training.method import Measure
 
 
 @register
@@ -35,6 +35,8 @@ class InterpolatedAlignment(Alignment):
         learn_image_scale: The same for the image side.
         lift_brain: Lift the brain side. On the sphere, false leaves it un-normalised.
     """
+
+    tunable = True
 
     def __init__(
         self,
@@ -113,3 +115,20 @@ class InterpolatedAlignment(Alignment):
         # Giving each image the t of its own response would leak the answer.
         start, end = images.unbind(1)
         return compare_at_own_t(brain[:, :-1], brain[:, -1:], start, end, self.geometry, measure)
+
+    def positions(
+        self, brain: Tensor, features: dict[str, Tensor], targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if self.gate_input == "brain":
+            return brain[:, -1], targets
+        t = self.position(self.mix(features))[:, 0]
+        return t, torch.arange(len(t))
+
+    def points_by_kind(
+        self, brain: Tensor, features: dict[str, Tensor], targets: Tensor
+    ) -> dict[str, Tensor]:
+        start, end = self.ends(self.mix(features))
+        t, rows = self.positions(brain, features, targets)
+        between = self.geometry.interpolate(start[rows], end[rows], t[:, None])
+        brain = brain[:, : start.shape[1]]
+        return {"brain": brain, "semantic": start, "perceptual": end, "interpolated": between}

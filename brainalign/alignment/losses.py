@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from brainalign._utils.precision import FullPrecisionModule, in_full_precision, scalar_parameter
 from brainalign.errors import UserError
-from brainalign.precision import FullPrecisionModule, in_full_precision, scalar_parameter
 from brainalign.registry import Plugin, register
 
 
@@ -39,6 +39,8 @@ class InfoNCE(Loss):
         learn_scale: Learn the scale from that start, as the softplus of a parameter.
         positive_in_denominator: HyFI's code includes the true pair, its equation 7 does not.
     """
+
+    tunable = True
 
     def __init__(
         self, scale: float = 100.0, learn_scale: bool = False, positive_in_denominator: bool = True
@@ -74,6 +76,8 @@ class MultiPositiveNCE(InfoNCE):
         scale: What affinities are multiplied by: the inverse of the temperature.
         learn_scale: Learn the scale from that start, as the softplus of a parameter.
     """
+
+    tunable = True
 
     def __init__(self, scale: float = 100.0, learn_scale: bool = False) -> None:
         super().__init__(scale, learn_scale)

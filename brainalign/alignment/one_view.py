@@ -5,8 +5,7 @@ from typing import Any, Literal
 from torch import Tensor
 from torch.nn import functional
 
-from brainalign.alignment.base import Alignment
-from brainalign.alignment.embedder import ProjectorFactory
+from brainalign.alignment.base import Alignment, ProjectorFactory
 from brainalign.geometries import Geometry, Sphere
 from brainalign.projectors import Linear
 from brainalign.registry import register
@@ -57,6 +56,8 @@ class EuclideanAlignment(OneViewAlignment):
         normalize: Which side is scaled to unit length for the loss.
     """
 
+    tunable = True
+
     def __init__(
         self, normalize: Literal["image", "brain", "both", "neither"] = "image", **kwargs: Any
     ) -> None:
@@ -75,6 +76,8 @@ class HyperbolicAlignment(OneViewAlignment):
         learn_brain_scale: Learn a factor before the brain side's lift. Otherwise it is 1.
         learn_image_scale: The same for the image side.
     """
+
+    tunable = True
 
     def __init__(
         self,

@@ -1,16 +1,13 @@
 """Compare each query with its own interpolation of each image, when t comes from the query."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from brainalign._utils.precision import in_full_precision
 from brainalign.geometries import Geometry
 from brainalign.geometries.numerics import TINY, unit
-from brainalign.precision import in_full_precision
-
-Measure = Callable[[Tensor, Tensor], Tensor]
+from brainalign.training.method import Measure
 
 _PAIRS_AT_ONCE = 2**20
 
@@ -28,7 +25,7 @@ def compare_at_own_t(
     def row(query: Tensor, own_t: Tensor) -> Tensor:
         return measure(query[None], geometry.interpolate(start, end, own_t.expand(len(start), 1)))
 
-    # Kept for the backward pass, the rows would take n x m x width of memory.
+    # MemoryCache for the backward pass, the rows would take n x m x width of memory.
     rows = [checkpoint(row, *own, use_reentrant=False) for own in zip(queries, t, strict=True)]
     return torch.cat(rows)
 

@@ -6,16 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from brainalign.alignment.base import Alignment
-from brainalign.alignment.embedder import ProjectorFactory
-from brainalign.alignment.pairwise import Measure
+from brainalign._utils.precision import FullPrecisionLinear
+from brainalign.alignment.base import Alignment, ProjectorFactory
 from brainalign.data.batches import Batch
 from brainalign.errors import UserError
 from brainalign.geometries import Geometry
-from brainalign.precision import FullPrecisionLinear
 from brainalign.projectors import Linear
 from brainalign.registry import register
 from brainalign.spec import DataSpec
+from brainalign.training.method import Measure
 
 
 class SeveralViewAlignment(Alignment):
@@ -73,6 +72,15 @@ class SeveralViewAlignment(Alignment):
             points.append(self.geometry.lift(self.image_scale(projector(vectors))))
         return torch.stack(points, 1)
 
+    def points_by_kind(
+        self, brain: Tensor, features: dict[str, Tensor], targets: Tensor
+    ) -> dict[str, Tensor]:
+        views = zip(self.view_roles, self.view_points(self.mix(features)).unbind(1), strict=True)
+        # A legend would leave out a role that begins with an underscore.
+        points = {"brain": brain} | {f" {role}": view for role, view in views}
+        gallery = self.embed_gallery(features)
+        return points | ({"centroid": gallery} if gallery.ndim == 2 else {})
+
     def _named(self, weights: Tensor) -> dict[str, Tensor]:
         """Weights (views,) as they are logged."""
         return {f"weight_{role}": own for role, own in zip(self.view_roles, weights, strict=True)}
@@ -84,6 +92,8 @@ class CentroidAlignment(SeveralViewAlignment):
 
     As HyFI's t, the weights are computed from the first view's features.
     """
+
+    tunable = True
 
     def build_image_side(self, spec: DataSpec) -> int:
         self.gate = FullPrecisionLinear(spec.views[self.view_roles[0]], len(self.view_roles))
@@ -108,6 +118,8 @@ class FusedScoreAlignment(SeveralViewAlignment):
     Args:
         fused_weight: The weight of the mix's loss. Each teacher's own has 1.
     """
+
+    tunable = True
 
     def __init__(self, fused_weight: float = 0.25, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -27,13 +27,14 @@ class UncertaintyAlignment(EuclideanAlignment):
         threshold: How far out it must stand, in standard deviations.
     """
 
+    tunable = True
     loss: InfoNCE
 
     def __init__(self, update_rate: float = 0.3, threshold: float = 1.96, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not isinstance(self.loss, InfoNCE) or self.view != "medium":
+        if not hasattr(self.loss, "scale") or self.view != "medium":
             raise UserError(
-                "UncertaintyAlignment needs --model.loss InfoNCE and --model.view medium."
+                "UncertaintyAlignment needs a loss like InfoNCE and --model.view medium."
             )
         self.view_roles = _ROLES
         self.update_rate = update_rate

@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from brainalign.alignment import Alignment
 from brainalign.data import BrainData
 from brainalign.data.cache import cached_responses
 from brainalign.data.preprocessing.averaging import Averager
 from brainalign.data.readers.source import piece_slices
 from brainalign.evaluation.metrics import retrieval_metrics
+from brainalign.training.method import Method
 
 _WINDOWS = 10
 
@@ -22,7 +22,7 @@ class Probe:
     """A model in evaluation mode with its test set. Nothing found here may choose a model."""
 
     @torch.no_grad()
-    def __init__(self, model: Alignment, data: BrainData) -> None:
+    def __init__(self, model: Method, data: BrainData) -> None:
         self.model, self.data = model, data
         prepared = data.prepare(model.device)
         self.spec, self.stage = prepared.spec, prepared.stages["test"]
@@ -30,10 +30,12 @@ class Probe:
         self.signals = torch.from_numpy(np.concatenate([own.signals[own.rows] for own in blocks]))
         self.subjects = torch.tensor([self.spec.subject_index(own) for own in self.stage.subjects])
         self.targets = torch.from_numpy(self.stage.targets)
-        self.features = model.mix(
-            {role: model.as_input(rows) for role, rows in self.stage.features.items()}
-        )
-        self.gallery = model.embed_images(self.features)
+        self.features = {role: model.as_input(rows) for role, rows in self.stage.features.items()}
+        self.gallery = model.embed_gallery(self.features)
+
+    def embedded(self) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+        """The responses' points, the gallery's features, and each response's row among those."""
+        return self.model.embed_responses(self.signals, self.subjects), self.features, self.targets
 
     @torch.no_grad()
     def scores(self, signals: Tensor, subjects: Tensor) -> Tensor:

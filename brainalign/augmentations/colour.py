@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brainalign._utils.files import absolute, digest, file_digest
 from brainalign.augmentations.view import View, from_pillow, to_pillow
-from brainalign.errors import UserError, check_range
-from brainalign.extras import import_extra
-from brainalign.files import absolute, digest, file_digest
+from brainalign.errors import UserError, check_range, import_extra
 from brainalign.registry import register, to_recipe
 
 

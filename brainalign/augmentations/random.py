@@ -6,10 +6,10 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
+from brainalign._utils.seeds import derived_seed
 from brainalign.augmentations.view import IMAGE_SIZE, View
 from brainalign.errors import check_range
 from brainalign.registry import register
-from brainalign.seeds import derived_seed
 
 
 class RandomView(View):

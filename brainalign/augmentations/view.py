@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from brainalign._utils.files import digest
 from brainalign.errors import UserError
-from brainalign.files import digest
 from brainalign.registry import Plugin, register, to_recipe
 
 IMAGE_SIZE = 224

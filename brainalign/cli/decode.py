@@ -3,13 +3,12 @@
 import logging
 from argparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jsonargparse
-import torch
 
-from brainalign.cli.plugins import import_trusted
+from brainalign._utils.files import absolute, check_replaceable
+from brainalign._utils.text import one_line, write_csv
 from brainalign.data import Recordings
 from brainalign.data.readers.epochs import open_epochs
 from brainalign.decoding import load
@@ -17,10 +16,8 @@ from brainalign.decoding.accuracy import describe
 from brainalign.decoding.calibration import FILE_START
 from brainalign.decoding.options import READING_OPTIONS
 from brainalign.errors import UserError
-from brainalign.files import absolute
 from brainalign.registry import option_parameters
-from brainalign.runs.folder import RunFolder
-from brainalign.text import one_line, write_csv
+from brainalign.runs.reopening import device_for
 
 _HEAD = b"epoch,rank,image,score"
 
@@ -28,15 +25,15 @@ _HEAD = b"epoch,rank,image,score"
 def run(command: str, arguments: list[str]) -> None:
     options = _parse(command, arguments)
     output = absolute(options.output)
-    _check_output(output, _HEAD, "--output", "a table from decode")
+    check_replaceable(output, _HEAD, "--output", "a table from decode")
     if options.save_calibration:
-        _check_output(absolute(options.save_calibration), FILE_START, "--save_calibration", "one")
+        check_replaceable(
+            absolute(options.save_calibration), FILE_START, "--save_calibration", "one"
+        )
     if options.weights and options.features:
         raise UserError("--weights is for --images. Ready features need no backbone.")
-    import_trusted(options.plugins, RunFolder(options.run).plugins())
-    on_gpu = options.accelerator != "cpu" and torch.cuda.is_available()
-    device = "cuda" if on_gpu else "cpu"
-    decoder = load(options.run, device, options.cache_dir, options.weights, options.calibration)
+    places = options.cache_dir, options.weights, options.calibration, options.plugins
+    decoder = load(options.run, device_for(options.accelerator), *places)
     # The notes are printed below, all together.
     logging.getLogger("brainalign.decoding").setLevel(logging.ERROR)
     try:
@@ -115,11 +112,3 @@ def _typed(name: str, kind: Any) -> Callable[[str], Any]:
             raise ValueError(text) from error
 
     return option
-
-
-def _check_output(path: Path, start: bytes, option: str, what: str) -> None:
-    """Only an earlier file of the kind is overwritten, so that a slip costs no recording."""
-    if path.exists():
-        with path.open("rb") as file:
-            if file.read(len(start)) not in (start, b""):
-                raise UserError(f"{option}: {path} exists, and is not {what}.")

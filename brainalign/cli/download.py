@@ -7,11 +7,11 @@ import sys
 from argparse import ArgumentParser, Namespace
 from getpass import getpass
 
+from brainalign._utils.files import absolute, data_home
 from brainalign.download import catalogue
 from brainalign.download.disk import show_size
 from brainalign.download.fetching import Downloads
 from brainalign.errors import UserError, suggestion
-from brainalign.files import absolute, data_home
 
 _PASSWORD_HELP = "The images' password is in password_images.txt at https://osf.io/jum2f/."
 

@@ -1,26 +1,28 @@
 """Choose the command and report mistakes. Nothing slow is imported until a command runs."""
 
-import logging
 import sys
-import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from pkgutil import resolve_name
 
+from brainalign._utils.progress import quiet_libraries
 from brainalign.errors import UserError, suggestion
 
-# Each command's module, whose `run(command, arguments)` does the job.
+# Each command's module and function, which takes the command and its arguments.
 _COMMANDS = {
-    "fit": ("fit", "Prepare what is missing, train, test once and print the result"),
-    "validate": ("score", "Score a checkpoint on the validation concepts"),
-    "test": ("score", "Score a checkpoint on the test set"),
-    "predict": ("score", "Write a checkpoint's scores for the test set"),
-    "evaluate": ("evaluate", "Score a finished run again"),
-    "study": ("study", "Many runs, one table"),
-    "decode": ("decode", "Rank images for new recordings"),
-    "report": ("report", "Write a page of figures for a run or a study"),
-    "download": ("download", "Fetch and verify a public data set"),
-    "prepare": ("prepare", "Fill the caches only"),
-    "list": ("list", "Show presets and plug-ins"),
+    "fit": ("runs.fit", "Prepare what is missing, train, test once and print the result"),
+    "validate": ("runs.score", "Score a checkpoint on the validation concepts"),
+    "test": ("runs.score", "Score a checkpoint on the test set"),
+    "predict": ("runs.score", "Write a checkpoint's scores for the test set"),
+    "evaluate": ("folders.evaluate", "Score a finished run again"),
+    "study": ("study.run", "Many runs, one table"),
+    "decode": ("decode.run", "Rank images for new recordings"),
+    "report": ("folders.report", "Write a page of figures for a run or a study"),
+    "export": ("folders.export", "Write a run's model as one small file to share"),
+    "features": ("runs.features", "Write the features of a folder of images"),
+    "download": ("download.run", "Fetch and verify a public data set"),
+    "prepare": ("runs.prepare", "Fill the caches only"),
+    "list": ("folders.show_list", "Show presets and plug-ins"),
 }
 
 
@@ -35,9 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command not in _COMMANDS:
             raise UserError(f"There is no command {command}. {suggestion(command, _COMMANDS)}")
-        module = import_module(f"brainalign.cli.{_COMMANDS[command][0]}")
-        set_up_messages()
-        module.run(command, rest)
+        function = resolve_name(f"brainalign.cli.{_COMMANDS[command][0].replace('.', ':')}")
+        with quiet_libraries():
+            function(command, rest)
     except UserError as error:
         return _fail(str(error))
     except OSError as error:
@@ -69,27 +71,3 @@ def _help() -> str:
         "Start with `brainalign fit --config hyfi.yaml`, and add `--config demo.yaml` for\n"
         "simulated data. `brainalign COMMAND --help` lists a command's options."
     )
-
-
-def set_up_messages() -> None:
-    log = logging.getLogger("brainalign")
-    log.setLevel(logging.INFO)
-    log.handlers = [logging.StreamHandler()]
-    log.propagate = False
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    # Libraries' advice that does not apply here, or that a user cannot act on.
-    for start in (
-        "The number of training batches",
-        "Checkpoint directory .* exists",
-        "Experiment logs directory",
-        "Using `DistributedSampler` with the dataloaders",
-        "The `srun` command is available",
-        "Total length of `list` across ranks is zero",
-        r"When using `Trainer\(accumulate_grad_batches != 1\)` and overriding",
-        ".*LeafSpec",
-        "You're using the WeightAveraging callback with a model that overrides",
-        r"\s*By default only one Jsonargparse",
-        r"\s*Changing class_path",
-    ):
-        warnings.filterwarnings("ignore", start)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from brainalign._utils.seeds import derived_seed
 from brainalign.augmentations import Augmentation
 from brainalign.data.signals import ResidentSignals, StreamedSignals
-from brainalign.seeds import derived_seed
 
 
 class Batch(NamedTuple):

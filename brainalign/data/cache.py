@@ -3,22 +3,22 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from brainalign.checksums import cached_folder, checksum, files_in
+from brainalign._utils.checksums import cached_folder, checksum, files_in, stamps
+from brainalign._utils.files import atomic_file, digest, write_json
+from brainalign.config.plugin_code import code_digests
 from brainalign.data.preprocessing.conversion import Responses, Rows, convert
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.treatment import Treatment
 from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.readers.source import SPLITS, Source, Split
-from brainalign.files import atomic_file, digest, write_json
-from brainalign.plugin_code import code_digests
 
 log = logging.getLogger(__name__)
 
@@ -51,22 +51,11 @@ def cached_responses(
     """
     method = [source.layout, source.settings(), asdict(treatment), code_digests([type(source)])]
     method.append({session: each.as_lists() for session, each in (fitted or {}).items()})
-    key = digest([method, _stamps(source)])
+    key = digest([method, stamps(source.files)])
     folder = cache_dir / "responses" / f"v{FORMAT_VERSION}" / key[:32]
     return _read(
         cached_folder(folder, partial(_write, source, treatment, fitted or {}, method)), treatment
     )
-
-
-def _files(source: Source) -> list[Path]:
-    """Some formats keep a recording in a folder."""
-    return [file for path in source.files for file in files_in(path)]
-
-
-def _stamps(source: Source) -> list[tuple[str, int, int, int]]:
-    # Tools that restore a file's modification time cannot restore its change time.
-    stats = [(str(file.resolve()), file.stat()) for file in _files(source)]
-    return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
 
 
 def _write(
@@ -82,7 +71,13 @@ def _write(
     index: dict[str, Any] = vars(responses) | {
         "rows": {},
         "digests": {},
-        "origin": digest([FORMAT_VERSION, method, list(map(checksum, _files(source)))]),
+        "origin": digest(
+            [
+                FORMAT_VERSION,
+                method,
+                [checksum(file) for path in source.files for file in files_in(path)],
+            ]
+        ),
         "axes": [responses.channels, responses.times],
         "preprocessing": responses.preprocessing.record()
         | {"sessions": {session: each.as_lists() for session, each in sessions.items()}},
@@ -104,3 +99,24 @@ def _read(folder: Path, treatment: Treatment) -> CachedResponses:
     record = index["preprocessing"] | vars(treatment)
     index["preprocessing"] = Preprocessing.from_record(record, *index.pop("axes"))
     return CachedResponses(**index)
+
+
+Value = TypeVar("Value")
+
+
+class MemoryCache:
+    """What one run has loaded, for the next in the same process. The files must not change."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[Any, Any]] = {}
+
+    def get(self, name: str, key: Any, make: Callable[[], Value]) -> Value:
+        if name not in self._latest or self._latest[name][0] != key:
+            # The old value goes first, since both may not fit.
+            self.drop(name)
+            self._latest[name] = key, make()
+        return self._latest[name][1]
+
+    def drop(self, *names: str) -> None:
+        for name in names:
+            self._latest.pop(name, None)

@@ -1,13 +1,13 @@
 """From a data set's files to its stages, with the cheap checks first."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 
 from brainalign.data.blocks import block_leak
 from brainalign.data.cache import CachedResponses, cached_responses
 from brainalign.data.names import subject_label
+from brainalign.data.options import DataOptions
 from brainalign.data.preprocessing.conversion import Rows
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.timing import check_same_times
@@ -20,9 +20,6 @@ from brainalign.data.twins import find_twins
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import DataSpec, Subject
-
-if TYPE_CHECKING:
-    from brainalign.data.module import BrainData
 
 _MOST_LINES = 8
 
@@ -48,7 +45,7 @@ class Prepared:
     feature_origins: dict[Split, str]
 
 
-def prepare(data: "BrainData", device: torch.device) -> Prepared:
+def prepare(data: DataOptions, device: torch.device) -> Prepared:
     train_subjects, test_subjects = data.chosen_subjects()
     subjects: dict[Split, list[Subject]] = {"train": train_subjects, "test": test_subjects}
     sources, stimuli = data.open_chosen()
@@ -116,7 +113,7 @@ def _rate(responses: CachedResponses) -> float:
     return responses.treatment.rate or (recorded.rate if recorded else 1.0)
 
 
-def _blocks(data: "BrainData", leak: str) -> str:
+def _blocks(data: DataOptions, leak: str) -> str:
     """Refuse a split of our own that cuts through blocks, or else word the caveat."""
     if not (data.draws_test_set and data.refuses_leaks):
         return leak
@@ -126,7 +123,7 @@ def _blocks(data: "BrainData", leak: str) -> str:
     )
 
 
-def _leak(data: "BrainData", twins: set[tuple[int, int]], images: dict[Split, list[str]]) -> str:
+def _leak(data: DataOptions, twins: set[tuple[int, int]], images: dict[Split, list[str]]) -> str:
     """Refuse test images that are training images, or else word the caveat."""
     count = len({tested for tested, _ in twins})
     cause = f"{count:,} test image(s) have the pixels or the features of training images"
@@ -144,7 +141,7 @@ def _leak(data: "BrainData", twins: set[tuple[int, int]], images: dict[Split, li
 
 
 def _features(
-    data: "BrainData", stimuli: Stimuli, images: dict[Split, list[str]], device: torch.device
+    data: DataOptions, stimuli: Stimuli, images: dict[Split, list[str]], device: torch.device
 ) -> ImageFeatures:
     """Subjects who saw the same images share one reading."""
     backbone, views, ready = data.backbone, data.views, data.features
@@ -158,17 +155,17 @@ def _features(
             )
 
         key = [made_by, ready, images, [stimuli.orders(split) for split in images]]
-        return data.kept.get("features", key, read)
+        return data.memory.get("features", key, read)
 
     def extract() -> ImageFeatures:
         paths = {split: stimuli.files(ids, split) for split, ids in images.items()}
         return extracted_features(paths, backbone, views, data.cache_dir, device)
 
     places = [stimuli.places_of(ids, split) for split, ids in images.items()]
-    return data.kept.get("features", [made_by, data.cache_dir, places], extract)
+    return data.memory.get("features", [made_by, data.cache_dir, places], extract)
 
 
-def _convert(data: "BrainData", sources: dict[Subject, Source]) -> dict[Subject, CachedResponses]:
+def _convert(data: DataOptions, sources: dict[Subject, Source]) -> dict[Subject, CachedResponses]:
     """Every subject's responses, on the first one's channels and times."""
     responses: dict[Subject, CachedResponses] = {}
     for subject, source in sources.items():
@@ -187,7 +184,7 @@ def _convert(data: "BrainData", sources: dict[Subject, Source]) -> dict[Subject,
 
 
 def _as_fitted(
-    responses: CachedResponses, stored: Preprocessing, source: Source, data: "BrainData"
+    responses: CachedResponses, stored: Preprocessing, source: Source, data: DataOptions
 ) -> CachedResponses:
     """The responses with a checkpoint's whitening, which is theirs unless the files changed."""
     forms = [(each.channels, each.treatment.whitening) for each in (responses, stored)]
@@ -209,7 +206,7 @@ def _as_fitted(
 
 
 def _check_split(
-    data: "BrainData", rows: dict[Split, dict[Subject, Rows]], shown: dict[Split, dict[str, str]]
+    data: DataOptions, rows: dict[Split, dict[Subject, Rows]], shown: dict[Split, dict[str, str]]
 ) -> None:
     for split, own in rows.items():
         if empty := [subject_label(subject) for subject in own if not own[subject].images]:

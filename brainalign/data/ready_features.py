@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from brainalign._utils.pickles import read_tensors
 from brainalign.data.readers.search import entries
 from brainalign.data.readers.source import Split
 from brainalign.errors import UserError, listing, reading, suggestion
-from brainalign.pickles import read_tensors
 
 _NEUROBRIDGE_VIEWS = {
     "GaussianBlur": "gaussian_blur_15",
@@ -60,6 +60,10 @@ def features_by_id(
     check_rows(features.shape, ids, view, path)
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
         raise UserError(f"{path} names these images more than once: {listing(repeated)}.")
+    # Trials may name an image without its folder.
+    names = [image.rpartition("/")[2] for image in ids]
+    bare = {name for name, count in Counter(names).items() if count == 1}.intersection(images)
+    ids = [name if name in bare else image for name, image in zip(names, ids, strict=True)]
     return _rows(features, ids, images, path)
 
 

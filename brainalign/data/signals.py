@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brainalign._utils.resources import usable_memory
 from brainalign.data.readers.source import piece_slices
-from brainalign.resources import usable_memory
 
 Placement = Literal["auto", "device", "stream"]
 

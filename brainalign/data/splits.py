@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from brainalign._utils.files import digest
 from brainalign.errors import UserError, listing
-from brainalign.files import digest
 
 
 def hold_out(concepts: Iterable[str], fraction: float, seed: int, option: str) -> set[str]:

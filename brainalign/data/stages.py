@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
+from brainalign._utils.files import digest
 from brainalign.data.preprocessing.conversion import Rows
 from brainalign.data.signals import Block
 from brainalign.data.stimuli import Features
 from brainalign.data.twins import row_keys
-from brainalign.files import digest
 from brainalign.spec import Subject
 
 StageName = Literal["train", "val", "test"]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from brainalign._utils.files import digest, file_digest
 from brainalign.augmentations import View
 from brainalign.augmentations.view import assembled
 from brainalign.data.names import image_id
@@ -21,7 +22,6 @@ from brainalign.data.ready_features import (
 )
 from brainalign.data.twins import find_twins
 from brainalign.errors import UserError, listing
-from brainalign.files import digest, file_digest
 from brainalign.vision import Backbone
 from brainalign.vision.extraction import FeatureExtractor
 from brainalign.vision.images import same_pixels

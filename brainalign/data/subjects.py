@@ -21,7 +21,7 @@ class SubjectChoice:
 
     def resolve(self, found: list[Subject], root: Path) -> tuple[list[Subject], list[Subject]]:
         """The subjects to train on, and those to test on."""
-        found = sorted(found, key=subject_order)
+        found = sorted(map(subject_id, found), key=subject_order)
         train = _among(found, self.subjects, "subjects", root)
         test = _among(found, self.test_subjects, "test_subjects", root)
         if self.protocol == "intra":
@@ -39,7 +39,7 @@ class SubjectChoice:
 
     def folds(self, found: list[Subject], root: Path) -> list[tuple[list[Subject], list[Subject]]]:
         """For a study: who each model is trained and tested on. By default, all are tested."""
-        found = sorted(found, key=subject_order)
+        found = sorted(map(subject_id, found), key=subject_order)
         pool = _among(found, self.subjects, "subjects", root) or found
         tested = _among(found, self.test_subjects, "test_subjects", root) or pool
         if self.protocol == "intra":

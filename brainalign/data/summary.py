@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from brainalign._utils.text import one_line
 from brainalign.data.cache import CachedResponses
 from brainalign.data.module import BrainData
 from brainalign.data.names import subject_label
 from brainalign.data.stages import TITLES
 from brainalign.errors import listing
-from brainalign.text import one_line
 
 
 def summarise(data: BrainData) -> str:

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+from brainalign._utils.files import absolute, write_json
 from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.errors import UserError, reading
-from brainalign.files import absolute, write_json
 from brainalign.spec import Subject
 
 FORMAT_VERSION = 1

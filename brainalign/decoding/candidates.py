@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from numpy.lib import format as npy
 
+from brainalign._utils.files import file_digest, is_litter
 from brainalign.augmentations import View
 from brainalign.augmentations.view import assembled
 from brainalign.data.names import image_id
 from brainalign.data.ready_features import check_finite, check_rows, open_features
 from brainalign.data.stimuli import Features
 from brainalign.errors import UserError, listing, reading
-from brainalign.files import file_digest, is_litter
 from brainalign.registry import to_recipe
 from brainalign.vision import Backbone
 from brainalign.vision.extraction import FeatureExtractor

@@ -12,8 +12,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from brainalign.alignment.checkpoint import KEY, model_in, read_checkpoint
-from brainalign.alignment.compatibility import check_scale, code_caveats
+from brainalign._utils.files import absolute, default_cache_dir, digest
+from brainalign._utils.networks import weights_digest
+from brainalign.config.plugin_code import code_digests
+from brainalign.config.plugin_files import import_trusted
 from brainalign.data.readers.tables import column_name
 from brainalign.data.stimuli import Features
 from brainalign.decoding.accuracy import accuracy_of
@@ -23,13 +25,12 @@ from brainalign.decoding.gallery import Gallery
 from brainalign.decoding.model_input import ModelInput, Training
 from brainalign.decoding.options import SignalOptions
 from brainalign.errors import UserError, suggestion
-from brainalign.files import absolute, default_cache_dir, digest
-from brainalign.hashing import weights_digest
-from brainalign.plugin_code import code_digests
 from brainalign.registry import classes_in, from_recipe
-from brainalign.runs.folder import checkpoint_at
+from brainalign.runs.folder import RunFolder, checkpoint_at
 from brainalign.runs.reopening import preprocessing_in, with_weights
 from brainalign.spec import DataSpec
+from brainalign.training.checkpoint import KEY, model_in, read_checkpoint
+from brainalign.training.compatibility import check_scale, code_caveats
 
 log = logging.getLogger(__name__)
 
@@ -45,16 +46,20 @@ def load(
     cache_dir: str | Path | None = None,
     weights: str | Path | None = None,
     calibration: str | Path | None = None,
+    plugins: Any = None,
 ) -> "Decoder":
-    """The decoder in a run's folder or a lone checkpoint. It needs none of the training data.
+    """The decoder in a run's folder, an export or a checkpoint. It needs no training data.
 
     Args:
-        path: The folder or the checkpoint.
+        path: The folder or the file.
         device: Where the model and the backbone run.
         cache_dir: For features and galleries. Default: BRAINALIGN_CACHE, else the user's cache.
         weights: A local file of the backbone's weights, if they have moved or cannot be fetched.
         calibration: A file that `decoder.calibration.save` wrote.
+        plugins: The file, module or class of each plug-in that the model needs. Default: those in
+            the run's configuration that you have trained with yourself.
     """
+    import_trusted(plugins, RunFolder(path).plugins())
     cache = absolute(cache_dir) if cache_dir else default_cache_dir()
     decoder = Decoder(checkpoint_at(path), torch.device(device), cache, weights)
     if calibration:

@@ -8,10 +8,10 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from brainalign.checksums import cached_folder
+from brainalign._utils.checksums import cached_folder
+from brainalign._utils.files import atomic_file, digest
 from brainalign.data.stimuli import Features
 from brainalign.decoding.candidates import Candidates
-from brainalign.files import atomic_file, digest
 
 FORMAT_VERSION = 2
 _QUERIES_AT_ONCE = 1024

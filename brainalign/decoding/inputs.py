@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from brainalign._utils.files import absolute
 from brainalign.data.names import concept_name, image_id, subject_id
 from brainalign.data.preprocessing.filtering import Filter
 from brainalign.data.preprocessing.fitted import Preprocessing
@@ -23,7 +24,6 @@ from brainalign.data.readers.source import ONE_SESSION, Provenance, Trials
 from brainalign.decoding.matching import filter_for, span_for
 from brainalign.decoding.options import READING_OPTIONS, SignalOptions
 from brainalign.errors import UserError
-from brainalign.files import absolute
 from brainalign.spec import Subject
 
 # A subject's or a session's folder is no further above its files than this.

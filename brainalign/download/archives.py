@@ -7,10 +7,10 @@ from multiprocessing import get_context
 from pathlib import Path, PureWindowsPath
 from zipfile import ZipFile
 
+from brainalign._utils.files import is_litter
+from brainalign._utils.progress import progress_bar
 from brainalign.download.disk import check_room
 from brainalign.errors import UserError
-from brainalign.files import is_litter
-from brainalign.progress import progress_bar
 
 _FILES_PER_JOB = 500
 

@@ -22,6 +22,8 @@ class ATM(ConvEncoder):
         dropout: Dropout in TSConv and in the head.
     """
 
+    tunable = True
+
     def __init__(
         self, spec: DataSpec, attention_dropout: float = 0.25, dropout: float = 0.5
     ) -> None:

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from brainalign.encoders.base import Encoder
-from brainalign.errors import UserError, suggestion
-from brainalign.extras import import_extra
+from brainalign.errors import UserError, import_extra, suggestion
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 

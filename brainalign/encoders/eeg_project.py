@@ -16,6 +16,8 @@ class EEGProject(Encoder):
         dropout: Dropout in the residual block.
     """
 
+    tunable = True
+
     def __init__(self, spec: DataSpec, dropout: float = 0.3) -> None:
         super().__init__()
         self.head = Head(spec.n_chans * spec.n_times, spec.embed_dim, dropout)

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from brainalign.layers import Dropout, FastLinear
+from brainalign._utils.layers import Dropout, FastLinear
 
 
 class Head(nn.Module):

@@ -15,6 +15,8 @@ class ShallowNet(ConvEncoder):
         dropout: Dropout in the layers and in the head.
     """
 
+    tunable = True
+
     def __init__(self, spec: DataSpec, dropout: float = 0.5) -> None:
         super().__init__()
         layers = [

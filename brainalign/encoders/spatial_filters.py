@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
+from brainalign._utils.layers import Dropout, FastLinear
 from brainalign.encoders.base import Encoder
 from brainalign.errors import check_range
-from brainalign.layers import Dropout, FastLinear
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 
@@ -20,6 +20,8 @@ class SpatialFilters(Encoder):
         width: The MLP's two layers.
         dropouts: After each of them.
     """
+
+    tunable = True
 
     def __init__(
         self,

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from brainalign._utils.networks import any_hooks
 from brainalign.encoders.convolutional import ConvEncoder, activation, mean_pool, spatial, temporal
 from brainalign.encoders.folded import convolve_in_pieces
-from brainalign.hooks import any_hooks
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 
@@ -19,6 +19,8 @@ class TSConv(ConvEncoder):
         dropout: Dropout in the layers and in the head.
         init_std: Draw the weights with this spread, as NICE does, and not by torch's rule.
     """
+
+    tunable = True
 
     def __init__(
         self,

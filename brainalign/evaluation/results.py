@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brainalign._utils.files import atomic_file
+from brainalign._utils.text import one_line
 from brainalign.data import BrainData
 from brainalign.data.names import subject_label
 from brainalign.data.stages import StageName
 from brainalign.errors import listing
 from brainalign.evaluation.metrics import retrieval_metrics
-from brainalign.files import atomic_file
-from brainalign.text import one_line
 
 # These two are also marked by their names, right beside each figure.
 _MARKS = {
@@ -73,7 +73,7 @@ class Result:
             "caveats": self.caveats,
             **self.trained_with,
             "data": {
-                "name": type(self.data).__name__,
+                "name": self.data.data_set,
                 "layout": prepared.layout,
                 "subjects": list(prepared.spec.subjects),
                 "test_subjects": list(dict.fromkeys(stage.subjects)),

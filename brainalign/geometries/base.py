@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from brainalign._utils.precision import FullPrecisionModule, in_full_precision
 from brainalign.errors import UserError
-from brainalign.precision import FullPrecisionModule, in_full_precision
 from brainalign.registry import Plugin
 
 _OPERATIONS = ("lift", "distance", "interpolate", "centroid", "score", "affinity")
@@ -18,6 +18,8 @@ class Geometry(Plugin, FullPrecisionModule, ABC):
     kind = "geometry"
     # Whether it is alike in every direction and at any width, which allows short cuts.
     isotropic = False
+    # Whether --fused_steps asks for any kernels that it has.
+    use_kernels = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -47,6 +49,10 @@ class Geometry(Plugin, FullPrecisionModule, ABC):
     def affinity(self, x: Tensor, y: Tensor) -> Tensor:
         """What the loss sees, shaped like `score`."""
         return self.score(x, y)
+
+    def on_hyperboloid(self, points: Tensor) -> tuple[Tensor, float] | None:
+        """If it is hyperbolic, of curvature -k: the points' space coordinates (n, width), and k."""
+        return None
 
     def logged_values(self) -> dict[str, Tensor]:
         """Scalars to log once an epoch."""

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from brainalign._utils.layers import inner_products
 from brainalign.geometries.base import Geometry
 from brainalign.geometries.numerics import TINY, bounded
-from brainalign.layers import inner_products
 from brainalign.registry import register
 
 
@@ -13,6 +13,7 @@ from brainalign.registry import register
 class Euclidean(Geometry):
     """Flat space, with straight lines and the ordinary distance."""
 
+    tunable = True
     isotropic = True
 
     def lift(self, vectors: Tensor) -> Tensor:

@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brainalign._utils.layers import inner_products
+from brainalign._utils.precision import scalar_parameter
 from brainalign.errors import UserError
 from brainalign.geometries.base import Geometry
 from brainalign.geometries.numerics import acosh, bounded, norm
-from brainalign.layers import inner_products
-from brainalign.precision import scalar_parameter
 from brainalign.registry import register
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,8 @@ class Lorentz(Geometry):
         loss_curvature: If set, the loss measures distances at this k, whatever is learned.
     """
 
+    tunable = True
     isotropic = True
-    use_kernels = False
 
     def __init__(
         self,
@@ -87,6 +87,9 @@ class Lorentz(Geometry):
         for i, j in combinations(range(len(each)), 2):
             squared = squared + 2 * shares[i] * shares[j] * _cosh_excess(each[i], each[j], k)
         return (weights[..., None] * points).sum(-2) * squared.rsqrt()
+
+    def on_hyperboloid(self, points: Tensor) -> tuple[Tensor, float]:
+        return points, self.curvature.item()
 
     def logged_values(self) -> dict[str, Tensor]:
         return {"curvature": self.curvature}

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from brainalign._utils.layers import inner_products
 from brainalign.geometries.base import Geometry
 from brainalign.geometries.numerics import norm, unit
-from brainalign.layers import inner_products
 from brainalign.registry import register
 
 
@@ -15,6 +15,7 @@ from brainalign.registry import register
 class Sphere(Geometry):
     """The unit sphere, with great circles. Ranks by cosine and trains on the dot product."""
 
+    tunable = True
     isotropic = True
 
     def lift(self, vectors: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ class ViewMixer(Mixer):
         pseudo_views: Learned vectors, from zero, that take part like views.
     """
 
+    tunable = True
+
     def __init__(self, depth: int, width: int, pseudo_views: int = 4) -> None:
         super().__init__()
         check_range("ViewMixer: pseudo_views", pseudo_views, 0, 1000)

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from brainalign.layers import Dropout, FastLinear
+from brainalign._utils.layers import Dropout, FastLinear
 from brainalign.projectors.base import Projector
 from brainalign.registry import register
 
@@ -17,6 +17,8 @@ class Adapter(Projector):
         dropout: The share of hidden units dropped.
         dropout_first: Drop them before the ELU, as multi-blur does for MEG.
     """
+
+    tunable = True
 
     def __init__(
         self,

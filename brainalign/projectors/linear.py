@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from brainalign.layers import FastLinear
+from brainalign._utils.layers import FastLinear
 from brainalign.projectors.base import Projector
 from brainalign.registry import register
 
@@ -10,6 +10,8 @@ from brainalign.registry import register
 @register
 class Identity(Projector):
     """Leaves vectors as they are."""
+
+    tunable = True
 
     def __init__(self, in_features: int) -> None:
         super().__init__()
@@ -27,6 +29,8 @@ class Linear(Projector):
         width: The output width. Default: the input width.
         bias: Add a learned offset.
     """
+
+    tunable = True
 
     def __init__(self, in_features: int, width: int | None = None, bias: bool = True) -> None:
         super().__init__()

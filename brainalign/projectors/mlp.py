@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from brainalign.layers import FastLinear
+from brainalign._utils.layers import FastLinear
 from brainalign.projectors.base import Projector
 from brainalign.registry import register
 
@@ -15,6 +15,8 @@ class MLP(Projector):
         width: The output width. Default: the input width.
         hidden: The hidden width. Default: the output width.
     """
+
+    tunable = True
 
     def __init__(
         self, in_features: int, width: int | None = None, hidden: int | None = None

@@ -9,20 +9,20 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from brainalign.data.names import subject_id, subject_label
 from brainalign.evaluation.results import marks
-from brainalign.report.evidence import Evidence
+from brainalign.report.finished_run import FinishedRun
 from brainalign.report.parts import CHANCE, Drawing, LeftOut, Part, new_figure, shortened
 from brainalign.studies.statistics import interval, wilson
 from brainalign.studies.summary import VariantSummary
 from brainalign.studies.tables import Table
 
 # Runs that may be averaged, by the name of their variant.
-Groups = dict[str, list[Evidence]]
+Groups = dict[str, list[FinishedRun]]
 
 _CURVES = ("train_loss", "val_loss", "val_top1", "curvature", "t", "brain_scale")
 _MOST_CELLS = 1000
 
 
-def of_run(run: Evidence) -> Iterator[Part]:
+def of_run(run: FinishedRun) -> Iterator[Part]:
     subjects, ranks = run.stored["subjects"], run.stored["ranks"]
     names = list(dict.fromkeys(subjects.tolist()))
     labels = [subject_label(subject_id(name)) for name in names]
@@ -127,7 +127,7 @@ def training(groups: Groups) -> Iterator[Part]:
     yield Drawing("training", figure, "Each line is one run.")
 
 
-def score_matrix(run: Evidence) -> Iterator[Part]:
+def score_matrix(run: FinishedRun) -> Iterator[Part]:
     stored = run.stored
     first = np.flatnonzero(stored["subjects"] == stored["subjects"][0])
     rows = first[np.argsort(stored["targets"][first], kind="stable")][:_MOST_CELLS]

@@ -9,7 +9,7 @@ from brainalign.data.names import subject_label
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.results import unmarked
 from brainalign.report import accuracy, geometry, pictures, signals
-from brainalign.report.evidence import Evidence
+from brainalign.report.finished_run import FinishedRun
 from brainalign.report.parts import Drawing, LeftOut, Part, Section
 from brainalign.report.published import published_tables
 from brainalign.runs.folder import RunFolder
@@ -44,10 +44,10 @@ class Report:
     sections: list[Section]
     simulated: bool
     caveats: list[str]
-    detailed: Evidence
+    detailed: FinishedRun
 
 
-def of_run(run: Evidence) -> Report:
+def of_run(run: FinishedRun) -> Report:
     groups = {"this run" + " (transductive)" * run.metrics["transductive"]: [run]}
     sections = [
         _section("Accuracy", chain(accuracy.of_run(run), published_tables([run]))),
@@ -60,7 +60,7 @@ def of_run(run: Evidence) -> Report:
 
 
 def of_study(
-    study: StudyFolder, look: Callable[[RunFolder], Evidence], chosen: str | None
+    study: StudyFolder, look: Callable[[RunFolder], FinishedRun], chosen: str | None
 ) -> Report:
     results = study.results_of(study.runs())
     finished = results.dropna(subset="top1")["run"].unique().tolist()
@@ -104,7 +104,7 @@ def of_study(
     return Report(study.path.name, facts, sections, summary.simulated, caveats, runs[name])
 
 
-def _details(run: Evidence, remark: str) -> list[Section]:
+def _details(run: FinishedRun, remark: str) -> list[Section]:
     sections = [_section(title, make(run)) for title, make in _OF_ONE_RUN.items()]
     if run.metrics["transductive"]:
         for section in sections[-3:]:
@@ -129,7 +129,7 @@ def _section(title: str, parts: Iterable[Part]) -> Section:
     return section
 
 
-def _facts(run: Evidence) -> dict[str, str]:
+def _facts(run: FinishedRun) -> dict[str, str]:
     metrics, data = run.metrics, run.metrics["data"]
     model = run.folder.config()["model"]
     return {

@@ -7,22 +7,19 @@ import torch
 from matplotlib.patches import Circle
 from torch import Tensor
 
-from brainalign.alignment import InterpolatedAlignment
-from brainalign.alignment.several_views import SeveralViewAlignment
 from brainalign.analysis.horopca import horopca, on_disk
-from brainalign.geometries import Lorentz
-from brainalign.report.evidence import Evidence
+from brainalign.report.finished_run import FinishedRun
 from brainalign.report.parts import Drawing, LeftOut, Part, new_figure
 from brainalign.report.pictures import evenly, picture, picture_grid
 
 _EXTREMES, _MOST_ON_DISK = 6, 150
 
 
-def root_distances(run: Evidence) -> Iterator[Part]:
-    points = _hyperbolic_points(run)
+def root_distances(run: FinishedRun) -> Iterator[Part]:
+    points, root_k = _hyperbolic_points(run)
     figure = new_figure()
     axes = figure.subplots()
-    distances = {name: own.norm(dim=1).asinh() / _root_k(run) for name, own in points.items()}
+    distances = {name: own.norm(dim=1).asinh() / root_k for name, own in points.items()}
     edges = np.histogram_bin_edges(torch.cat(list(distances.values())), 60).tolist()
     for name, own in distances.items():
         axes.hist(own, edges, alpha=0.65, weights=np.full(len(own), 100 / len(own)), label=name)
@@ -31,10 +28,10 @@ def root_distances(run: Evidence) -> Iterator[Part]:
     yield Drawing("root_distances", figure, "Test responses and images, as in HyFI's Figure 5.")
 
 
-def disk(run: Evidence) -> Iterator[Part]:
+def disk(run: FinishedRun) -> Iterator[Part]:
     points = {
         name: own[evenly(np.arange(len(own)), _MOST_ON_DISK)]
-        for name, own in _hyperbolic_points(run).items()
+        for name, own in _hyperbolic_points(run)[0].items()
     }
     everything = torch.cat(list(points.values()))
     projected = on_disk(horopca(torch.cat([torch.zeros_like(everything[:1]), everything])))[1:]
@@ -56,7 +53,7 @@ def disk(run: Evidence) -> Iterator[Part]:
     yield Drawing("poincare_disk", figure, caption)
 
 
-def positions(run: Evidence) -> Iterator[Part]:
+def positions(run: FinishedRun) -> Iterator[Part]:
     t, _ = _positions(run)
     figure = new_figure(2.6)
     axes = figure.subplots()
@@ -66,7 +63,7 @@ def positions(run: Evidence) -> Iterator[Part]:
     yield Drawing("t", figure, caption)
 
 
-def extreme_positions(run: Evidence) -> Iterator[Part]:
+def extreme_positions(run: FinishedRun) -> Iterator[Part]:
     t, images = _positions(run)
     order, files = t.argsort(kind="stable"), run.image_files
     grid = [
@@ -80,42 +77,20 @@ def extreme_positions(run: Evidence) -> Iterator[Part]:
 
 
 @torch.no_grad()
-def _positions(run: Evidence) -> tuple[np.ndarray, np.ndarray]:
+def _positions(run: FinishedRun) -> tuple[np.ndarray, np.ndarray]:
     """Each t, and the image that it belongs to."""
-    model = run.model
-    if not isinstance(model, InterpolatedAlignment):
+    if (found := run.model.positions(*run.probe.embedded())) is None:
         raise LeftOut("This model does not interpolate between two views.")
-    probe = run.probe
-    if model.gate_input == "brain":
-        t = model.embed_responses(probe.signals, probe.subjects)[:, -1]
-        return t.cpu().numpy(), probe.stage.targets
-    return model.position(probe.features)[:, 0].cpu().numpy(), np.arange(len(probe.gallery))
+    return found[0].cpu().numpy(), found[1].cpu().numpy()
 
 
 @torch.no_grad()
-def _hyperbolic_points(run: Evidence) -> dict[str, Tensor]:
-    """Points (n, width) by kind, rescaled to curvature -1."""
-    model = run.model
-    if not isinstance(model.geometry, Lorentz):
-        raise LeftOut("This model's space is not hyperbolic.")
-    probe = run.probe
-    brain = model.embed_responses(probe.signals, probe.subjects)
-    points = {"brain": brain, "image": probe.gallery}
-    if isinstance(model, SeveralViewAlignment):
-        each = model.view_points(probe.features).unbind(1)
-        points = {"brain": brain} | {
-            f" {role}": own for role, own in zip(model.view_roles, each, strict=True)
-        }
-        points |= {"centroid": probe.gallery} if probe.gallery.ndim == 2 else {}
-    if isinstance(model, InterpolatedAlignment):
-        start, end = model.ends(probe.features)
-        between = probe.gallery
-        if model.gate_input == "brain":
-            brain, t = brain[:, :-1], brain[:, -1:]
-            between = model.geometry.interpolate(start[probe.targets], end[probe.targets], t)
-        points = {"brain": brain, "semantic": start, "perceptual": end, "interpolated": between}
-    return {name: own.cpu().double() * _root_k(run) for name, own in points.items()}
-
-
-def _root_k(run: Evidence) -> float:
-    return run.model.geometry.logged_values()["curvature"].item() ** 0.5
+def _hyperbolic_points(run: FinishedRun) -> tuple[dict[str, Tensor], float]:
+    """Points (n, width) by kind, rescaled to curvature -1, and the factor that did so."""
+    rescaled = {}
+    for kind, points in run.model.points_by_kind(*run.probe.embedded()).items():
+        if (found := run.model.geometry.on_hyperboloid(points)) is None:
+            raise LeftOut("This model's space is not hyperbolic.")
+        root_k = found[1] ** 0.5
+        rescaled[kind] = found[0].cpu().double() * root_k
+    return rescaled, root_k

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from brainalign._utils.files import atomic_file
 from brainalign.errors import UserError
-from brainalign.files import atomic_file
 from brainalign.report.contents import Report
 from brainalign.report.parts import Drawing
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
+from brainalign._utils.text import one_line
 from brainalign.augmentations import View
 from brainalign.data.names import concept_name
 from brainalign.errors import UserError
-from brainalign.report.evidence import Evidence
+from brainalign.report.finished_run import FinishedRun
 from brainalign.report.parts import WIDTH, Drawing, LeftOut, Part, new_figure, shortened
 from brainalign.studies.tables import Table
-from brainalign.text import one_line
 from brainalign.vision.images import read_image
 
 _ROWS, _NEAREST, _MOST_VIEWS = 4, 5, 4
@@ -22,7 +22,7 @@ _ROWS, _NEAREST, _MOST_VIEWS = 4, 5, 4
 Cell = tuple[np.ndarray, str, bool]
 
 
-def retrievals(run: Evidence) -> Iterator[Part]:
+def retrievals(run: FinishedRun) -> Iterator[Part]:
     stored, files = run.stored, run.image_files
     ids, ranks = stored["gallery"].tolist(), stored["ranks"]
     rows = [["outcome", "seen", "its rank", "ranked first"]]
@@ -44,7 +44,7 @@ def retrievals(run: Evidence) -> Iterator[Part]:
     yield Table("The queries shown", rows)
 
 
-def views(run: Evidence) -> Iterator[Part]:
+def views(run: FinishedRun) -> Iterator[Part]:
     files, probe = run.image_files, run.probe
     ids = probe.stage.images
     for number, (role, view) in enumerate(list(probe.data.views.items())[:_MOST_VIEWS], start=1):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from brainalign.report.evidence import Evidence
+from brainalign.report.finished_run import FinishedRun
 from brainalign.studies.tables import Table
 
 # Each data set's title, subjects and training images.
@@ -31,7 +31,7 @@ _TOP1 = {
 }
 
 
-def published_tables(runs: Sequence[Evidence]) -> Iterator[Table]:
+def published_tables(runs: Sequence[FinishedRun]) -> Iterator[Table]:
     for key in dict.fromkeys(filter(None, map(benchmark_of, runs))):
         name, n_subjects, _ = _BENCHMARKS[key[0]]
         title = (
@@ -42,7 +42,7 @@ def published_tables(runs: Sequence[Evidence]) -> Iterator[Table]:
         yield Table(title, [["method", "published top-1 in %"], *rows])
 
 
-def benchmark_of(run: Evidence) -> tuple[str, str] | None:
+def benchmark_of(run: FinishedRun) -> tuple[str, str] | None:
     metrics, data = run.metrics, run.metrics["data"]
     if data["name"] not in _BENCHMARKS or metrics["caveats"]:
         return None

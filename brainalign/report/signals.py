@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from brainalign.report.evidence import Evidence
+from brainalign.report.finished_run import FinishedRun
 from brainalign.report.parts import CHANCE, Drawing, LeftOut, Part, new_figure
 from brainalign.studies.tables import Table
 
@@ -13,7 +13,7 @@ _LOSS = "Loss in top-1 accuracy (points)"
 _FEWEST_SENSORS, _MOST_NAMED, _CHANNELS_LISTED = 4, 20, 5
 
 
-def repetitions(run: Evidence) -> Iterator[Part]:
+def repetitions(run: FinishedRun) -> Iterator[Part]:
     found = run.probe.accuracy_by_repetitions()
     if len(found) < 2:
         raise LeftOut("The files hold only one response to each test image.")
@@ -31,7 +31,7 @@ def repetitions(run: Evidence) -> Iterator[Part]:
     )
 
 
-def windows(run: Evidence) -> Iterator[Part]:
+def windows(run: FinishedRun) -> Iterator[Part]:
     found = run.probe.loss_by_window()
     figure = new_figure(3)
     axes = figure.subplots()
@@ -43,7 +43,7 @@ def windows(run: Evidence) -> Iterator[Part]:
     yield Drawing("masked_windows", figure, caption)
 
 
-def channels(run: Evidence) -> Iterator[Part]:
+def channels(run: FinishedRun) -> Iterator[Part]:
     import mne
 
     losses = 100 * run.probe.loss_by_channel()
@@ -79,7 +79,7 @@ def channels(run: Evidence) -> Iterator[Part]:
     yield Drawing("masked_channels", figure, caption)
 
 
-def _sensors(run: Evidence, names: list[str]) -> tuple[Any, str]:
+def _sensors(run: FinishedRun, names: list[str]) -> tuple[Any, str]:
     """An `mne.Info` of the EEG channels or magnetometers with a position, and its origin."""
     import mne
 

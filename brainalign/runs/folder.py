@@ -7,15 +7,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
+from brainalign._utils.files import absolute, atomic_file, write_json
+from brainalign._utils.text import one_line
+from brainalign.config.yaml_files import read_options
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.results import Result
-from brainalign.files import absolute, atomic_file, write_json
 from brainalign.runs.migration import upgraded_config, upgraded_metrics
 from brainalign.runs.reopening import PLACES
-from brainalign.text import one_line
-from brainalign.yaml_files import read_options
 
 FORMAT_VERSION = 2
 # What each file holds in every format. The configuration's last are at its end.
@@ -33,8 +34,7 @@ class RunFolder:
     """Without a path, a new folder under `runs/`. Nothing is written until it is claimed."""
 
     def __init__(self, path: str | Path | None = None) -> None:
-        name = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}"
-        self.path = absolute(path or Path("runs") / name)
+        self.path = absolute(path or new_folder("runs"))
         self.config_file = self.path / "config.yaml"
         self.metrics_file = self.path / "metrics.json"
         self.scores_file = self.path / "scores.npz"
@@ -104,7 +104,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         with reading(self.config_file, "a run's configuration", _RESTORE):
-            _, config = read_options(self.config_file)
+            config = read_options(self.config_file)
             _check_has(config, _IN_CONFIG)
             return self.upgraded(config)
 
@@ -120,7 +120,7 @@ class RunFolder:
             return {**moved, **{name: moved.get(name) or options.get(name) for name in PLACES}}
 
     def _as_written(self) -> dict[str, Any]:
-        return read_options(self.config_file)[1] if self.started else {}
+        return read_options(self.config_file) if self.started else {}
 
     def upgraded(self, config: dict[str, Any]) -> dict[str, Any]:
         """What a configuration that was written in this folder's format means today."""
@@ -133,6 +133,18 @@ class RunFolder:
             _check_has(metrics, _IN_METRICS)
             return metrics if "caveats" in metrics else upgraded_metrics(metrics, self.config())
 
+    def scores(self) -> dict[str, np.ndarray]:
+        remedy = "Delete metrics.json beside it, and `brainalign evaluate` writes both again."
+        with reading(self.scores_file, "scores", remedy), np.load(self.scores_file) as file:
+            return dict(file)
+
+    def check_finished(self) -> None:
+        if not self.finished:
+            raise UserError(
+                f"{self.path} has not finished: it has no metrics.json. "
+                "Repeat its `brainalign fit` command."
+            )
+
     def log(self) -> list[str]:
         """The lines that the run has printed as part of a study."""
         content = self.log_file.read_bytes() if self.log_file.is_file() else b""
@@ -144,6 +156,10 @@ class RunFolder:
         result.save_scores(self.scores_file)
         selected_by = self.manifest()["selected_by"]
         write_json(self.metrics_file, {"selected_by": selected_by} | result.metrics())
+
+
+def new_folder(parent: str) -> Path:
+    return Path(parent, f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}")
 
 
 def checkpoint_at(path: str | Path) -> Path:

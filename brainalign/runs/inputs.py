@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from brainalign.alignment.checkpoint import KEY, read_checkpoint
-from brainalign.checksums import checksum
+from brainalign._utils.checksums import checksum
+from brainalign.config.plugin_code import changed_code
 from brainalign.data.identity import Identity, changed_data
 from brainalign.data.stages import TITLES, StageName
 from brainalign.errors import UserError, listing
-from brainalign.plugin_code import changed_code
 from brainalign.runs.folder import RunFolder
+from brainalign.training.checkpoint import KEY, read_checkpoint
 
 
 @dataclass(frozen=True)

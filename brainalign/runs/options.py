@@ -7,6 +7,7 @@ from jsonargparse import ArgumentParser
 from lightning.pytorch.callbacks import EarlyStopping
 
 from brainalign.runs.tracking import Tracking
+from brainalign.training.callbacks import better_when
 
 
 @dataclass
@@ -33,10 +34,6 @@ class Stopping:
             check_finite=False,
             check_on_train_epoch_end=self.monitor == "train_loss" or None,
         )
-
-
-def better_when(figure: str) -> str:
-    return "min" if figure.endswith("loss") else "max"
 
 
 def add_run_options(parser: ArgumentParser) -> None:
@@ -72,7 +69,7 @@ def add_run_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--cuda_graphs",
         type=bool | None,
-        help="On a GPU, replay each training step from a graph. Default: for proven plug-ins.",
+        help="On a GPU, replay each training step from a graph. Default: where that works.",
     )
     parser.add_argument(
         "--fused_steps",

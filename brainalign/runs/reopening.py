@@ -1,12 +1,13 @@
 """A run's model and data, rebuilt from its checkpoint's recipes."""
 
-from argparse import ArgumentParser
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from brainalign.data import BrainData
 from brainalign.data.preprocessing.fitted import Preprocessing
-from brainalign.errors import UserError
+from brainalign.errors import UserError, suggestion
 from brainalign.registry import from_recipe
 from brainalign.spec import Subject
 
@@ -14,15 +15,18 @@ from brainalign.spec import Subject
 PLACES = ("root", "images", "features", "cache_dir")
 
 
-def add_places(parser: ArgumentParser) -> None:
-    for place in PLACES:
-        parser.add_argument(f"--data.{place}", dest=place, help="If it has moved.")
-    parser.add_argument("--data.backbone.weights", dest="weights", help="If they have moved.")
+def check_places(moved: Mapping[str, Any]) -> None:
+    for name in moved.keys() - {*PLACES, "weights"}:
+        raise UserError(f"There is no option {name}. {suggestion(name, (*PLACES, 'weights'))}")
+
+
+def device_for(accelerator: str) -> torch.device:
+    return torch.device("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def data_in(record: dict[str, Any], moved: Mapping[str, Any]) -> BrainData:
     options = record["data"]["options"]
-    options = options | {place: moved[place] for place in PLACES if moved.get(place)}
+    options = options | {place: str(moved[place]) for place in PLACES if moved.get(place)}
     options["backbone"] = with_weights(options["backbone"], moved.get("weights"))
     data = from_recipe(record["data"] | {"options": options})
     data.refuses_leaks = False

@@ -5,17 +5,17 @@ from typing import Any, Literal
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from brainalign.alignment import Alignment
-from brainalign.alignment.compatibility import caveats_of
 from brainalign.data import BrainData
 from brainalign.errors import UserError
 from brainalign.evaluation.results import Result
-from brainalign.runs.cluster import without_hpc_checkpoints
+from brainalign.training.cluster import without_hpc_checkpoints
+from brainalign.training.compatibility import caveats_of
+from brainalign.training.method import Method
 
 
 def score(
     trainer: Trainer,
-    model: Alignment,
+    model: Method,
     data: BrainData,
     step: Literal["validate", "test", "predict"] = "test",
 ) -> Result:

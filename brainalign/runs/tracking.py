@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from brainalign._utils.files import atomic_file
 from brainalign.errors import UserError
-from brainalign.files import atomic_file
 
 log = logging.getLogger(__name__)
 

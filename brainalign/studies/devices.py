@@ -4,8 +4,8 @@ import os
 
 import torch
 
+from brainalign._utils.resources import usable_cores, usable_memory
 from brainalign.errors import UserError
-from brainalign.resources import usable_cores, usable_memory
 
 _MOST_PER_GPU = 4
 _BYTES_FOR_A_MODEL = 16 * 2**30

@@ -3,23 +3,24 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from brainalign._utils.files import absolute, digest, write_json
+from brainalign._utils.text import read_own_table
+from brainalign.config.differences import differences
+from brainalign.config.grid import Variant, variants
 from brainalign.data.identity import changed_data
 from brainalign.data.names import subject_id, subject_label
-from brainalign.differences import differences
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.results import unmarked
-from brainalign.files import absolute, digest, write_json
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.inputs import Inputs, stored_inputs
 from brainalign.spec import Subject
-from brainalign.studies.grid import Variant, variants
-from brainalign.text import read_own_table
 
 FORMAT_VERSION = 1
 
@@ -30,7 +31,7 @@ class PlannedRun:
 
     Attributes:
         subjects: Those it is scored on.
-        words: Its whole `brainalign fit` command line.
+        config: Its whole configuration, in plain values.
         data_key: The same for runs on the same data.
     """
 
@@ -38,7 +39,7 @@ class PlannedRun:
     subjects: list[Subject]
     seed: int
     folder: RunFolder
-    words: list[str]
+    config: dict[str, Any] = field(default_factory=dict)
     data_key: str = ""
 
 
@@ -46,7 +47,7 @@ class StudyFolder:
     # Columns of `results_of` that say which rows may be pooled.
     HIDDEN_COLUMNS = ("_variant", "_data_set", "_gallery", "_content")
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | PathLike) -> None:
         self.path = absolute(path)
         self.results_file = self.path / "results.csv"
         self.summary_file = self.path / "summary.md"
@@ -101,7 +102,7 @@ class StudyFolder:
         write_json(self._plan_file, {"format_version": FORMAT_VERSION, **plan})
 
     def runs(self) -> list[PlannedRun]:
-        """As the last `results.csv` lists them, without their command lines."""
+        """As the last `results.csv` lists them, without their configurations."""
         plan, remedy = self.plan(), "Repeat its `brainalign study`, which writes it again."
         spanned, listed = variants(plan["grid"]), read_own_table(self.results_file, remedy)
         with reading(self.results_file, "a study's results", remedy):
@@ -111,7 +112,6 @@ class StudyFolder:
                     [subject_id(subject) for subject in rows["subject"]],
                     int(rows["seed"].iloc[0]),
                     RunFolder(self.path / name),
-                    words=[],
                 )
                 for name, rows in listed.groupby("run", sort=False)
             ]

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from getpass import getuser
 from pathlib import Path
@@ -14,9 +14,8 @@ from typing import Any
 
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from brainalign.errors import UserError
-from brainalign.extras import import_extra
-from brainalign.files import digest
+from brainalign._utils.files import digest
+from brainalign.errors import UserError, import_extra
 from brainalign.studies.workers import Task
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ _OURS = ("job_name", "array", "nodes", "ntasks", "ntasks_per_node", "output", "e
 class JobArray:
     """The jobs of the study in `folder`, which are known to SLURM by a name of their own."""
 
-    def __init__(self, folder: Path, settings: list[str]) -> None:
+    def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
         self._parameters = _parameters(settings)
         self._submitit = import_extra("submitit", "slurm")
         if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
@@ -109,13 +108,12 @@ class _Job:
         return import_extra("submitit", "slurm").helpers.DelayedSubmission(self)
 
 
-def _parameters(settings: list[str]) -> dict[str, Any]:
-    """submitit's parameters, from sbatch's options as NAME=VALUE."""
-    options = {}
-    for setting in settings:
-        if not (match := re.fullmatch(r"([a-z][a-z_-]*)=(.+)", setting)):
+def _parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """submitit's parameters, from sbatch's options."""
+    options = {name.replace("-", "_"): str(value) for name, value in settings.items()}
+    for name, value in options.items():
+        if not re.fullmatch(r"[a-z][a-z_]*=.+", setting := f"{name}={value}"):
             raise UserError(f"--slurm takes NAME=VALUE, as in partition=gpu, not {setting!r}.")
-        options[match[1].replace("-", "_")] = match[2]
     if taken := options.keys() & _OURS:
         raise UserError(f"--slurm: the study itself sets {taken.pop()}.")
     numbers = {

@@ -1,14 +1,18 @@
 """A study's results as a row for each run, and as the papers' table in each format."""
 
+import html
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
 
-from brainalign import text
+from brainalign._utils import text
+from brainalign._utils.files import atomic_file
 from brainalign.data.names import subject_label
-from brainalign.files import atomic_file
+from brainalign.evaluation.results import marks, unmarked
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.summary import METRICS, Estimate, Summary, VariantSummary
 
@@ -45,11 +49,36 @@ def write_summaries(study: StudyFolder, summary: Summary) -> None:
     text.write_csv(marked, study.path / "comparisons.csv")
     for path, render in (study.summary_file, _markdown), (study.path / "summary.tex", _latex):
         with atomic_file(path) as file:
-            file.write("\n".join(map(render, _with_caveats(summary))).encode())
+            file.write("\n".join(map(render, with_caveats(summary))).encode())
 
 
-def as_terminal(summary: Summary) -> str:
-    return "\n".join(map(_terminal, _with_caveats(summary)))
+def as_terminal(tables: list[Table]) -> str:
+    return "\n".join(map(_terminal, tables))
+
+
+def as_html(tables: list[Table]) -> str:
+    return "".join(map(_html, tables))
+
+
+def of_run(metrics: dict[str, Any]) -> Table:
+    figures = metrics["by_subject"] | ({"all": metrics} if len(metrics["by_subject"]) > 1 else {})
+    rows = [
+        [
+            name,
+            *(_percent(found[metric]) for metric in (*METRICS, "pairwise")),
+            f"{found['mrr']:.3f}",
+        ]
+        for name, found in figures.items()
+    ]
+    size, caveats = metrics["gallery_size"], unmarked(metrics["caveats"])
+    title = f"Test accuracy in %{marks(metrics)}, {size:,}-way, top-1 chance {100 / size:.1f}"
+    head = ["subject", "top-1", "top-5", "pairwise", "MRR"]
+    return Table(title, [head, *rows], tuple(f"Caveat: {caveat}" for caveat in caveats))
+
+
+def _html(table: Table) -> str:
+    title, *notes = (f"<p>{html.escape(line)}</p>" for line in (table.title, *table.notes))
+    return title + tabulate(table.rows, "firstrow", "html", disable_numparse=True) + "".join(notes)
 
 
 def overview(summary: Summary) -> pd.DataFrame:
@@ -78,7 +107,7 @@ def tables(summary: Summary) -> list[Table]:
     return found
 
 
-def _with_caveats(summary: Summary) -> list[Table]:
+def with_caveats(summary: Summary) -> list[Table]:
     """Beneath every table, since any one of them may be copied into a paper alone."""
     notes = tuple(f"Caveat ({whose}): {caveat}" for caveat, whose in summary.caveats.items())
     return [replace(table, notes=notes) for table in tables(summary)]
@@ -134,16 +163,17 @@ def _span(low: float, high: float) -> str:
 
 
 def _terminal(table: Table) -> str:
-    rows = [list(map(text.one_line, row)) for row in table.rows]
-    notes = "".join(f"{text.one_line(note)}\n" for note in table.notes)
-    return f"{table.title}\n\n{tabulate(rows, 'firstrow', disable_numparse=True)}\n{notes}"
+    return _rendered(table, text.one_line, "simple", "{}\n")
 
 
 def _markdown(table: Table) -> str:
-    head, *body = ([text.markdown(cell) for cell in row] for row in table.rows)
-    lines = ("| " + " | ".join(row) + " |\n" for row in (head, ["---"] * len(head), *body))
-    notes = "".join(f"\n{text.markdown(note)}\n" for note in table.notes)
-    return f"{table.title}\n\n{''.join(lines)}{notes}"
+    return _rendered(table, text.markdown, "github", "\n{}\n")
+
+
+def _rendered(table: Table, escape: Callable[[str], str], form: str, note: str) -> str:
+    rows = [list(map(escape, row)) for row in table.rows]
+    notes = "".join(note.format(escape(sentence)) for sentence in table.notes)
+    return f"{table.title}\n\n{tabulate(rows, 'firstrow', form, disable_numparse=True)}\n{notes}"
 
 
 def _latex(table: Table) -> str:

@@ -4,17 +4,51 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass
 from multiprocessing import connection
+from types import ModuleType
 from typing import Any
 
 from tqdm import tqdm
 
+from brainalign.errors import UserError
+
+_MOST_DEVICES = 256
 # Workers are forked from a process that has done the imports and has touched no device.
 _context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where a study's runs go. `brainalign.study` describes these."""
+
+    devices: int | list[int] | None
+    workers_per_device: int | str
+    slurm: Mapping[str, Any] | None
+
+    def __post_init__(self) -> None:
+        count = len(self.devices) if isinstance(self.devices, list) else self.devices
+        if count is not None and count not in range(1, _MOST_DEVICES + 1):
+            raise UserError(
+                f"--devices must count from 1 to {_MOST_DEVICES}. For GPU 0, write '[0]'."
+            )
+        if self.workers_per_device not in ("auto", *range(1, 17)):
+            raise UserError("--workers_per_device must be from 1 to 16, or auto.")
+        if self.slurm is not None and self.devices:
+            raise UserError("--devices is for this machine. With --slurm, ask for gres=gpu:1.")
+        if self.slurm is not None and self.workers_per_device != 1:
+            raise UserError(
+                "--workers_per_device is for this machine. With --slurm, each run is a job."
+            )
+
+    def warm_up(self) -> None:
+        if self.slurm is None:
+            several = self.devices not in (None, 1) or self.workers_per_device != 1
+            warm_up(["brainalign.studies.job"], sharing_cores=several)
 
 
 @dataclass(frozen=True)
@@ -93,12 +127,16 @@ class _Worker:
 
     def submit(self, function: Callable[..., bool], task: Task) -> Future[bool]:
         self.key = task.key
+        # A new process would first run the caller's script again, and with it this study.
+        script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
         try:
             return self._pool.submit(function, *task.arguments)
         except BrokenExecutor:
             # It died between two tasks, through no fault of this one.
             self.restart()
             return self._pool.submit(function, *task.arguments)
+        finally:
+            sys.modules["__main__"] = script
 
     def restart(self) -> None:
         self.stop()
@@ -115,7 +153,7 @@ def _start(environment: dict[str, str], lifeline: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The imports need never be searched for garbage.
     gc.freeze()
-    # Its own lock is a semaphore, which a worker that is cut off would leave behind.
+    # tqdm's usual lock is a semaphore, which a worker that is cut off would leave behind.
     tqdm.set_lock(threading.RLock())
 
     def follow_parent() -> None:

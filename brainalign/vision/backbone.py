@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from brainalign._utils.files import digest
+from brainalign._utils.networks import weights_digest
 from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError
-from brainalign.files import digest
-from brainalign.hashing import weights_digest
 from brainalign.registry import Plugin, to_recipe
 
 

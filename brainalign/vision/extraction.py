@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from brainalign._utils.files import digest, lock_for
+from brainalign._utils.parallel import map_ahead
+from brainalign._utils.progress import progress_bar
 from brainalign.augmentations import View
 from brainalign.augmentations.view import assembled
 from brainalign.errors import UserError
-from brainalign.files import digest, lock_for
-from brainalign.parallel import map_ahead
-from brainalign.progress import progress_bar
 from brainalign.registry import to_recipe
 from brainalign.vision.backbone import Backbone, Tap
 from brainalign.vision.feature_cache import FeatureCache

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from brainalign.files import atomic_file, digest
+from brainalign._utils.files import atomic_file, digest
 
 FORMAT_VERSION = 1
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from brainalign._utils.files import absolute, default_cache_dir, digest, file_digest, follow_umask
+from brainalign._utils.pickles import OMEGACONF_STAND_INS, TorchScriptError, read_tensors
+from brainalign._utils.progress import is_watched
 from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError, listing, reading
-from brainalign.files import absolute, default_cache_dir, digest, file_digest, follow_umask
-from brainalign.pickles import OMEGACONF_STAND_INS, TorchScriptError, read_tensors
-from brainalign.progress import is_watched
 from brainalign.vision.backbone import Backbone
 
 

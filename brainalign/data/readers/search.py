@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from brainalign.files import is_litter
+from brainalign._utils.files import is_litter
 
 # These hold thousands of folders, and never anything that is searched for.
 IMAGE_FOLDERS = {"train": ("training_images", "train_images"), "test": ("test_images",)}

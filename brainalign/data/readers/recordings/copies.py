@@ -7,9 +7,9 @@ from itertools import combinations
 
 import numpy as np
 
+from brainalign._utils.files import digest
 from brainalign.data.preprocessing.channels import positions_in
 from brainalign.data.readers.source import Trials
-from brainalign.files import digest
 
 _IMAGES_COMPARED, _REPETITIONS_COMPARED = 6, 40
 # Correlations of single trials. Two responses to one image are far below the second, and a trial

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from brainalign._utils.files import is_litter
 from brainalign.data.names import session_label
 from brainalign.data.readers import tables
 from brainalign.data.readers.recordings.entities import (
@@ -18,7 +19,6 @@ from brainalign.data.readers.recordings.entities import (
 from brainalign.data.readers.recordings.options import Reading, as_list
 from brainalign.data.readers.search import NOT_ENTERED
 from brainalign.errors import UserError, listing
-from brainalign.files import is_litter
 from brainalign.spec import Subject
 
 _EPOCHS = re.compile(r"[-_]epo(chs?)?([-_].*)?\.fif(\.gz)?$", re.IGNORECASE)

@@ -5,12 +5,12 @@ import re
 import warnings
 from pathlib import Path
 
+from brainalign._utils.files import is_litter
 from brainalign.data.readers import tables
 from brainalign.data.readers.recordings.entities import entity, session_of, subject_of
 from brainalign.data.readers.recordings.finding import DataFile, is_alone, stem
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.errors import UserError, listing
-from brainalign.files import is_litter
 
 _BIDS_PLACE = re.compile(r"/(sub-[a-zA-Z0-9]+)/(ses-[a-zA-Z0-9]+/)?(eeg|meg|ieeg)/\1_[^/]+$")
 

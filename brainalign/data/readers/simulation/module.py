@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brainalign.checksums import cached_folder
+from brainalign._utils.checksums import cached_folder
+from brainalign._utils.files import digest, write_json
 from brainalign.data.readers.recordings.module import SIMULATION_MARKER, Recordings
 from brainalign.data.readers.simulation import eeg
 from brainalign.data.readers.simulation.pictures import CONCEPTS, draw
 from brainalign.data.readers.source import Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError
-from brainalign.files import digest, write_json
 from brainalign.registry import register
 from brainalign.spec import Subject
 

@@ -30,6 +30,7 @@ class ThingsEEG2(BrainData):
             a test image each session keeps. null keeps them all.
     """
 
+    data_set = "ThingsEEG2"
     folder_name = "things-eeg2"
     prewhitened = "mvnn"
 

@@ -5,11 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
+from brainalign._utils.pickles import read_pickled_dict
 from brainalign.data.readers.search import IMAGE_FOLDERS
 from brainalign.data.readers.source import SPLITS, Split
 from brainalign.data.readers.things.images import ThingsImages, images_in
 from brainalign.errors import UserError, reading
-from brainalign.pickles import read_pickled_dict
 
 METADATA = "image_metadata.npy"
 BY_METADATA, BY_LISTING = f"the order of {METADATA}", "sorted folders, then sorted files"

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from brainalign._utils.pickles import read_pickled_dict
 from brainalign.data.names import concept_of, subject_in
 from brainalign.data.preprocessing.channels import in_standard_order
 from brainalign.data.readers.source import SPLITS, Source, Span, Split, Trials
 from brainalign.data.readers.things.eeg2_images import BY_LISTING, METADATA
 from brainalign.data.readers.things.images import NO_CONCEPT_NAMES, ThingsImages
 from brainalign.errors import UserError, reading
-from brainalign.pickles import read_pickled_dict
 from brainalign.spec import Subject
 
 _FILE_NAMES = {

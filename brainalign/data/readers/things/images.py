@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import ClassVar
 
+from brainalign._utils.files import is_litter
 from brainalign.data.readers.search import IMAGE_FOLDERS, entries
 from brainalign.data.readers.source import SPLITS, Split
 from brainalign.data.readers.things.layouts import surroundings
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError
-from brainalign.files import is_litter
 from brainalign.vision.images import SUFFIXES
 
 NO_CONCEPT_NAMES = (

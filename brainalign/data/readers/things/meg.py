@@ -22,6 +22,7 @@ _LAYOUTS = (FifFiles, UbpMegFiles, NeuroBridgeFiles)
 class ThingsMEG(BrainData):
     """THINGS-MEG, from OpenNeuro's FIF files or the authors' preprocessed copies."""
 
+    data_set = "ThingsMEG"
     folder_name = "things-meg"
     prewhitened = "zscore"
 

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from brainalign._utils.pickles import read_pickled_dict
 from brainalign.data.names import concept_of, subject_in
 from brainalign.data.readers.source import SPLITS, Source, Span, Split, Trials
 from brainalign.data.readers.things.images import NO_CONCEPT_NAMES, ThingsImages
 from brainalign.errors import UserError, reading
-from brainalign.pickles import read_pickled_dict
 from brainalign.spec import Subject
 
 _OSF_RELEASE = (

@@ -1,0 +1,1 @@
+"""Configurations as plain values: layers, presets, grids, and the code that they name."""

@@ -1,0 +1,279 @@
+"""Prepare, train and test once, or go on where a run's folder left off."""
+
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging
+from lightning.pytorch.loggers import CSVLogger, WandbLogger
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from brainalign._utils.files import absolute, claimed
+from brainalign.config.differences import differences
+from brainalign.config.plugin_code import code_digests
+from brainalign.config.plugin_files import remember
+from brainalign.config.values import as_list
+from brainalign.data.cache import MemoryCache
+from brainalign.data.readers.recordings.migration import EARLIER_READING
+from brainalign.data.summary import summarise
+from brainalign.errors import UserError, listing
+from brainalign.runs import option_checks
+from brainalign.runs.folder import RunFolder, checkpoint_at
+from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
+from brainalign.runs.reopening import PLACES
+from brainalign.runs.scoring import score
+from brainalign.runs.setup import Setup
+from brainalign.runs.tracking import apart_if_transductive, finishing_wandb
+from brainalign.training.callbacks import BestCheckpoint, LastCheckpoint
+from brainalign.training.checkpoint import KEY, read_checkpoint
+from brainalign.training.cluster import check_tasks, without_hpc_checkpoints
+from brainalign.training.compatibility import WEIGHT_FILES, check_fits, check_test_scale
+from brainalign.training.fine_tuning import start_from
+from brainalign.training.loop import DivergedError
+from brainalign.training.method import load_model
+
+# These cannot change a result, or else name a place, whose content is compared instead.
+_INCIDENTAL = (
+    *("plugins", "cuda_graphs", "wandb", "data.placement"),
+    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.default_root_dir"),
+    *(f"data.{place}" for place in PLACES),
+    WEIGHT_FILES,
+)
+# How the processes that DDP starts learn the name of a new folder.
+_SHARED_FOLDER = "BRAINALIGN_DDP_RUN_DIR"
+
+
+def fit(setup: Setup, memory: MemoryCache, planned: Inputs | None = None) -> RunFolder:
+    """Under DDP every process comes through here, and only the first writes or prints.
+
+    Args:
+        planned: In a study, which checks the options itself, the inputs that all its runs share.
+    """
+    probe = setup.make_trainer([], logger=False)
+    check_tasks(probe)
+    folder, leading = _folder(setup, probe), probe.is_global_zero
+    _settle_start(setup, folder)
+    check_folder(setup, folder)
+    option_checks.check_selection(setup)
+    if not (folder.started or planned):
+        option_checks.check_new_run(setup)
+    setup.data.prepare_from(memory, probe.strategy.root_device)
+    now = Inputs(
+        setup.data.identities(), code_digests(setup.classes), checksum_of_start(start_of(setup))
+    )
+    if planned and (changed := now.changed_since(planned)):
+        raise UserError(f"While the study was running, {changed}. Undo that, and repeat it.")
+    check_current(folder, now)
+    if not (folder.started or planned):
+        option_checks.check_data(setup.data)
+    if not folder.finished:
+        with _saying_how_to_resume(setup, folder, probe):
+            _fit(setup, folder, probe, now)
+    elif leading:
+        print("This run has already finished.")
+    os.environ.pop(_SHARED_FOLDER, None)
+    return folder
+
+
+def prepare(setup: Setup) -> str:
+    """Fill the caches only. Returns a summary of the data."""
+    for option in {"run_dir", "ckpt_path"}.intersection(setup.layers.typed):
+        raise UserError(f"--{option}: prepare only fills the caches. Drop it.")
+    option_checks.check_views(setup)
+    setup.data.prepare(setup.make_lone_trainer([], logger=False).strategy.root_device)
+    option_checks.check_data(setup.data)
+    return summarise(setup.data)
+
+
+def start_of(setup: Setup) -> Path | None:
+    """Another run's checkpoint, if this one begins with its weights."""
+    named = setup.config.ckpt_path or setup.config.init_from
+    return checkpoint_at(named) if named else None
+
+
+def check_folder(setup: Setup, folder: RunFolder, option: str = "--run_dir") -> None:
+    folder.check_usable()
+    if not folder.started:
+        return
+    stored, now = setup.completed(folder.config()), folder.upgraded(setup.resolved_config())
+    # The first format kept no checksum of the starting weights, so they are known by their place.
+    if folder.manifest()["format_version"] > 1:
+        unimportant = ["init_from"] * bool(stored.get("init_from") and now["init_from"])
+    else:
+        # Where it matters that the files were read otherwise, the data's digests differ.
+        unimportant = [f"data.{name}" for name in EARLIER_READING if name != "filter"]
+    if changed := differences(stored, now, (*_INCIDENTAL, *unimportant)):
+        raise UserError(
+            f"{folder.config_file} has another configuration (stored -> now):\n{changed}\n"
+            f"Choose another {option}."
+        )
+
+
+def _folder(setup: Setup, trainer: Trainer) -> RunFolder:
+    if setup.config.run_dir or trainer.world_size == 1:
+        return RunFolder(setup.config.run_dir)
+    if not trainer.strategy.cluster_environment.creates_processes_externally:  # type: ignore[attr-defined]
+        os.environ[_SHARED_FOLDER] = str(RunFolder().path)
+    if _SHARED_FOLDER not in os.environ:
+        raise UserError("Processes that srun or torchrun starts need one folder. Give --run_dir.")
+    return RunFolder(os.environ[_SHARED_FOLDER])
+
+
+def _settle_start(setup: Setup, folder: RunFolder) -> None:
+    """Leave at most one of `ckpt_path` and `init_from`, so that the stored options are true."""
+    config = setup.config
+    if config.ckpt_path and absolute(config.ckpt_path) == folder.last_checkpoint:
+        if not folder.last_checkpoint.is_file():
+            raise UserError(f"--ckpt_path: {folder.last_checkpoint} does not exist.")
+        config.ckpt_path = None
+    elif config.ckpt_path:
+        if "init_from" in setup.layers.typed and config.init_from:
+            raise UserError("--ckpt_path and --init_from both name the weights. Drop one.")
+        config.init_from = None
+
+
+def _fit(setup: Setup, folder: RunFolder, probe: Trainer, inputs: Inputs) -> None:
+    # Whatever can be refused is refused before the folder exists, so that it stays free.
+    model, data, leading = setup.model, setup.data, probe.is_global_zero
+    if leading:
+        print(summarise(data), flush=True)
+    data.check_trainable()
+    model.set_up_for(data)
+    check_test_scale(model, data)
+    if not folder.started:
+        option_checks.check_steps(setup, probe)
+    if (start := start_of(setup)) and not folder.last_checkpoint.is_file():
+        _begin_with(start, setup, leading)
+
+    with claimed(folder.path, "--run_dir") if leading else nullcontext(), finishing_wandb():
+        check_folder(setup, folder)
+        if folder.finished:
+            return check_current(folder, inputs)
+        tracking, tracked = setup.made.wandb, None
+        if tracking and leading:
+            config = setup.resolved_config() | {"simulated": data.simulated}
+            tracked = tracking.start(folder.path, "fit", config)
+        _train_and_test(setup, folder, tracked, inputs)
+        if tracked:
+            tracked.summary.update(apart_if_transductive(folder.metrics()))
+
+
+def _begin_with(start: Path, setup: Setup, leading: bool) -> None:
+    if setup.config.ckpt_path:
+        if "optimizer_states" not in (checkpoint := read_checkpoint(start)):
+            raise UserError(f"--ckpt_path: {start} has only weights. Give it as --init_from.")
+        return check_fits(checkpoint[KEY], setup.model, setup.data, start, "train")
+    fresh = start_from(start, setup.model, setup.data)
+    if leading:
+        rest = f", apart from {listing(fresh)}" if fresh else ""
+        print(f"Starting from the weights in {setup.config.init_from}{rest}", flush=True)
+
+
+def _train_and_test(setup: Setup, folder: RunFolder, tracked: Any, inputs: Inputs) -> None:
+    model, data, path = setup.model, setup.data, folder.last_checkpoint
+    resumed = read_checkpoint(path) if path.is_file() else None
+    if resumed:
+        check_fits(resumed[KEY], model, data, path, "train")
+    last = None if setup.config.trainer.enable_checkpointing is False else LastCheckpoint(path)
+    trainer = _make_trainer(setup, folder, last, resumed, tracked)
+    if trainer.is_global_zero:
+        _start(setup, folder, trainer)
+        if resumed:
+            print(f"Resuming from {path}", flush=True)
+    if not (resumed and LastCheckpoint.is_final(resumed)):
+        start = path if resumed else setup.config.ckpt_path and start_of(setup)
+        model.started_from = resumed[KEY]["started_from"] if resumed else inputs.started_from or ""
+        del resumed
+        with without_hpc_checkpoints(), _naming_last_good(path):
+            trainer.fit(model, datamodule=data, ckpt_path=start)
+        model.record["caveats"] += _averaging_caveats(trainer)
+        if last:
+            last.finish(trainer)
+    # What is tested is the file that was written, and not what training has left in memory.
+    result = score(trainer, load_model(folder.tested_checkpoint) if last else model, data)
+    if trainer.is_global_zero:
+        folder.finish(result)
+    trainer.strategy.barrier()
+
+
+def _start(setup: Setup, folder: RunFolder, trainer: Trainer) -> None:
+    if folder.started:
+        # The data may have moved.
+        folder.write_config(setup.resolved_config())
+    else:
+        by_best = setup.config.select_by != "last_epoch"
+        monitors = [callback.monitor for callback in trainer.early_stopping_callbacks]
+        by_validation = by_best or any(name.startswith("val_") for name in monitors)
+        tested = folder.best_checkpoint if by_best else folder.last_checkpoint
+        folder.start(
+            setup.resolved_config(),
+            selected_by="validation" if by_validation else "last_epoch",
+            checkpoint=None if setup.config.trainer.enable_checkpointing is False else tested,
+        )
+    remember(setup.config.plugins)
+
+
+@contextmanager
+def _saying_how_to_resume(setup: Setup, folder: RunFolder, trainer: Trainer) -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Lightning turns Ctrl-C into a silent exit with the status 1, and SIGTERM into a bare one.
+        by_keyboard = KeyboardInterrupt in (type(stop), type(stop.__context__))
+        if trainer.is_global_zero and (by_keyboard or isinstance(stop, SIGTERMException)):
+            place = shlex.quote(str(folder.path))
+            named = "." if setup.config.run_dir else f" with --run_dir {place}"
+            print(f"\nInterrupted. To resume, repeat the command{named}", file=sys.stderr)
+        if by_keyboard:
+            # Lightning also has Ctrl-C ignored from now on, and a notebook goes on.
+            signal.signal(signal.SIGINT, handler)
+            raise KeyboardInterrupt(folder.path) from None
+        raise
+
+
+@contextmanager
+def _naming_last_good(checkpoint: Path) -> Iterator[None]:
+    try:
+        yield
+    except DivergedError as error:
+        kept = checkpoint.exists()
+        rest = f"The last good checkpoint is {checkpoint}." if kept else "No epoch was good."
+        raise UserError(f"{error}\n{rest}") from error
+
+
+def _averaging_caveats(trainer: Trainer) -> list[str]:
+    """Lightning puts that callback's average in only after `max_epochs`."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    averages = any(isinstance(callback, StochasticWeightAveraging) for callback in callbacks)
+    unused = "Training stopped early, so StochasticWeightAveraging's average was never put in."
+    return [unused] * (averages and trainer.current_epoch < (trainer.max_epochs or 0))
+
+
+def _make_trainer(
+    setup: Setup,
+    folder: RunFolder,
+    last: LastCheckpoint | None,
+    resumed: dict[str, Any] | None,
+    tracked: Any,
+) -> Trainer:
+    options = setup.made
+    callbacks: list[Callback] = (
+        [options.early_stopping.callback()] if options.early_stopping else []
+    )
+    if options.select_by != "last_epoch":
+        callbacks.append(BestCheckpoint(folder.best_checkpoint, options.select_by, resumed))
+    logger = options.trainer.logger
+    if logger in (None, True):
+        logger = CSVLogger(folder.path, name="logs")
+        logger.log_hyperparams({"simulated": setup.data.simulated})
+    if tracked:
+        logger = [*as_list(logger), WandbLogger(experiment=tracked)]
+    root = options.trainer.default_root_dir or folder.path
+    return setup.make_trainer(callbacks + as_list(last), logger=logger, default_root_dir=root)

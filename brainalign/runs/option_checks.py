@@ -1,0 +1,155 @@
+"""Refuse options that would be ignored, or would mislead. A run that exists was accepted once."""
+
+from pathlib import Path
+
+from lightning import Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging
+
+from brainalign.config.differences import among, changes
+from brainalign.config.layers import Layers
+from brainalign.config.presets import presets
+from brainalign.config.values import as_list
+from brainalign.data import BrainData
+from brainalign.errors import UserError, listing
+from brainalign.runs.folder import RunFolder
+from brainalign.runs.setup import Setup
+from brainalign.training.optimizers import OPTIMISER_OPTIONS, Optimization
+from brainalign.training.steps import graphs_need, on_gpu
+
+# The Trainer's options that act only on validation, with their defaults.
+_FOR_VALIDATION = {
+    "val_check_interval": None,
+    "check_val_every_n_epoch": 1,
+    "limit_val_batches": None,
+}
+_FOR_TRAINING = (
+    *OPTIMISER_OPTIONS,
+    *("seed_everything", "early_stopping", "select_by", "init_from", "cuda_graphs", "fused_steps"),
+    *("data.augmentations", "data.drop_last", "data.group_by_image", "data.train_repetitions"),
+    *("trainer.max_*", "trainer.min_*", "trainer.gradient_clip_*", "trainer.limit_train_batches"),
+    *("trainer.accumulate_grad_batches", "trainer.strategy", "trainer.num_nodes"),
+)
+_FOR_TESTING = ("data.test_subjects", "data.test_repetitions", "model.calibration")
+
+
+def check_new_run(setup: Setup) -> None:
+    """All that needs neither the data nor the model's layers."""
+    check_views(setup)
+    _check_protocol(setup)
+    trainer, data = setup.config.trainer, setup.data
+    changed = [name for name, default in _FOR_VALIDATION.items() if trainer[name] != default]
+    if changed and not data.val_fraction:
+        raise UserError(
+            f"--trainer.{changed[0]} needs validation data. Add --data.val_fraction 0.05."
+        )
+    if trainer.gradient_clip_algorithm and not trainer.gradient_clip_val:
+        raise UserError("--trainer.gradient_clip_algorithm needs --trainer.gradient_clip_val.")
+    if "trainer.sync_batchnorm" in setup.layers.typed and not trainer.sync_batchnorm:
+        raise UserError("--trainer.sync_batchnorm cannot be off: GPUs share one batch. Drop it.")
+    if trainer.overfit_batches:
+        raise UserError("--trainer.overfit_batches is not supported. Use .limit_train_batches.")
+    if trainer.model_registry:
+        raise UserError("--trainer.model_registry is not supported. Checkpoints stay in the run.")
+    if trainer.limit_test_batches == 0:
+        raise UserError("--trainer.limit_test_batches cannot be 0, since every run is tested.")
+
+
+def check_views(setup: Setup) -> None:
+    read = setup.model.view_roles
+    if unread := [role for role in setup.data.views if role not in read]:
+        raise UserError(
+            f"--data.views: {type(setup.model).__name__} does not read {listing(unread)}.\n"
+            f"Give only the roles in its view_roles, as in --data.views '{{{read[0]}: Original}}'."
+        )
+
+
+def check_data(data: BrainData, typed: list[str] | None = None) -> None:
+    """With `typed`, only those options are held against it."""
+    for option, reason in data.prepare().unused_options.items():
+        if typed is None or any(among(name, [option]) for name in typed):
+            raise UserError(f"--{option}: {reason}")
+
+
+def check_steps(setup: Setup, trainer: Trainer) -> None:
+    """For a model that has been built."""
+    if setup.config.cuda_graphs and (need := graphs_need(setup.model, trainer)):
+        raise UserError(f"--cuda_graphs true needs {need}. Drop it.")
+    if setup.config.fused_steps and not on_gpu(trainer):
+        raise UserError("--fused_steps true needs a GPU. Drop it.")
+    data = setup.data
+    if isinstance(setup.model, Optimization):
+        setup.model.optimizers_for(trainer, bool(data.val_fraction))
+    if any(each.needs_groups for each in data.augmentations) and data.prepare().spec.n_subjects < 2:
+        raise UserError("--data.augmentations: mixing between subjects needs two or more of them.")
+
+
+def check_scoring(setup: Setup, command: str, checkpoint: Path) -> None:
+    """An option that `command` cannot act on may be typed only as the checkpoint's run had it."""
+    typed, folder = setup.layers.typed, RunFolder(checkpoint.parent.parent)
+    by_overlay = any(file.path == presets()["wandb.yaml"] for file in setup.layers.documents)
+    if by_overlay or any(among(name, ["wandb"]) for name in typed):
+        raise UserError(f"--wandb: {command} does not log to W&B. Drop it.")
+    is_one = len(setup.named_devices) == 1 or str(setup.config.trainer.devices) in ("1", "auto")
+    if "trainer.devices" in typed and not is_one:
+        raise UserError(f"--trainer.devices: {command} uses one device. Name one, as in '[2]'.")
+    idle = _FOR_TRAINING + (_FOR_TESTING if command == "validate" else ())
+    if folder.started:
+        differing = dict(changes(setup.completed(folder.config()), setup.resolved_config()))
+    else:
+        differing = dict.fromkeys(("init_from", "select_by", "data.augmentations"), "")
+    for option in typed:
+        if among(option, idle) and any(
+            among(name, [option]) or among(option, [name]) for name in differing
+        ):
+            raise UserError(
+                f"--{option} has no effect on {command}, which scores {checkpoint} as it is.\n"
+                "Drop it. For other weights, give --ckpt_path, or train with `brainalign fit`."
+            )
+
+
+def _check_protocol(setup: Setup) -> None:
+    """A method's settings differ by protocol, so a preset made for this one must be used."""
+    protocol, endings = setup.data.subject_choice.protocol, {"intra": "", "loso": "_loso"}
+    # A file that extends a method and sets the protocol is the user's own method for it.
+    extending = Layers(
+        file for file in setup.layers.documents if file.extends and not file.is_method
+    )
+    for method in (file.path for file in setup.layers.methods[-1:]):
+        chosen = "data.protocol" in dict(extending.values())
+        if method and method in presets().values() and protocol in endings and not chosen:
+            sibling = f"{method.stem.removesuffix('_loso')}{endings[protocol]}.yaml"
+            if sibling != method.name and sibling in presets():
+                raise UserError(
+                    f"The protocol is {protocol}, and {method.name} has its authors' settings for "
+                    f"another. Use --config {sibling}."
+                )
+
+
+def check_selection(setup: Setup) -> None:
+    stopping, select_by = setup.made.early_stopping, setup.config.select_by
+    trainer, callbacks = setup.config.trainer, as_list(setup.made.trainer.callbacks)
+    figures = {"select_by": select_by, "early_stopping.monitor": stopping and stopping.monitor}
+    too_rare = 0 <= (trainer.max_epochs or -1) < (trainer.check_val_every_n_epoch or 0)
+    for option, figure in figures.items():
+        if str(figure).startswith("val_") and not setup.data.val_fraction:
+            raise UserError(
+                f"--{option} {figure} needs validation data. Add --data.val_fraction 0.05."
+            )
+        if str(figure).startswith("val_") and (too_rare or trainer.limit_val_batches == 0):
+            raise UserError(
+                f"--{option} {figure}: with these --trainer options, nothing is validated."
+            )
+    if stopping and any(own.state_key == stopping.callback().state_key for own in callbacks):
+        raise UserError(
+            f"--trainer.callbacks and --early_stopping both stop on {stopping.monitor}. "
+            "Add --early_stopping null."
+        )
+    if select_by != "last_epoch" and trainer.enable_checkpointing is False:
+        raise UserError(f"--select_by {select_by} needs --trainer.enable_checkpointing.")
+    if select_by != "last_epoch" and any(
+        isinstance(own, StochasticWeightAveraging) for own in callbacks
+    ):
+        raise UserError(
+            f"--select_by {select_by} would test one epoch, and not StochasticWeightAveraging's "
+            "average. Set it to last_epoch."
+        )

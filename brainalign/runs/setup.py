@@ -1,0 +1,213 @@
+"""From a configuration to a run's model, data and Trainer, and back to plain values."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from enum import Enum
+from pkgutil import resolve_name
+from typing import Any
+
+import yaml
+from jsonargparse import Namespace
+from lightning import Callback, Trainer, seed_everything
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from brainalign._utils.files import absolute
+from brainalign._utils.resources import reuse_freed_memory
+from brainalign.config.layers import Layers
+from brainalign.config.plugin_code import forget_cells
+from brainalign.config.plugin_files import homes_of, resolved
+from brainalign.config.values import as_list
+from brainalign.data import BrainData
+from brainalign.errors import UserError
+from brainalign.registry import Plugin, option_parameters, plugins
+from brainalign.runs.migration import UNWRITTEN
+from brainalign.runs.parsing import parse, parser_for
+from brainalign.training.callbacks import EpochProgress
+from brainalign.training.checkpoint import SafeCheckpointIO
+from brainalign.training.cluster import cluster_environment
+from brainalign.training.method import Method
+from brainalign.training.optimizers import SHARED_OPTIONS
+from brainalign.training.steps import FastPaths
+from brainalign.vision import Backbone
+
+
+class Setup:
+    """All of a run but its Trainer, whose callbacks depend on what is to be done.
+
+    Attributes:
+        config: The options, parsed and checked.
+        made: The same, with each class's instance in its place.
+    """
+
+    def __init__(self, layers: Layers, command: str = "fit") -> None:
+        reuse_freed_memory()
+        forget_cells()
+        self.layers, self._parser = layers, parser_for(command)
+        self.config = config = self._parsed(layers)
+        config.init_from = config.init_from and str(absolute(config.init_from))
+        config.plugins = [*dict.fromkeys([*map(resolved, layers.plugins), *homes_of(self.classes)])]
+        if (seed := config.seed_everything) is not False:
+            config.seed_everything = seed_everything(None if seed is True else seed, True, False)
+        try:
+            self.made = self._parser.instantiate(config)
+        except (TypeError, ValueError) as error:
+            # jsonargparse wraps what a constructor raises in a report on types.
+            cause: BaseException = error
+            while cause.__cause__ and not isinstance(cause, UserError):
+                cause = cause.__cause__
+            raise UserError(str(cause)) from error
+        self.model: Method = self.made.model
+        self.data: BrainData = self.made.data
+        self.model.fast_paths = FastPaths(
+            config.trainer.precision is None, config.cuda_graphs is not False, config.fused_steps
+        )
+        self.model.check_views(list(self.data.views))
+
+    def make_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
+        options = dict(vars(self.made.trainer)) | overrides
+        callbacks = as_list(options["callbacks"]) + callbacks
+        has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+        if options["enable_progress_bar"] is not False and not has_bar:
+            callbacks.append(EpochProgress(self.data.simulated))
+        given = as_list(options["plugins"])
+        chosen = [*given, getattr(options["strategy"], "cluster_environment", None)]
+        if not any(isinstance(plugin, ClusterEnvironment) for plugin in chosen):
+            given = given + as_list(cluster_environment())
+        trainer = new_trainer(**options | {"callbacks": callbacks, "plugins": given})
+        strategy = trainer.strategy
+        plain_ddp = type(strategy) is DDPStrategy and strategy._start_method == "popen"
+        if trainer.world_size > 1 and not plain_ddp:
+            raise UserError("--trainer.strategy: several devices need ddp. Add --config ddp.yaml.")
+        return trainer
+
+    def make_lone_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
+        """On one device, also for the configuration of a run that was trained on several."""
+        one = self.named_devices[:1] or 1
+        given = as_list(self.made.trainer.plugins)
+        alone = [own for own in given if not isinstance(own, ClusterEnvironment)]
+        overrides |= {
+            "num_nodes": 1,
+            "strategy": "auto",
+            "plugins": [*alone, LightningEnvironment()],
+        }
+        return self.make_trainer(callbacks, devices=one, **overrides)
+
+    @property
+    def classes(self) -> list[type]:
+        """Those that the options name, and whose code a result rests on."""
+        named = [self.config.model, self.config.data, self.config.trainer.callbacks]
+        return [cls for _, cls, _ in _classes(named, "")]
+
+    @property
+    def named_devices(self) -> list[int]:
+        """The GPUs in --trainer.devices, as in '[2]' or '2,'. A bare number is only a count."""
+        text = str(self.config.trainer.devices)
+        return list(map(int, re.findall(r"\d+", text))) if re.search(r"[\[,]", text) else []
+
+    def resolved_config(self) -> dict[str, Any]:
+        """The options in a form that repeats the run from any folder, in any later release."""
+        config = self.plain(self.config)
+        config["data"]["init_args"] |= self.data.resolved_options()
+        _resolve_backbones(config["data"], self.data)
+        return config
+
+    def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """A stored configuration, with the defaults of any options that it does not know."""
+        try:
+            return self.plain(self._parsed(Layers([stored | {"plugins": []}])))
+        except UserError:
+            return stored
+
+    def plain(self, config: Namespace) -> dict[str, Any]:
+        """Every option but `run_dir` and `ckpt_path`, in values that YAML and pickle can hold."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", rf"\s*{UNWRITTEN}")
+            text = self._parser.dump(config, skip_unset=False)
+        plain = yaml.safe_load(text.replace(UNWRITTEN, ""))
+        del plain["run_dir"], plain["ckpt_path"]
+        return _with_short_names(plain)
+
+    def _parsed(self, layers: Layers) -> Namespace:
+        config = _with_plain_enums(parse(layers, self._parser))
+        _check_no_blanks(config)
+        if optimizer := config.model.init_args.get("optimizer"):
+            # The learning rate, say, has two names. The later one counts, and the model keeps it.
+            given = [name for name, _ in layers.values()]
+            for name, option in SHARED_OPTIONS.items():
+                names = f"model.optimizer.{name}", f"model.{option}"
+                value = optimizer.init_args.pop(name, None)
+                if [each for each in given if each in names][-1:] == [names[0]]:
+                    config.model.init_args[option] = value
+        return config
+
+
+def new_trainer(plugins: list[Any], **options: Any) -> Trainer:
+    try:
+        return Trainer(plugins=[*plugins, SafeCheckpointIO()], **options)
+    except (MisconfigurationException, RuntimeError, ValueError) as error:
+        raise UserError(f"--trainer: {error}") from error
+
+
+def _classes(value: Any, name: str) -> Iterator[tuple[str, type, dict[str, Any]]]:
+    """Each class that a part of the configuration names, with its dotted name and its options."""
+    if isinstance(value, Namespace) and "class_path" in value:
+        options = vars(value.get("init_args") or Namespace())
+        yield name, resolve_name(value.class_path), options
+        value = options
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _classes(item, f"{name}.{key}")
+
+
+def _check_no_blanks(config: Namespace) -> None:
+    """jsonargparse lets null stand for any type, and a switch left blank would be off."""
+    for name, cls, options in (*_classes(config.model, "model"), *_classes(config.data, "data")):
+        for option, parameter in option_parameters(cls).items() if issubclass(cls, Plugin) else ():
+            optional = parameter.default is None or re.search(
+                "None|Optional|Any", str(parameter.annotation)
+            )
+            if options.get(option, "") is None and not optional:
+                raise UserError(
+                    f"--{name}.{option} is blank or null. Give a value, or leave it out."
+                )
+
+
+def _with_plain_enums(value: Any) -> Any:
+    """jsonargparse cannot write an enum that stands as the default of text, as `Timer` has one."""
+    if isinstance(value, Namespace):
+        vars(value).update({name: _with_plain_enums(item) for name, item in vars(value).items()})
+    elif isinstance(value, list):
+        return list(map(_with_plain_enums, value))
+    return value.value if isinstance(value, Enum) and isinstance(value, str) else value
+
+
+def _resolve_backbones(config: Any, made: Any) -> None:
+    """Walk a part's configuration beside the part, since a view may have a backbone of its own."""
+    if isinstance(made, Backbone) and (options := made.resolved_options()):
+        config["init_args"] |= options
+    elif isinstance(made, Plugin):
+        _resolve_backbones(config.get("init_args", {}), made.recipe_options())
+    elif isinstance(made, dict) and isinstance(config, dict):
+        for name in made.keys() & config.keys():
+            _resolve_backbones(config[name], made[name])
+    elif isinstance(made, list) and isinstance(config, list):
+        for pair in zip(config, made, strict=False):
+            _resolve_backbones(*pair)
+
+
+def _with_short_names(value: Any) -> Any:
+    """Registered classes go by their names, which outlast the package's layout."""
+    if isinstance(value, list):
+        return [_with_short_names(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    value = {key: _with_short_names(item) for key, item in value.items()}
+    if path := value.get("class_path"):
+        name = path.rpartition(".")[2]
+        if name in plugins() and plugins()[name] is resolve_name(path):
+            value["class_path"] = name
+    return value

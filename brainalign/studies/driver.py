@@ -1,0 +1,160 @@
+"""Check a study's folder, fill the caches, have the runs done, and write the tables."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from brainalign._utils.files import claimed
+from brainalign.config.layers import Layers
+from brainalign.data.cache import MemoryCache
+from brainalign.errors import UserError
+from brainalign.evaluation.results import marks
+from brainalign.runs import fitting, option_checks
+from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
+from brainalign.runs.setup import Setup
+from brainalign.runs.tracking import finishing_wandb
+from brainalign.studies import slurm
+from brainalign.studies.devices import worker_environments, workers_per_gpu
+from brainalign.studies.folder import PlannedRun, StudyFolder
+from brainalign.studies.job import carry_out
+from brainalign.studies.plan import Plan
+from brainalign.studies.summary import Summary
+from brainalign.studies.tables import (
+    as_terminal,
+    overview,
+    with_caveats,
+    write_results,
+    write_summaries,
+)
+from brainalign.studies.workers import Hardware, Task, in_workers
+from brainalign.training.checkpoint import KEY, read_checkpoint
+from brainalign.training.cluster import requeued_on_signal
+from brainalign.training.history import History
+
+_LINES_OF_LOG = 3
+
+
+def drive(plan: Plan, hardware: Hardware) -> None:
+    study = plan.study
+    if hardware.slurm is None:
+        environments = worker_environments(hardware.devices, plan.device, plan.device_was_chosen)
+    else:
+        array = slurm.JobArray(study.path, hardware.slurm)
+
+    with claimed(study.path, "--study_dir"), requeued_on_signal(can_resume=True):
+        study.check_plan(plan.record, plan.runs)
+        _check_started(plan.runs)
+        inputs, data_bytes = _fill_caches(plan)
+        study.write_plan(plan.record)
+        write_results(study, study.results_of(plan.runs))
+        waiting = [run for run in plan.runs if not run.folder.finished]
+        tasks = [
+            Task(
+                (run.config, plan.shared[run.folder.path].classes, inputs.get(run.folder.path)),
+                run.data_key,
+            )
+            for run in waiting
+        ]
+        if hardware.slurm is None:
+            each = hardware.workers_per_device
+            if each == "auto":
+                each = workers_per_gpu(plan.device, len(environments), data_bytes)
+            outcomes = in_workers(carry_out, tasks, environments * int(each))
+        else:
+            outcomes = array.run(carry_out, tasks, lambda number: waiting[number].folder.finished)
+        try:
+            with closing(outcomes):
+                failures = _follow(study, waiting, outcomes)
+        finally:
+            results = study.results_of(plan.runs)
+            summary = Summary(results, study.axes())
+            write_results(study, results)
+            write_summaries(study, summary)
+        if plan.tracking:
+            _track(study, plan, summary)
+    if failures:
+        print(as_terminal(with_caveats(summary)), f"Study folder: {study.path}", sep="\n")
+        raise UserError(
+            f"{len(failures)} of {len(plan.runs)} runs failed. The first:\n{failures[0]}"
+        )
+
+
+def _check_started(runs: list[PlannedRun]) -> None:
+    """Refuse a changed configuration before any new run could be made with it."""
+    for run in runs:
+        run.folder.check_usable()
+        if run.folder.started:
+            fitting.check_folder(Setup(Layers([run.config])), run.folder, "--study_dir")
+
+
+def _fill_caches(plan: Plan) -> tuple[dict[Path, Inputs], int]:
+    """Also refuses runs that are out of date, or would leak, before any other is made.
+
+    Returns each run's inputs by its folder, and the bytes of the largest run's data.
+    """
+    memory, sizes, inputs = MemoryCache(), [0], {}
+    runs_on: dict[str, list[PlannedRun]] = {}
+    for run in plan.runs:
+        runs_on.setdefault(run.data_key, []).append(run)
+    history_in = cache(lambda path: History.of(read_checkpoint(path)[KEY]))
+    # In the plan's order, since a feature's last bits depend on the batch it was computed in.
+    for key, runs in runs_on.items():
+        try:
+            prepared = (data := plan.data_of(key)).prepare_from(memory, plan.device)
+        except Exception as error:
+            # A finished run cannot be shown to be current without its data.
+            if any(run.folder.finished for run in runs):
+                raise
+            # The runs on these data will meet it again, and log it. The others can go on.
+            print(f"Some data cannot be prepared: {error}", file=sys.stderr)
+            continue
+        if plan.is_new:
+            option_checks.check_data(data)
+        identities = data.identities()
+        for run in runs:
+            shared = plan.shared[run.folder.path]
+            now = Inputs(identities, shared.code, checksum_of_start(shared.start))
+            check_current(run.folder, now, "--study_dir")
+            inputs[run.folder.path] = now
+            if shared.start and not run.folder.started:
+                history_in(shared.start).check_unseen(data, "test", shared.start)
+        n_rows = sum(map(len, prepared.stages.values()))
+        features = sum(own.nbytes for own in prepared.stages["train"].features.values())
+        sizes.append(4 * n_rows * prepared.spec.n_chans * prepared.spec.n_times + features)
+    torch.cuda.empty_cache()
+    return inputs, max(sizes)
+
+
+def _follow(
+    study: StudyFolder, runs: list[PlannedRun], outcomes: Iterator[tuple[int, str]]
+) -> list[str]:
+    """Report each run as it ends, and return what went wrong."""
+    failures = {}
+    for count, (number, remark) in enumerate(outcomes, start=1):
+        folder = runs[number].folder
+        name = study.name_of(folder.path)
+        if folder.finished:
+            metrics = folder.metrics()
+            outcome = f"top-1 {metrics['top1']:.1%}{marks(metrics)}"
+        else:
+            lines = [
+                f"failed{remark}. Its log is {folder.log_file}",
+                *folder.log()[-_LINES_OF_LOG:],
+            ]
+            outcome = "\n    ".join(lines)
+            failures[number] = f"{name}: {outcome}"
+        print(f"[{count}/{len(runs)}] {name}: {outcome}", file=sys.stderr, flush=True)
+    return [failures[number] for number in sorted(failures)]
+
+
+def _track(study: StudyFolder, plan: Plan, summary: Summary) -> None:
+    import wandb
+
+    with finishing_wandb():
+        tracked = plan.tracking.for_study(study.path).start(study.path, "summary", plan.record)
+        tables = {"summary": overview(summary), "comparisons": summary.comparisons}
+        tracked.log({name: wandb.Table(dataframe=table) for name, table in tables.items()})

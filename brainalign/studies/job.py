@@ -1,0 +1,70 @@
+"""One run of a study, as a worker or a SLURM job carries it out."""
+
+import gc
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import torch
+
+from brainalign._utils.progress import quiet_libraries
+from brainalign._utils.seeds import torch_flags_restored
+from brainalign.config.layers import Layers
+from brainalign.config.plugin_files import import_plugins
+from brainalign.config.values import plain
+from brainalign.data.cache import MemoryCache
+from brainalign.errors import UserError
+from brainalign.evaluation.results import describe
+from brainalign.runs import fitting
+from brainalign.runs.folder import RunFolder
+from brainalign.runs.inputs import Inputs
+from brainalign.runs.setup import Setup
+
+_memory = MemoryCache()
+
+
+@torch_flags_restored()
+def carry_out(config: dict[str, Any], classes: bytes, planned: Inputs | None) -> bool:
+    """Whether it succeeded. All that it says goes to the log."""
+    with _output_in(RunFolder(config["run_dir"]).log_file), quiet_libraries():
+        print(f"\nStarted {datetime.now():%Y-%m-%d %H:%M:%S}, in process {os.getpid()}", flush=True)
+        try:
+            import_plugins(config["plugins"])
+            plain(cloudpickle.loads(classes), "plugins")  # This registers them.
+            print(describe(fitting.fit(Setup(Layers([config])), _memory, planned).metrics()))
+        except UserError as error:
+            print(f"\n{error}")
+            return False
+        except Exception:
+            traceback.print_exc()
+            return False
+    # A model and its Trainer hold each other, and the device's memory with them.
+    gc.collect()
+    torch.cuda.empty_cache()
+    return True
+
+
+@contextmanager
+def _output_in(path: Path) -> Iterator[None]:
+    """By descriptor, to catch what native libraries write too."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    before = os.dup(1), os.dup(2)
+    with path.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        for descriptor, (stream, saved) in enumerate(
+            zip((sys.stdout, sys.stderr), before, strict=True), 1
+        ):
+            with suppress(OSError):
+                stream.flush()
+            os.dup2(saved, descriptor)
+            os.close(saved)

@@ -1,0 +1,138 @@
+"""Whether a checkpoint's weights fit the model and the data at hand, and with what caveats."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from brainalign._utils.networks import evaluating
+from brainalign.config.differences import differences
+from brainalign.config.plugin_code import changed_code, code_digests
+from brainalign.data import BrainData
+from brainalign.data.identity import changed_data, changed_parts
+from brainalign.data.stages import StageName, norms_of
+from brainalign.errors import UserError, listing
+from brainalign.registry import classes_in, to_recipe, with_defaults
+from brainalign.training.checkpoint import usual_norms
+from brainalign.training.history import History
+from brainalign.training.method import Method
+from brainalign.training.optimizers import OPTIMISER_OPTIONS
+
+WEIGHT_FILES = "*.backbone.weights"
+# How far the typical feature vector may be longer or shorter than nearly all those in training.
+_NORM_MARGIN = 1.25
+
+
+def mismatch(
+    record: dict[str, Any], model: Method, data: BrainData, ignored: Collection[str]
+) -> str:
+    """How the model and its input differ from those in a checkpoint's record."""
+    now = {"model": to_recipe(model), "spec": asdict(data.prepare().spec), "data": to_recipe(data)}
+    stored, current = (
+        {
+            "model": own["model"],
+            "data": own["spec"]
+            | {key: own["data"]["options"][key] for key in ("views", "backbone")},
+        }
+        for own in (record, now)
+    )
+    # Weights that still give the training features have only moved.
+    moved = "features" not in changed_parts(
+        record["trained_on"]["train"], data.identities()["train"]
+    )
+    ignored = (*ignored, "model.calibration", *[WEIGHT_FILES] * moved)
+    return differences(with_defaults(stored), current, ignored)
+
+
+def check_fits(
+    record: dict[str, Any], model: Method, data: BrainData, path: Path, stage: StageName
+) -> None:
+    """Refuse weights that were trained for another model or input, or on what is to be scored."""
+    # A restored optimiser would silently keep its own settings.
+    changed = mismatch(record, model, data, () if stage == "train" else OPTIMISER_OPTIONS)
+    if changed := changed or _other_treatment(record, data):
+        raise UserError(
+            f"{path} was trained with other settings (checkpoint -> now):\n{changed}\n"
+            "Use its run's config.yaml. To score other subjects, set --data.test_subjects."
+        )
+    if stage == "train" and (parts := changed_data(record["trained_on"], data.identities())):
+        raise UserError(
+            f"Since {path} was written, {listing(parts)}.\nRestore them, or start a new run."
+        )
+    scored: StageName = "val" if stage == "val" else "test"
+    History.of(record).check_unseen(data, scored, path)
+    if data.features or record["data"]["options"]["features"]:
+        features = data.prepare().stages[scored].features
+        check_scale(record["feature_norms"], features, model, data.features or data.root)
+
+
+def check_test_scale(model: Method, data: BrainData) -> None:
+    """Ready features of the two splits may come from files that were made apart."""
+    if data.features:
+        stages = data.prepare().stages
+        check_scale(usual_norms(stages["train"]), stages["test"].features, model, data.features)
+
+
+def check_scale(
+    norms: Mapping[str, list[float]],
+    features: Mapping[str, np.ndarray],
+    model: Method,
+    where: object,
+) -> None:
+    """Refuse features (images, ...) whose lengths are not within `norms`, if the model minds."""
+    for role in filter(norms.__contains__, model.view_roles):
+        (low, high), typical = norms[role], float(np.median(norms_of(features[role])))
+        fits = low / _NORM_MARGIN <= typical <= high * _NORM_MARGIN
+        if not fits and _depends_on_scale(model, features, role):
+            raise UserError(
+                f"{where}: the {role} features to be scored have a norm of {typical:.3g}, and "
+                f"those in training {low:.3g} to {high:.3g}.\n"
+                "Make them in the same way: by the same backbone, and normalised alike."
+            )
+
+
+def caveats_of(record: dict[str, Any], data: BrainData) -> list[str]:
+    """What a reader must know of these weights on these data, beyond the data's own caveats."""
+    history, prepared = History.of(record), data.prepare()
+    caveats = [
+        f"In training: {each}" for each in record["data_caveats"] if each not in prepared.caveats
+    ]
+    if record["simulated"] and not data.simulated:
+        caveats.append("The model was trained on simulated data.")
+    caveats += history.caveats + code_caveats(record)
+    if known := history.known_subjects(data):
+        caveats.append(f"The weights were trained on responses of {known}, who is not unseen.")
+    changed = changed_parts(record["trained_on"]["train"], data.identities()["train"])
+    if "features" in changed and "images" not in changed:
+        caveats.append("The training images' features differ from those that the model learned.")
+    return caveats
+
+
+def code_caveats(record: dict[str, Any]) -> list[str]:
+    changed = changed_code(
+        record["code"], code_digests(classes_in([record["model"], record["data"]]))
+    )
+    return [f"The code of {name} has changed since the model was trained." for name in changed]
+
+
+def _other_treatment(record: dict[str, Any], data: BrainData) -> str:
+    """One setting may mean other steps for other files, and other settings the same steps."""
+    responses = data.prepare().responses
+    then, now = {}, {}
+    for step in "baseline", "whitening", "filter", "notch", "reference":
+        stored = [treatment[step] for treatment in record["preprocessing"].values()]
+        other = any(getattr(each.treatment, step) not in stored for each in responses.values())
+        if other and record["data"]["options"].get(step) != getattr(data, step, None):
+            then[step], now[step] = stored[0], getattr(data, step, None)
+    return differences({"data": then}, {"data": now})
+
+
+@torch.no_grad()
+def _depends_on_scale(model: Method, features: Mapping[str, np.ndarray], role: str) -> bool:
+    some = {name: model.as_input(rows[:8]) for name, rows in features.items()}
+    with evaluating(model):
+        points = [model.embed_gallery(some | {role: factor * some[role]}) for factor in (1, 2)]
+    return not torch.allclose(points[0], points[1], rtol=1e-4, atol=1e-6)

@@ -1,0 +1,138 @@
+"""Training by gradients, on one device or several."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from brainalign._utils.seeds import derived_seed
+from brainalign.data.batches import Batch
+from brainalign.errors import UserError
+from brainalign.training.distributed import embed_in_shares
+from brainalign.training.optimizers import Optimization
+from brainalign.training.steps import Steps
+
+
+class DivergedError(UserError):
+    """Training produced NaN or infinity."""
+
+
+class GradientMethod(Optimization):
+    """A method that lowers a loss, batch by batch."""
+
+    @abstractmethod
+    def batch_loss(self, batch: Batch) -> Tensor:
+        """A training batch's loss."""
+
+    @abstractmethod
+    def pair_loss(
+        self, brain_points: Tensor, image_points: Tensor, targets: Tensor | None = None
+    ) -> Tensor:
+        """The loss of points (batch, width) that belong together row by row.
+
+        `targets` (batch,) are equal for rows that show the same image.
+        """
+
+    def logged_values(self, batch: Batch) -> dict[str, Tensor]:
+        """Scalars to log once an epoch, given its last batch."""
+        return {}
+
+    def embed_rows(self, embed: Callable[[slice], Tensor], n_rows: int, side: str) -> Tensor:
+        """All of a batch's points (n_rows, ...). Under DDP, `embed` gets this process's share."""
+        if self._trainer is None or self.trainer.world_size == 1:
+            return embed(slice(None))
+        seed = derived_seed(self.seed, self.current_epoch, len(self._train_losses), side)
+        return embed_in_shares(embed, n_rows, self.trainer, seed)
+
+    def configure_model(self) -> None:
+        # torch synchronises BatchNorm only on GPUs.
+        if self.trainer.world_size > 1 and self.trainer.strategy.root_device.type == "cuda":
+            nn.SyncBatchNorm.convert_sync_batchnorm(self)
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        self.steps = Steps(self, self.batch_loss, self.fast_paths)
+        self.geometry.use_kernels = self.fast_paths.fused_steps
+
+    def on_train_epoch_start(self) -> None:
+        # A resumed run then draws the same order and dropout as an unbroken one.
+        torch.manual_seed(derived_seed(self.seed, self.current_epoch))
+        self._train_losses: list[tuple[Tensor, int]] = []
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self.steps.check(first_of_epoch=not self._train_losses)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        loss = self.steps.step(batch)
+        self._train_losses.append((loss.detach(), len(batch.signals)))
+        self._last_batch = batch
+        return loss
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if not self.steps.backward():
+            super().backward(loss, *args, **kwargs)
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
+        if not self.steps.replay:
+            optimizer.zero_grad()
+
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
+    ) -> None:
+        if self.steps.steps_optimizer:
+            optimizer_closure()
+        else:
+            optimizer.step(closure=optimizer_closure)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this forty times a step, and a Module searches itself each time.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def on_train_end(self) -> None:
+        del self.steps  # Its graphs hold the device's memory, and cannot be copied or pickled.
+
+    def on_train_epoch_end(self) -> None:
+        """Look at the device once an epoch, and before a checkpoint is written."""
+        with torch.no_grad(), self.trainer.precision_plugin.forward_context():
+            scalars = {"train_loss": _weighted_mean(self._train_losses)}
+            scalars |= self.logged_values(self._last_batch)
+            size = nn.utils.get_total_norm(self.parameters())
+        *values, size = torch.stack(
+            [scalar.float().reshape(()) for scalar in (*scalars.values(), size)]
+        ).cpu()
+        if not (values[0] + size).isfinite():
+            raise DivergedError(
+                f"The loss or the weights turned non-finite in epoch {self.current_epoch + 1}. "
+                "Lower --model.learning_rate, or check the scale of the data."
+            )
+        # On a GPU, `self.log` takes as long for each value as a whole step.
+        logged = dict(zip(scalars, values, strict=True))
+        self.trainer.callback_metrics.update(logged)
+        self.step_on_plateau(after_validation=False)
+        row = {name: value.item() for name, value in logged.items()} | {"epoch": self.current_epoch}
+        for logger in self.loggers:
+            logger.log_metrics(row, step=self.global_step - 1)
+            logger.save()
+
+    def on_validation_epoch_end(self) -> None:
+        super().on_validation_epoch_end()
+        with self.trainer.precision_plugin.forward_context():
+            losses = [
+                (self.pair_loss(points, self._gallery[targets], targets), len(points))
+                for points, _, targets in self._ranked
+            ]
+        self.log("val_loss", _weighted_mean(losses).item(), sync_dist=True)
+
+
+def _weighted_mean(losses: list[tuple[Tensor, int]]) -> Tensor:
+    """Of losses with their batch sizes. Equal sizes are summed together, to launch few kernels."""
+    sizes = Counter(size for _, size in losses)
+    sums = (torch.stack([loss for loss, n in losses if n == size]).sum() * size for size in sizes)
+    return reduce(torch.add, sums) / sum(sizes.elements())

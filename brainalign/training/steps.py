@@ -1,0 +1,130 @@
+"""Choose the fastest way to take a training step that the device and the model allow."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
+
+from brainalign.data.batches import Batch
+from brainalign.registry import Plugin
+from brainalign.training.graphs import GraphReplay
+
+_STEP_HOOKS = (
+    *("on_train_batch_start", "on_train_batch_end", "on_before_zero_grad"),
+    *("on_before_backward", "on_after_backward", "on_before_optimizer_step"),
+)
+_TUNED_DEVICE = "cuda"
+
+
+@dataclass(frozen=True)
+class FastPaths:
+    """Which to take on a GPU, if all the model's parts allow them."""
+
+    bfloat16: bool = False
+    cuda_graphs: bool = True
+    fused_steps: bool = False
+
+
+class Steps:
+    """One fit's steps. On a CPU, or with a part that is not known to be tunable, they are plain."""
+
+    def __init__(
+        self, model: LightningModule, batch_loss: Callable[[Batch], Tensor], wanted: FastPaths
+    ) -> None:
+        self._batch_loss, self._fused = batch_loss, wanted.fused_steps
+        self._model, trainer = model, model.trainer
+        self.in_bfloat16 = (
+            on_gpu(trainer)
+            and is_tunable(model)
+            and wanted.bfloat16
+            and trainer.precision == "32-true"
+            and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
+        self._replayable = wanted.cuda_graphs and not graphs_need(model, trainer)
+        self._watched = any(
+            getattr(type(callback), hook)
+            not in (getattr(Callback, hook), getattr(ModelCheckpoint, hook))
+            for callback in trainer.callbacks  # type: ignore[attr-defined]
+            for hook in _STEP_HOOKS
+        )
+        self.replay: GraphReplay | None = None
+
+    def check(self, first_of_epoch: bool) -> None:
+        """Before each step: give the graphs up for good if they no longer hold."""
+        if self._replayable and (first_of_epoch or self._watched):
+            self.replay = self.replay or GraphReplay(
+                self._model, self._loss, self._lone_optimizer()
+            )
+            if self._model.trainer.accumulate_grad_batches > 1 or not self.replay.holds():
+                self._replayable, self.replay = False, None
+
+    @property
+    def steps_optimizer(self) -> bool:
+        return bool(self.replay and self.replay.optimizer)
+
+    def step(self, batch: Batch) -> Tensor:
+        """The batch's loss."""
+        if not self.replay:
+            return self._loss(batch)
+        loss, self._gradients = self.replay.step(batch)
+        return loss
+
+    def backward(self) -> bool:
+        """Stand in for the backward pass, if the step has included it."""
+        if self.replay and not self.replay.optimizer:
+            self.replay.hand_over(self._gradients)
+        return self.replay is not None
+
+    def _lone_optimizer(self) -> Optimizer | None:
+        """The optimiser, if nothing comes between the gradients and it, or changes its rate."""
+        trainer = self._model.trainer
+        optimizer = trainer.optimizers[0]
+        busy = self._watched or trainer.gradient_clip_val or trainer.lr_scheduler_configs
+        joins = self._fused and not busy and optimizer.param_groups[0].get("fused")
+        return optimizer if joins and type(optimizer) is AdamW else None
+
+    def _loss(self, batch: Batch) -> Tensor:
+        if not self.in_bfloat16:
+            return self._batch_loss(batch)
+        with torch.autocast(_TUNED_DEVICE, torch.bfloat16):
+            return self._batch_loss(batch)
+
+
+def on_gpu(trainer: Trainer) -> bool:
+    return trainer.strategy.root_device.type == _TUNED_DEVICE
+
+
+def graphs_need(model: nn.Module, trainer: Trainer) -> str:
+    """What is lacking for steps to be replayed from a graph, if anything is."""
+    needs = {
+        "a GPU": on_gpu(trainer),
+        "plug-ins that are all tunable": is_tunable(model),
+        # DDP and float16's scaler need Lightning's own backward pass.
+        "one device": trainer.world_size == 1,
+        "the precision 32-true or bf16-mixed": trainer.precision in ("32-true", "bf16-mixed"),
+        "detect_anomaly off": not trainer._detect_anomaly,
+        "no gradient accumulation": trainer.accumulate_grad_batches == 1,
+    }
+    return next((need for need, met in needs.items() if not met), "")
+
+
+def is_tunable(model: nn.Module) -> bool:
+    """Whether every plug-in says that it works in bfloat16, and does the same at every step."""
+    return all(
+        _declares_tunable(type(part)) for part in model.modules() if isinstance(part, Plugin)
+    )
+
+
+def _declares_tunable(cls: type) -> bool:
+    """A declaration does not vouch for the code that a subclass adds."""
+    for base in cls.__mro__:
+        if "tunable" in vars(base):
+            return vars(base)["tunable"]
+        if any(map(inspect.isfunction, vars(base).values())):
+            break
+    return False
