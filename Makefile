@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test test-slow lint bench
+.PHONY: install demo test test-slow lint reference bench
 
 install: .venv/installed
 
@@ -26,6 +26,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+reference: install
+	$(BIN)/python docs/make_reference.py > docs/api.md
 
 bench: install
 	for name in training features study agreement decoding loso_memory preprocessing cleaning; do \

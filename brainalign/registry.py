@@ -184,7 +184,7 @@ def with_defaults(value: Any) -> Any:
     """A stored recipe, completed by the options that its plug-ins have gained since."""
     if isinstance(value, dict) and value.keys() == {"plugin", "options"}:
         parameters = option_parameters(lookup(value["plugin"]))
-        gained = {name: own.default for name, own in parameters.items()}
+        gained = {name: parameter.default for name, parameter in parameters.items()}
         return value | {"options": gained | with_defaults(value["options"])}
     if isinstance(value, dict):
         return {key: with_defaults(item) for key, item in value.items()}

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 Subject = int | str
+# Features (images, width), or (images, depth, width) for a stack, by view role.
+Features = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -87,10 +87,10 @@ def _check_geometry(geometry: Any, twin: Any) -> None:
     vectors = torch.randn(2, _BATCH, _WIDTH) / 4
     vectors[1, 0], vectors[1, 1] = vectors[0, 0], 0  # Equal points, and the origin.
 
-    def through(own: Any, both: Tensor) -> Tensor:
-        x, y = own.lift(both[0]), own.lift(both[1])
-        between = own.interpolate(x, y, torch.linspace(0, 1, _BATCH)[:, None])
-        return own.affinity(between[1:], x) + own.score(y[1:], x) + own.distance(y[1:], x)
+    def through(module: Any, both: Tensor) -> Tensor:
+        x, y = module.lift(both[0]), module.lift(both[1])
+        between = module.interpolate(x, y, torch.linspace(0, 1, _BATCH)[:, None])
+        return module.affinity(between[1:], x) + module.score(y[1:], x) + module.distance(y[1:], x)
 
     _check_module(geometry, twin, through, vectors, (_BATCH - 1, _BATCH))
     x, y = geometry.lift(torch.randn(2, _BATCH, _WIDTH) / 4)
@@ -107,7 +107,9 @@ def _check_geometry(geometry: Any, twin: Any) -> None:
 
 
 def _check_loss(loss: Any, twin: Any) -> None:
-    _check_module(loss, twin, lambda own, values: own(values), torch.randn(_BATCH, _BATCH) / 50, ())
+    _check_module(
+        loss, twin, lambda module, values: module(values), torch.randn(_BATCH, _BATCH) / 50, ()
+    )
     paired = torch.eye(_BATCH) / 10
     assert loss(paired) < loss(paired.roll(1, 0)), "true pairs on the diagonal do not lower it"
 
@@ -142,9 +144,9 @@ def _check_view(view: Any, twin: Any) -> None:
 def _check_augmentation(augmentation: Any, twin: Any) -> None:
     signals = torch.randn(_BATCH, SPEC.n_chans, SPEC.n_times)
     before, results = signals.clone(), []
-    for own in augmentation, twin:
+    for instance in augmentation, twin:
         with seeded(1, signals.device):
-            results.append(own.apply(signals))
+            results.append(instance.apply(signals))
     _check_values(results[0], signals.shape)
     assert torch.equal(signals, before), "it changes its input"
     assert torch.equal(*results), "it draws from something other than torch's generator"
@@ -204,7 +206,7 @@ def _check_rows(
 ) -> None:
     """For a module that treats each row of a batch alone."""
     first, *rest = inputs
-    _check_module(module, twin, lambda own, x: own(x, *rest, *shared), first, (_BATCH, width))
+    _check_module(module, twin, lambda module, x: module(x, *rest, *shared), first, (_BATCH, width))
     alone = module(*(values[:1] for values in inputs), *shared)
     together = module(*inputs, *shared)[:1]
     assert_close(alone, together, rtol=1e-4, atol=1e-4, msg="in testing, rows affect each other")

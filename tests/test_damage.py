@@ -35,7 +35,7 @@ DAMAGE = {
 @pytest.fixture(params=DAMAGE)
 def damage(request, capsys, monkeypatch):
     """Damages each file under a folder, and runs each command on a fresh copy of that state."""
-    monkeypatch.setattr("brainalign.report.page.Page._save", lambda *_: "")
+    monkeypatch.setattr("brainalign.report.writing.Page._save", lambda *_: "")
     monkeypatch.setattr("brainalign.report.contents._OF_ONE_RUN", {})
     rng, harm = np.random.default_rng(0), DAMAGE[request.param]
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import runpy
 import subprocess
 import sys
@@ -83,20 +82,3 @@ def test_an_installed_copy_finds_its_preset_and_the_default_data(tmp_path, sourc
     )
     (metrics,) = tmp_path.glob("runs/*/metrics.json")
     assert json.loads(metrics.read_text())["n_train"] == 6
-
-
-@pytest.mark.weights
-def test_the_tutorial(tmp_path):
-    blocks = re.findall(r"(?s)```(\w+)\n(.*?)```", (CHECKOUT / "docs/tutorial.md").read_text())
-    (tmp_path / "examples").symlink_to(CHECKOUT / "examples")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    shells = {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}
-    _, summary, _, decoded, alone = (
-        subprocess.check_output([*shells[kind], code], env=os.environ | {"PATH": path}, text=True)
-        for kind, code in blocks
-    )
-    assert "low-pass 40 Hz" in summary and "Not read (another session)" in summary
-    assert "sub-01 ses-03, a new session" in decoded and "simulated" in decoded
-    # Guessing gives 25 %, and 60 % or more once in a thousand times.
-    assert float(re.search(r"top-5 ([\d.]+)%", decoded)[1]) >= 60
-    assert alone.count(".png") == 3

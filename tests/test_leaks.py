@@ -12,7 +12,7 @@ from fakes import Study, TinyBackbone
 from PIL import Image
 
 import brainalign
-from brainalign.data.twins import find_twins
+from brainalign.data.splits import find_twins
 
 LOSO = "--config=hyfi_loso.yaml", "--data.backbone=TinyBackbone", "--trainer.max_epochs=1"
 
@@ -147,7 +147,7 @@ def test_a_stored_run_whose_test_set_leaks_opens_with_a_caveat(cli, things, stud
 
 
 def test_a_caveat_travels_with_its_figure(cli, monkeypatch):
-    monkeypatch.setattr("brainalign.report.page._DOTS_PER_INCH", 10)
+    monkeypatch.setattr("brainalign.report.writing._DOTS_PER_INCH", 10)
     monkeypatch.setattr("brainalign.report.contents._OF_ONE_RUN", {})
     study, root, caveat = Study(), Path("data/things-eeg2"), "whitened with test data too"
     study.write_atm(root, times=np.arange(-2, 8) / 100)

@@ -4,17 +4,13 @@ import pytest
 import torch
 
 from brainalign.alignment import InfoNCE
-from brainalign.evaluation import Retrieval
+from brainalign.evaluation.metrics import retrieval_metrics
 
 NAN = math.nan
 
 
-def retrieval(scores, targets, batch_size=None):
-    metric = Retrieval()
-    scores, targets = torch.as_tensor(scores).float(), torch.as_tensor(targets)
-    for rows in torch.arange(len(scores)).split(batch_size or len(scores)):
-        metric.update(scores[rows], targets[rows])
-    return {name: value.item() for name, value in metric.compute().items()}
+def retrieval(scores, targets):
+    return retrieval_metrics(torch.as_tensor(scores).float(), torch.as_tensor(targets))
 
 
 def test_worked_example():
@@ -27,12 +23,6 @@ def test_worked_example():
             "pairwise": (6 + 5 + 2 + 1) / 24,
         }
     )
-
-
-@pytest.mark.parametrize("batch_size", [1, 7, 64])
-def test_batch_size_changes_nothing(batch_size):
-    scores, targets = torch.randn(50, 20), torch.randint(20, (50,))
-    assert retrieval(scores, targets, batch_size) == retrieval(scores, targets)
 
 
 def test_a_constant_model_ranks_last():

@@ -22,7 +22,7 @@ class FastLinear(nn.Linear):
             return inner_products(features, self.weight, self.bias)
         if self.in_features % _MULTIPLE and features.dtype != torch.float64:
             dtype = torch.get_autocast_dtype(device)
-            padded = [_NarrowAndPad.apply(own, dtype) for own in (features, self.weight)]
+            padded = [_NarrowAndPad.apply(rows, dtype) for rows in (features, self.weight)]
             return functional.linear(padded[0], padded[1], self.bias)
         return super().forward(features)
 

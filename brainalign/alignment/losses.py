@@ -92,8 +92,8 @@ class MultiPositiveNCE(InfoNCE):
             return super().forward(affinities)
         logits = self.scale * affinities
         by_row, by_column = (
-            (own.where(positives, 0).sum(axis) / positives.sum(axis)).mean()
-            for axis, own in ((1, logits.log_softmax(1)), (0, _down_columns(logits)))
+            (log_p.where(positives, 0).sum(axis) / positives.sum(axis)).mean()
+            for axis, log_p in ((1, logits.log_softmax(1)), (0, _down_columns(logits)))
         )
         return -(by_row + by_column) / 2
 

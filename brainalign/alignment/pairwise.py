@@ -20,13 +20,15 @@ def compare_at_own_t(
     if geometry.isotropic:
         step = max(1, _PAIRS_AT_ONCE // len(start))
         pieces = zip(queries.split(step), t.split(step), strict=True)
-        return torch.cat([_in_three_axes(*own, start, end, geometry, measure) for own in pieces])
+        return torch.cat(
+            [_in_three_axes(*piece, start, end, geometry, measure) for piece in pieces]
+        )
 
     def row(query: Tensor, own_t: Tensor) -> Tensor:
         return measure(query[None], geometry.interpolate(start, end, own_t.expand(len(start), 1)))
 
     # MemoryCache for the backward pass, the rows would take n x m x width of memory.
-    rows = [checkpoint(row, *own, use_reentrant=False) for own in zip(queries, t, strict=True)]
+    rows = [checkpoint(row, *pair, use_reentrant=False) for pair in zip(queries, t, strict=True)]
     return torch.cat(rows)
 
 

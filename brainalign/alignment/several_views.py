@@ -83,7 +83,9 @@ class SeveralViewAlignment(Alignment):
 
     def _named(self, weights: Tensor) -> dict[str, Tensor]:
         """Weights (views,) as they are logged."""
-        return {f"weight_{role}": own for role, own in zip(self.view_roles, weights, strict=True)}
+        return {
+            f"weight_{role}": weight for role, weight in zip(self.view_roles, weights, strict=True)
+        }
 
 
 @register
@@ -136,14 +138,14 @@ class FusedScoreAlignment(SeveralViewAlignment):
         return self.view_points(features)
 
     def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:
-        return self._fuse([measure(brain, own) for own in images.unbind(1)])
+        return self._fuse([measure(brain, teacher) for teacher in images.unbind(1)])
 
     def pair_loss(
         self, brain_points: Tensor, image_points: Tensor, targets: Tensor | None = None
     ) -> Tensor:
-        each = [self.geometry.affinity(brain_points, own) for own in image_points.unbind(1)]
+        each = [self.geometry.affinity(brain_points, teacher) for teacher in image_points.unbind(1)]
         fused = self.fused_weight * self.loss.of(self._fuse(each), targets)
-        return sum((self.loss.of(own, targets) for own in each), fused)
+        return sum((self.loss.of(affinities, targets) for affinities in each), fused)
 
     def logged_values(self, batch: Batch) -> dict[str, Tensor]:
         weights = self.teacher_logits.softmax(0)

@@ -67,7 +67,7 @@ def _starts(points: Tensor) -> list[Tensor]:
     opening = reach.tanh().acos() * torch.tensor([-1, 1])
     angles = [2 * math.pi * turn / _STARTS + opening for turn in range(_STARTS)]
     rest = points.new_zeros(2, points.shape[1] - 2)
-    return [torch.cat([torch.stack([own.cos(), own.sin()], 1), rest], 1) for own in angles]
+    return [torch.cat([torch.stack([angle.cos(), angle.sin()], 1), rest], 1) for angle in angles]
 
 
 def _time(points: Tensor) -> Tensor:

@@ -27,8 +27,10 @@ class Probe:
         prepared = data.prepare(model.device)
         self.spec, self.stage = prepared.spec, prepared.stages["test"]
         blocks = self.stage.blocks
-        self.signals = torch.from_numpy(np.concatenate([own.signals[own.rows] for own in blocks]))
-        self.subjects = torch.tensor([self.spec.subject_index(own) for own in self.stage.subjects])
+        self.signals = torch.from_numpy(
+            np.concatenate([block.signals[block.rows] for block in blocks])
+        )
+        self.subjects = torch.tensor([self.spec.subject_index(who) for who in self.stage.subjects])
         self.targets = torch.from_numpy(self.stage.targets)
         self.features = {role: model.as_input(rows) for role, rows in self.stage.features.items()}
         self.gallery = model.embed_gallery(self.features)
@@ -47,14 +49,16 @@ class Probe:
         times = self.spec.times
         return pd.DataFrame(
             {
-                "start": [times[own[0]] for own in windows],
-                "end": [times[own[-1]] + 1 / self.spec.sfreq for own in windows],
-                "loss": self._losses((slice(None), slice(own[0], own[-1] + 1)) for own in windows),
+                "start": [times[window[0]] for window in windows],
+                "end": [times[window[-1]] + 1 / self.spec.sfreq for window in windows],
+                "loss": self._losses(
+                    (slice(None), slice(window[0], window[-1] + 1)) for window in windows
+                ),
             }
         )
 
     def loss_by_channel(self) -> pd.Series:
-        masks = ((slice(own, own + 1), slice(None)) for own in range(self.spec.n_chans))
+        masks = ((slice(at, at + 1), slice(None)) for at in range(self.spec.n_chans))
         return pd.Series(self._losses(masks), list(self.spec.channels))
 
     def _losses(self, masks: Iterable[tuple[slice, slice]]) -> list[float]:
@@ -63,7 +67,9 @@ class Probe:
         Zeros would also remove what all responses share, which the model has never been without.
         """
         sizes = [len(block.rows) for block in self.stage.blocks]
-        means = torch.cat([own.mean(0).expand_as(own) for own in self.signals.split(sizes)])
+        means = torch.cat(
+            [signals.mean(0).expand_as(signals) for signals in self.signals.split(sizes)]
+        )
 
         def top1(signals: Tensor) -> float:
             return retrieval_metrics(self.scores(signals, self.subjects), self.targets)["top1"]
@@ -85,7 +91,7 @@ class Probe:
             fitted = prepared.responses[subject].preprocessing.sessions
             converted = cached_responses(sources[subject], single, self.data.cache_dir, fitted)
             trials[subject] = converted.rows["test"]
-        counts = np.concatenate([pd.Series(own.images).value_counts() for own in trials.values()])
+        counts = np.concatenate([pd.Series(rows.images).value_counts() for rows in trials.values()])
         most = int(np.quantile(counts, 0.5, method="lower"))
         column = {image: position for position, image in enumerate(self.stage.images)}
         found = {}

@@ -13,7 +13,7 @@ from brainalign._utils.text import read_own_table
 from brainalign.decoding import Decoder, load
 from brainalign.decoding.sharing import export
 from brainalign.runs.folder import RunFolder
-from brainalign.runs.rescoring import evaluate
+from brainalign.runs.scoring import evaluate
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.summary import Summary
 from brainalign.studies.tables import Table, as_html, as_terminal, of_run, overview, with_caveats

@@ -145,7 +145,7 @@ def assembled(
     if view.name in stored or not (members := view.members()):
         return fetch(view)
     features = [assembled(member, fetch, stored) for member in members]
-    if len(widths := {own.shape[-1] for own in features}) > 1:
+    if len(widths := {rows.shape[-1] for rows in features}) > 1:
         raise UserError(
             f"--data.views: {view.name} joins features of the widths {sorted(widths)}.\n"
             "Give each width a role of its own."
@@ -155,7 +155,7 @@ def assembled(
 
 def stacked(features: list[np.ndarray]) -> np.ndarray:
     """Features (images, width), or stacks of them, as one stack (images, depth, width)."""
-    return np.concatenate([own.reshape(len(own), -1, own.shape[-1]) for own in features], 1)
+    return np.concatenate([rows.reshape(len(rows), -1, rows.shape[-1]) for rows in features], 1)
 
 
 def to_pillow(images: Tensor) -> list[Image.Image]:

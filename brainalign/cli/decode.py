@@ -14,7 +14,7 @@ from brainalign.data.readers.epochs import open_epochs
 from brainalign.decoding import load
 from brainalign.decoding.accuracy import describe
 from brainalign.decoding.calibration import FILE_START
-from brainalign.decoding.options import READING_OPTIONS
+from brainalign.decoding.inputs import READING_OPTIONS
 from brainalign.errors import UserError
 from brainalign.registry import option_parameters
 from brainalign.runs.reopening import device_for

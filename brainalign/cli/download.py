@@ -9,7 +9,7 @@ from getpass import getpass
 
 from brainalign._utils.files import absolute, data_home
 from brainalign.download import catalogue
-from brainalign.download.disk import show_size
+from brainalign.download.archives import show_size
 from brainalign.download.fetching import Downloads
 from brainalign.errors import UserError, suggestion
 

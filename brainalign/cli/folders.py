@@ -10,7 +10,7 @@ from brainalign.config.presets import presets
 from brainalign.decoding import sharing
 from brainalign.evaluation.results import describe
 from brainalign.registry import plugins
-from brainalign.runs import rescoring
+from brainalign.runs import scoring
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.reopening import PLACES
 
@@ -20,7 +20,7 @@ def evaluate(command: str, words: list[str]) -> None:
     parser.add_argument("--trainer.accelerator", dest="accelerator", default="auto")
     moved = vars(parser.parse_args(words))
     folder, named, accelerator = map(moved.pop, ("folder", "plugins", "accelerator"))
-    metrics, remarks = rescoring.evaluate(RunFolder(folder), named, accelerator, moved)
+    metrics, remarks = scoring.evaluate(RunFolder(folder), named, accelerator, moved)
     print(describe(metrics), *remarks, sep="\n")
 
 

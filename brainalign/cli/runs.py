@@ -9,7 +9,7 @@ import brainalign
 from brainalign.config.layers import Layers, Option
 from brainalign.errors import UserError
 from brainalign.evaluation.results import caveat_lines, describe, marks
-from brainalign.runs import fitting, rescoring
+from brainalign.runs import fitting, scoring
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.setup import Setup
 from brainalign.training.cluster import is_first_process
@@ -46,7 +46,7 @@ def prepare(command: str, words: list[str]) -> None:
 
 def score(command: Any, words: list[str]) -> None:
     setup = Setup(Layers(options_in(words)), command)
-    result = rescoring.score_checkpoint(setup, command)
+    result = scoring.score_checkpoint(setup, command)
     if command == "predict":
         result.save_scores(output := RunFolder(setup.config.run_dir).path / "predictions.npz")
         print(f"Scores{marks(result.metrics())}: {output}{caveat_lines(result.caveats)}")

@@ -15,12 +15,11 @@ from brainalign._utils.seeds import derived_seed, seeded
 from brainalign.augmentations import Augmentation
 from brainalign.data.batches import Batch, Batches, augment
 from brainalign.data.cache import MemoryCache
-from brainalign.data.identity import Identity
 from brainalign.data.options import DataOptions, check_at_least_one
 from brainalign.data.preparation import Prepared, prepare
 from brainalign.data.readers.source import Split
 from brainalign.data.signals import Placement, place
-from brainalign.data.stages import StageName
+from brainalign.data.stages import Identity, StageName
 from brainalign.errors import UserError
 from brainalign.registry import to_recipe
 
@@ -53,7 +52,7 @@ class BrainData(DataOptions, LightningDataModule):
         check_at_least_one(batch_size=batch_size)
         self.augmentations = augmentations or []
         self.group_by_image = group_by_image
-        if not group_by_image and any(own.needs_groups for own in self.augmentations):
+        if not group_by_image and any(step.needs_groups for step in self.augmentations):
             raise UserError("Mixing between subjects needs --data.group_by_image true.")
         self.seed = torch.initial_seed()
         self.batch_size = batch_size
@@ -70,7 +69,7 @@ class BrainData(DataOptions, LightningDataModule):
     def content_key(self) -> str:
         """The same for DataModules that prepare the same rows and features."""
         recipe = to_recipe(self)
-        options = {name: own for name, own in recipe["options"].items() if name not in _SERVING}
+        options = {name: value for name, value in recipe["options"].items() if name not in _SERVING}
         return digest([recipe["plugin"], options, list(self.views)])
 
     def prepare_from(self, memory: MemoryCache, device: torch.device) -> Prepared:
@@ -89,11 +88,11 @@ class BrainData(DataOptions, LightningDataModule):
         prepared = self.prepare()
         rows = prepared.stages[stage]
         split: Split = "test" if stage == "test" else "train"
-        own = [
+        contents = [
             prepared.responses[subject].digests[split] for subject in dict.fromkeys(rows.subjects)
         ]
         return {
-            "responses": digest(own)[:16],
+            "responses": digest(contents)[:16],
             "images": digest(rows.images)[:16],
             "features": rows.features_digest[:16],
         }
@@ -171,7 +170,10 @@ class BrainData(DataOptions, LightningDataModule):
                 place(stage.blocks, device, self.placement, self.cache_dir, change),
                 torch.tensor(subjects, device=device),
                 torch.as_tensor(stage.targets, device=device),
-                {role: torch.as_tensor(own, device=device) for role, own in stage.features.items()},
+                {
+                    role: torch.as_tensor(rows, device=device)
+                    for role, rows in stage.features.items()
+                },
                 self.batch_size,
             )
 

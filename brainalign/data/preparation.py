@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from brainalign.data.blocks import block_leak
 from brainalign.data.cache import CachedResponses, cached_responses
 from brainalign.data.names import subject_label
 from brainalign.data.options import DataOptions
@@ -13,10 +12,9 @@ from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.timing import check_same_times
 from brainalign.data.preprocessing.whitening import MOST_SCALE_RATIO, scale_ratio
 from brainalign.data.readers.source import Source, Split, rate_of
-from brainalign.data.splits import check_disjoint, hold_out
+from brainalign.data.splits import block_leak, check_disjoint, find_twins, hold_out
 from brainalign.data.stages import Stage, StageName, join
 from brainalign.data.stimuli import ImageFeatures, Stimuli, extracted_features, ready_features
-from brainalign.data.twins import find_twins
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import DataSpec, Subject
@@ -49,7 +47,9 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
     train_subjects, test_subjects = data.chosen_subjects()
     subjects: dict[Split, list[Subject]] = {"train": train_subjects, "test": test_subjects}
     sources, stimuli = data.open_chosen()
-    if missing := [file for own in sources.values() for file in own.files if not file.exists()]:
+    if missing := [
+        file for source in sources.values() for file in source.files if not file.exists()
+    ]:
         raise UserError(
             f"Missing from the data set: {listing(missing, limit=12)}.\nCopy or download them."
         )
@@ -64,7 +64,7 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
         for split, chosen in subjects.items()
     }
     shown = {
-        split: {image: concept for own in each.values() for image, concept in own.shown.items()}
+        split: {image: concept for rows in each.values() for image, concept in rows.shown.items()}
         for split, each in rows.items()
     }
     _check_split(data, rows, shown)
@@ -73,12 +73,12 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
         concepts = shown["train"].values()
         held_out = hold_out(concepts, data.val_fraction, data.split_seed, "val_fraction")
 
-    images = {split: list(own) for split, own in shown.items()}
+    images = {split: list(concepts_of) for split, concepts_of in shown.items()}
     found = _features(data, stimuli, images, device)
     features = found.of
-    notes = [note for own in responses.values() for note in own.notes]
+    notes = [note for one in responses.values() for note in one.notes]
     notes = data.reading_notes + notes + found.notes
-    caveats = [caveat for own in responses.values() for caveat in own.caveats + own.faults]
+    caveats = [caveat for one in responses.values() for caveat in one.caveats + one.faults]
     orders = [order for subject in test_subjects for order in sources[subject].presentations()]
     if leak := block_leak(orders, shown, features):
         caveats.append(_blocks(data, leak))
@@ -98,7 +98,7 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
         sfreq=_rate(first),
         subjects=tuple(train_subjects),
         views={role: values.shape[-1] for role, values in features["train"].items()},
-        stacks={role: own.shape[1] for role, own in features["train"].items() if own.ndim == 3},
+        stacks={role: rows.shape[1] for role, rows in features["train"].items() if rows.ndim == 3},
     )
     layout = "; ".join(dict.fromkeys(source.layout for source in sources.values()))
     notes, caveats = (list(dict.fromkeys(said)) for said in (notes, caveats))
@@ -169,17 +169,19 @@ def _convert(data: DataOptions, sources: dict[Subject, Source]) -> dict[Subject,
     """Every subject's responses, on the first one's channels and times."""
     responses: dict[Subject, CachedResponses] = {}
     for subject, source in sources.items():
-        own = cached_responses(source, data.treatment(source), data.cache_dir)
-        first_subject, first = next(iter(responses.items()), (subject, own))
-        if own.channels != first.channels:
-            matched = replace(own.treatment, channels=first.channels)
-            own = cached_responses(source, matched, data.cache_dir)
-        if own.faults and data.refuses_leaks:
-            raise UserError(f"{own.faults[0]}\nTake one away, or name it in --data.ignore.")
+        converted = cached_responses(source, data.treatment(source), data.cache_dir)
+        first_subject, first = next(iter(responses.items()), (subject, converted))
+        if converted.channels != first.channels:
+            matched = replace(converted.treatment, channels=first.channels)
+            converted = cached_responses(source, matched, data.cache_dir)
+        if converted.faults and data.refuses_leaks:
+            raise UserError(f"{converted.faults[0]}\nTake one away, or name it in --data.ignore.")
         if subject in data.fitted:
-            own = _as_fitted(own, data.fitted[subject], source, data)
-        check_same_times(own.times, first.times, source.files[0], subject_label(first_subject))
-        responses[subject] = own
+            converted = _as_fitted(converted, data.fitted[subject], source, data)
+        check_same_times(
+            converted.times, first.times, source.files[0], subject_label(first_subject)
+        )
+        responses[subject] = converted
     return responses
 
 
@@ -208,8 +210,10 @@ def _as_fitted(
 def _check_split(
     data: DataOptions, rows: dict[Split, dict[Subject, Rows]], shown: dict[Split, dict[str, str]]
 ) -> None:
-    for split, own in rows.items():
-        if empty := [subject_label(subject) for subject in own if not own[subject].images]:
+    for split, by_subject in rows.items():
+        if empty := [
+            subject_label(subject) for subject in by_subject if not by_subject[subject].images
+        ]:
             size = data.repetitions[split]
             hint = f" --data.{split}_repetitions needs {size} of one image." if size else ""
             raise UserError(f"{data.root}: there are no {split} trials for {listing(empty)}.{hint}")

@@ -61,7 +61,7 @@ class StreamedSignals:
         device: torch.device,
     ) -> None:
         self.index_device = torch.device("cpu")
-        self._files = [file for file, own in zip(files, offsets, strict=True) for _ in own]
+        self._files = [file for file, starts in zip(files, offsets, strict=True) for _ in starts]
         self._offsets = np.concatenate(offsets).tolist()
         self._row_shape = row_shape
         self._device = device

@@ -11,9 +11,8 @@ import numpy as np
 from brainalign._utils.files import digest
 from brainalign.data.preprocessing.conversion import Rows
 from brainalign.data.signals import Block
-from brainalign.data.stimuli import Features
-from brainalign.data.twins import row_keys
-from brainalign.spec import Subject
+from brainalign.data.splits import row_keys
+from brainalign.spec import Features, Subject
 
 StageName = Literal["train", "val", "test"]
 TITLES: dict[StageName, str] = {"train": "Training", "val": "Validation", "test": "Test"}
@@ -73,11 +72,11 @@ def join(
     gallery = sorted(image for image, concept in shown.items() if keep(concept))
     column = {image: position for position, image in enumerate(gallery)}
     blocks, subjects, targets = [], [], []
-    for subject, own in rows.items():
-        kept = [row for row, image in enumerate(own.images) if image in column]
-        blocks.append(Block(own.signals, np.array(kept, dtype=np.int64)))
+    for subject, of_subject in rows.items():
+        kept = [row for row, image in enumerate(of_subject.images) if image in column]
+        blocks.append(Block(of_subject.signals, np.array(kept, dtype=np.int64)))
         subjects += [subject] * len(kept)
-        targets += [column[own.images[row]] for row in kept]
+        targets += [column[of_subject.images[row]] for row in kept]
     feature_row = {image: row for row, image in enumerate(shown)}
     picks = [feature_row[image] for image in gallery]
     # Stacks run to gigabytes, and are mostly in order already.
@@ -90,3 +89,28 @@ def join(
         sorted({shown[image] for image in gallery}),
         {role: values if in_order else values[picks] for role, values in features.items()},
     )
+
+
+# Digests of one stage's `responses`, `images` and `features`, and of what they were computed from.
+Identity = dict[str, str]
+
+
+def changed_parts(then: Identity, now: Identity) -> list[str]:
+    """Another machine rounds otherwise, so values that came from the same files are the same."""
+
+    def agree(key: str) -> bool:
+        return key in then and then[key] == now.get(key)
+
+    parts = "responses", "images", "features"
+    return [part for part in parts if not (agree(part) or agree(f"{part}_origin"))]
+
+
+def changed_data(
+    then: Mapping[StageName, Identity], now: Mapping[StageName, Identity]
+) -> list[str]:
+    """Such as "the test data have changed (images, features)", for stages that both know."""
+    return [
+        f"the {TITLES[stage].lower()} data have changed ({', '.join(parts)})"
+        for stage in now
+        if stage in then and (parts := changed_parts(then[stage], now[stage]))
+    ]

@@ -20,14 +20,12 @@ from brainalign.data.ready_features import (
     find_feature_file,
     stored_views,
 )
-from brainalign.data.twins import find_twins
+from brainalign.data.splits import find_twins
 from brainalign.errors import UserError, listing
+from brainalign.spec import Features
 from brainalign.vision import Backbone
 from brainalign.vision.extraction import FeatureExtractor
 from brainalign.vision.images import same_pixels
-
-# Features (images, width), or (images, depth, width) for a stack, by view role.
-Features = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -130,8 +128,10 @@ def ready_features(
 
     features: dict[Split, Features] = {}
     for split in images:
-        stored, own = stored_views(path, backbone.name, split), partial(fetch, split)
-        features[split] = {role: assembled(view, own, stored) for role, view in views.items()}
+        stored, fetch_view = stored_views(path, backbone.name, split), partial(fetch, split)
+        features[split] = {
+            role: assembled(view, fetch_view, stored) for role, view in views.items()
+        }
     for role, view in views.items():
         if len({rows[role].shape[-1] for rows in features.values()}) > 1:
             raise UserError(f"{path}: training and test features of {view.name} differ in width.")

@@ -32,7 +32,10 @@ def summarise(data: BrainData) -> str:
             )
     rows = [
         *lines.items(),
-        *((subject_label(subject), _trials(own)) for subject, own in prepared.responses.items()),
+        *(
+            (subject_label(subject), _trials(responses))
+            for subject, responses in prepared.responses.items()
+        ),
         *(("Note", note) for note in prepared.notes),
         *(("Caveat", caveat) for caveat in prepared.caveats),
     ]

@@ -16,9 +16,9 @@ from brainalign.augmentations import View
 from brainalign.augmentations.view import assembled
 from brainalign.data.names import image_id
 from brainalign.data.ready_features import check_finite, check_rows, open_features
-from brainalign.data.stimuli import Features
 from brainalign.errors import UserError, listing, reading
 from brainalign.registry import to_recipe
+from brainalign.spec import Features
 from brainalign.vision import Backbone
 from brainalign.vision.extraction import FeatureExtractor
 from brainalign.vision.images import SUFFIXES
@@ -83,7 +83,7 @@ class FeatureFile(Candidates):
 
         for _ in range(0, len(self.ids), IMAGES_AT_ONCE):
             piece.clear()
-            yield {role: assembled(own, fetch, self._stored) for role, own in self._views.items()}
+            yield {role: assembled(view, fetch, self._stored) for role, view in self._views.items()}
 
     def _rows(self, name: str) -> Iterator[np.ndarray]:
         """np.load would read the whole array."""

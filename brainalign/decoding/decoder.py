@@ -17,18 +17,17 @@ from brainalign._utils.networks import weights_digest
 from brainalign.config.plugin_code import code_digests
 from brainalign.config.plugin_files import import_trusted
 from brainalign.data.readers.tables import column_name
-from brainalign.data.stimuli import Features
 from brainalign.decoding.accuracy import accuracy_of
 from brainalign.decoding.calibration import Calibration
 from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles, images_under
 from brainalign.decoding.gallery import Gallery
+from brainalign.decoding.inputs import SignalOptions
 from brainalign.decoding.model_input import ModelInput, Training
-from brainalign.decoding.options import SignalOptions
 from brainalign.errors import UserError, suggestion
 from brainalign.registry import classes_in, from_recipe
 from brainalign.runs.folder import RunFolder, checkpoint_at
 from brainalign.runs.reopening import preprocessing_in, with_weights
-from brainalign.spec import DataSpec
+from brainalign.spec import DataSpec, Features
 from brainalign.training.checkpoint import KEY, model_in, read_checkpoint
 from brainalign.training.compatibility import check_scale, code_caveats
 
@@ -194,7 +193,7 @@ class Decoder:
         if source or self._weights or self._record["data"]["options"]["features"]:
             check_scale(self._record["feature_norms"], features, self.model, source or "The images")
         return self.model.embed_gallery(
-            {role: self.model.as_input(own) for role, own in features.items()}
+            {role: self.model.as_input(rows) for role, rows in features.items()}
         )
 
     def _input(self, epochs: Any, options: dict[str, Any], recalibrate: bool = False) -> ModelInput:

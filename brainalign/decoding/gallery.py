@@ -10,8 +10,8 @@ from torch import Tensor
 
 from brainalign._utils.checksums import cached_folder
 from brainalign._utils.files import atomic_file, digest
-from brainalign.data.stimuli import Features
 from brainalign.decoding.candidates import Candidates
+from brainalign.spec import Features
 
 FORMAT_VERSION = 2
 _QUERIES_AT_ONCE = 1024
@@ -40,14 +40,16 @@ class Gallery:
         self._files = sorted(folder.glob("*.safetensors"))
         self._held: list[Tensor] = []
         if len(self._files) == 1:
-            self._held = [own.clone() for own in self.pieces()]
+            self._held = [piece.clone() for piece in self.pieces()]
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def pieces(self) -> Iterator[Tensor]:
         """The points in order, as (n, width) on the host."""
-        return iter(self._held) if self._held else (load_file(own)["points"] for own in self._files)
+        return (
+            iter(self._held) if self._held else (load_file(file)["points"] for file in self._files)
+        )
 
     def best(
         self, queries: Tensor, score: Callable[[Tensor, Tensor], Tensor], count: int
@@ -55,7 +57,7 @@ class Gallery:
         """For points (queries, width): the best scores and their images, (queries, count) each."""
         groups = queries.split(_QUERIES_AT_ONCE)
         scores = [queries.new_empty(len(group), 0) for group in groups]
-        images = [own.long() for own in scores]
+        images = [best.long() for best in scores]
         start = 0
         for piece in self.pieces():
             points = piece.to(queries.device)

@@ -15,9 +15,8 @@ from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.readers.source import ONE_SESSION, Trials
 from brainalign.decoding.calibration import FEWEST_TRIALS, Calibration
-from brainalign.decoding.inputs import file_of, read_signals, trial_numbers
+from brainalign.decoding.inputs import SignalOptions, file_of, read_signals, trial_numbers
 from brainalign.decoding.matching import Matching
-from brainalign.decoding.options import SignalOptions
 from brainalign.decoding.units import WHITENED, check_unit, check_whitened, spread_of
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject

@@ -1,4 +1,4 @@
-"""Unpack a zip file into one folder, whole or not at all."""
+"""Unpack a zip file into one folder, whole or not at all, if there is room."""
 
 import shutil
 from concurrent.futures import ProcessPoolExecutor
@@ -7,9 +7,10 @@ from multiprocessing import get_context
 from pathlib import Path, PureWindowsPath
 from zipfile import ZipFile
 
+from tqdm import tqdm
+
 from brainalign._utils.files import is_litter
 from brainalign._utils.progress import progress_bar
-from brainalign.download.disk import check_room
 from brainalign.errors import UserError
 
 _FILES_PER_JOB = 500
@@ -68,3 +69,16 @@ def _checked_names(archive: Path, key: bytes | None) -> list[str]:
 def _extract(archive: Path, folder: Path, key: bytes | None, names: list[str]) -> None:
     with ZipFile(archive) as zipped:
         zipped.extractall(folder, names, key)
+
+
+def show_size(n_bytes: int) -> str:
+    return tqdm.format_sizeof(n_bytes, "B")
+
+
+def check_room(folder: Path, n_bytes: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if n_bytes > free:
+        raise UserError(
+            f"{folder} has {show_size(free)} free, and about {show_size(n_bytes)} is needed.\n"
+            "Make room, fetch fewer --subjects, or choose another --root."
+        )

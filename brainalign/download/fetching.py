@@ -16,9 +16,8 @@ from filelock import FileLock
 
 from brainalign._utils.files import digest, file_digest, follow_umask, is_litter
 from brainalign._utils.progress import is_watched
-from brainalign.download.archives import unpack
+from brainalign.download.archives import check_room, unpack
 from brainalign.download.catalogue import HUB_REPOSITORY, HUB_REVISION, Item
-from brainalign.download.disk import check_room
 from brainalign.errors import UserError
 
 log = logging.getLogger(__name__)

@@ -1,12 +1,12 @@
-"""What the convolutional encoders share."""
+"""The classic convolutional encoders, and what they share with TSConv and ATM."""
 
 from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from brainalign.encoders.base import Encoder
-from brainalign.encoders.head import Head
+from brainalign.encoders.base import Encoder, Head
 from brainalign.errors import UserError
+from brainalign.registry import register
 from brainalign.spec import DataSpec
 
 
@@ -51,3 +51,71 @@ def mean_pool(length: int, stride: int) -> nn.AvgPool2d:
 
 def activation(n_maps: int) -> list[nn.Module]:
     return [nn.BatchNorm2d(n_maps), nn.ELU()]
+
+
+@register
+class ShallowNet(ConvEncoder):
+    """One temporal and one spatial convolution, then a long mean pool.
+
+    Args:
+        dropout: Dropout in the layers and in the head.
+    """
+
+    tunable = True
+
+    def __init__(self, spec: DataSpec, dropout: float = 0.5) -> None:
+        super().__init__()
+        layers = [
+            temporal(1, 40, 25),
+            spatial(40, 40, spec),
+            *activation(40),
+            mean_pool(51, 5),
+            nn.Dropout(dropout),
+        ]
+        self.assemble(spec, layers, dropout)
+
+
+@register
+class DeepNet(ConvEncoder):
+    """Four blocks of convolution and max pooling.
+
+    Args:
+        dropout: Dropout in the layers and in the head.
+    """
+
+    tunable = True
+
+    def __init__(self, spec: DataSpec, dropout: float = 0.5) -> None:
+        super().__init__()
+        layers: list[nn.Module] = [temporal(1, 25, 10)]
+        blocks = spatial(25, 25, spec), *(temporal(n, 2 * n, 10) for n in (25, 50, 100))
+        for convolution in blocks:
+            layers += [convolution, *activation(convolution.out_channels)]
+            layers += [nn.MaxPool2d((1, 2), (1, 2)), nn.Dropout(dropout)]
+        self.assemble(spec, layers, dropout)
+
+
+@register
+class EEGNet(ConvEncoder):
+    """A few long temporal filters, a spatial convolution and a second temporal one.
+
+    Args:
+        dropout: Dropout in the layers and in the head.
+    """
+
+    tunable = True
+
+    def __init__(self, spec: DataSpec, dropout: float = 0.5) -> None:
+        super().__init__()
+        layers = [
+            temporal(1, 8, 64),
+            nn.BatchNorm2d(8),
+            spatial(8, 16, spec),
+            *activation(16),
+            mean_pool(2, 2),
+            nn.Dropout(dropout),
+            temporal(16, 16, 16),
+            *activation(16),
+            nn.Dropout2d(dropout),
+        ]
+        self.assemble(spec, layers, dropout)

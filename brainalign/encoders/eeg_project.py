@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from brainalign.encoders.base import Encoder
-from brainalign.encoders.head import Head
+from brainalign.encoders.base import Encoder, Head
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 

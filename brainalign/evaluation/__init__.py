@@ -1,6 +1,5 @@
 """From a score matrix to figures that can be trusted."""
 
 from brainalign.evaluation.calibration import CSLS, Calibration
-from brainalign.evaluation.metrics import Retrieval
 
-__all__ = ["CSLS", "Calibration", "Retrieval"]
+__all__ = ["CSLS", "Calibration"]

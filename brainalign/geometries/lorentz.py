@@ -74,7 +74,7 @@ class Lorentz(Geometry):
     def interpolate(self, start: Tensor, end: Tensor, t: Tensor) -> Tensor:
         paired = start.shape == end.shape and t.shape == (len(start), 1)
         if paired and (kernels := self._kernels_for(start, end, t)):
-            rows = (own.contiguous() for own in (start, end, t))
+            rows = (part.contiguous() for part in (start, end, t))
             return kernels.Interpolate.apply(*rows, self.curvature)
         excess = _cosh_excess(start, end, self.curvature)
         return torch.addcmul(_sinh_ratio(1 - t, excess) * start, _sinh_ratio(t, excess), end)
@@ -99,7 +99,9 @@ class Lorentz(Geometry):
         suitable = (
             self.use_kernels
             and self.training
-            and all(own.is_cuda and own.dtype == torch.float32 and own.ndim == 2 for own in rows)
+            and all(
+                part.is_cuda and part.dtype == torch.float32 and part.ndim == 2 for part in rows
+            )
         )
         return suitable and rows[0].shape[1] <= _WIDEST_ROW and _kernels()
 

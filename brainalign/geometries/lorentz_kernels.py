@@ -142,6 +142,6 @@ class Interpolate(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, given: Tensor) -> tuple[Tensor, ...]:
         start, end, t, k = context.saved_tensors
-        found = [torch.empty_like(own) for own in (start, end, t, t)]
+        found = [torch.empty_like(part) for part in (start, end, t, t)]
         _launch(_interpolate, start, end, t, k, given.contiguous(), *found, back=True)
         return *found[:3], found[3].sum()

@@ -32,7 +32,7 @@ def of_run(run: FinishedRun) -> Iterator[Part]:
     figure = new_figure(2.8)
     for axes, k in zip(figure.subplots(1, 2), (1, 5), strict=True):
         hits = [ranks[subjects == name] <= k for name in names]
-        found = 100 * np.array([[own.mean(), *wilson(own.sum(), len(own))] for own in hits])
+        found = 100 * np.array([[hit.mean(), *wilson(hit.sum(), len(hit))] for hit in hits])
         axes.bar(labels, found[:, 0], 0.6, yerr=abs(found[:, 1:] - found[:, :1]).T, capsize=3)
         _finish(axes, k, [run.metrics["gallery_size"]], labels)
         for row, (mean, low, high) in zip(rows, found, strict=True):
@@ -51,20 +51,20 @@ def of_run(run: FinishedRun) -> Iterator[Part]:
 def of_study(
     variants: list[VariantSummary], groups: Groups, transductive: bool
 ) -> Iterator[Drawing]:
-    subjects = list(dict.fromkeys(own for one in variants for own in one.by_subject("top1").index))
+    subjects = list(dict.fromkeys(who for one in variants for who in one.by_subject("top1").index))
     labels = [*map(subject_label, subjects), "mean"]
     figure, width = new_figure(5 + 0.2 * len(variants)), 0.8 / len(variants)
     for axes, k in zip(figure.subplots(2), (1, 5), strict=True):
         for number, variant in enumerate(variants):
             by_seed = variant.rows.groupby("subject", sort=False)[f"top{k}"]
-            means, spreads = (own.reindex(subjects) for own in (by_seed.mean(), by_seed.std()))
+            means, spreads = by_seed.mean().reindex(subjects), by_seed.std().reindex(subjects)
             values = means.dropna().to_numpy()
             heights = 100 * np.array([*means, values.mean()])
             errors = 100 * np.array([*spreads, interval(values)[1] - values.mean()])
             places = np.arange(len(labels)) + (number + 0.5) * width - 0.4
             label = shortened(variant.name, 40) if k == 1 else None
             axes.bar(places, heights, width, yerr=errors, label=label and f" {label}")
-        _finish(axes, k, [own[0].metrics["gallery_size"] for own in groups.values()], labels)
+        _finish(axes, k, [runs[0].metrics["gallery_size"] for runs in groups.values()], labels)
     figure.legend(loc="outside upper center", ncols=2)
     caption = (
         "A subject's bar shows the SD over seeds, and the mean's a 95 % interval over subjects."
@@ -89,7 +89,7 @@ def top_k(groups: Groups) -> Iterator[Part]:
     for name, runs in groups.items():
         ks = np.arange(1, runs[0].metrics["gallery_size"] + 1)
         hits = [np.sort(run.stored["ranks"]).searchsorted(ks, "right") for run in runs]
-        curve = 100 * np.mean([own / own[-1] for own in hits], axis=0)
+        curve = 100 * np.mean([counts / counts[-1] for counts in hits], axis=0)
         axes.plot(ks, curve, label=f" {shortened(name, 40)}")
     for number, size in enumerate({runs[0].metrics["gallery_size"] for runs in groups.values()}):
         ks = np.arange(1, size + 1)
@@ -103,19 +103,19 @@ def top_k(groups: Groups) -> Iterator[Part]:
 
 def training(groups: Groups) -> Iterator[Part]:
     logs = {name: [run.history() for run in runs] for name, runs in groups.items()}
-    present = pd.concat([log for own in logs.values() for log in own])
+    present = pd.concat([log for of_group in logs.values() for log in of_group])
     if not (curves := [name for name in _CURVES if name in present]):
         raise LeftOut("The run's folder holds no log of its epochs.")
     n_columns = min(2, len(curves))
     figure = new_figure(0.6 + 2 * (n_rows := -(-len(curves) // n_columns)))
     for place, curve in enumerate(curves, start=1):
         axes = figure.add_subplot(n_rows, n_columns, place)
-        for number, (name, own) in enumerate(logs.items()):
-            for count, log in enumerate(log for log in own if curve in log):
+        for number, (name, of_group) in enumerate(logs.items()):
+            for count, log in enumerate(log for log in of_group if curve in log):
                 label = f" {shortened(name, 40)}" if (place, count) == (1, 0) else None
                 style: dict[str, Any] = {
                     "color": f"C{number}",
-                    "alpha": 1 if len(own) == 1 else 0.5,
+                    "alpha": 1 if len(of_group) == 1 else 0.5,
                 }
                 axes.plot(
                     log.index + 1, log[curve], ".-" if len(log) < 10 else "-", **style, label=label

@@ -78,9 +78,9 @@ def of_study(
     overview = _section("Accuracy", chain(tables(summary), published_tables(list(runs.values()))))
     groups: accuracy.Groups = {}
     for transductive in False, True:
-        if own := [one for one in whole[:_MOST_VARIANTS] if one.transductive == transductive]:
-            members = {one.name: [runs[n] for n in one.rows["run"].unique()] for one in own}
-            overview.drawings += accuracy.of_study(own, members, transductive)
+        if alike := [one for one in whole[:_MOST_VARIANTS] if one.transductive == transductive]:
+            members = {one.name: [runs[n] for n in one.rows["run"].unique()] for one in alike}
+            overview.drawings += accuracy.of_study(alike, members, transductive)
             groups |= members
     if len(groups) < len(summary.variants):
         overview.remarks.append(

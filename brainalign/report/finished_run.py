@@ -12,8 +12,8 @@ import torch
 from brainalign._utils.text import one_line, read_own_table
 from brainalign.analysis.probing import Probe
 from brainalign.data import BrainData
-from brainalign.data.identity import changed_parts
 from brainalign.data.readers.source import Source
+from brainalign.data.stages import changed_parts
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import ranks_of

@@ -19,10 +19,12 @@ def root_distances(run: FinishedRun) -> Iterator[Part]:
     points, root_k = _hyperbolic_points(run)
     figure = new_figure()
     axes = figure.subplots()
-    distances = {name: own.norm(dim=1).asinh() / root_k for name, own in points.items()}
+    distances = {name: rows.norm(dim=1).asinh() / root_k for name, rows in points.items()}
     edges = np.histogram_bin_edges(torch.cat(list(distances.values())), 60).tolist()
-    for name, own in distances.items():
-        axes.hist(own, edges, alpha=0.65, weights=np.full(len(own), 100 / len(own)), label=name)
+    for name, values in distances.items():
+        axes.hist(
+            values, edges, alpha=0.65, weights=np.full(len(values), 100 / len(values)), label=name
+        )
     axes.set(xlabel="Distance from the root", ylabel="Share of the points (%)")
     figure.legend(loc="outside upper center", ncols=4)
     yield Drawing("root_distances", figure, "Test responses and images, as in HyFI's Figure 5.")
@@ -30,17 +32,19 @@ def root_distances(run: FinishedRun) -> Iterator[Part]:
 
 def disk(run: FinishedRun) -> Iterator[Part]:
     points = {
-        name: own[evenly(np.arange(len(own)), _MOST_ON_DISK)]
-        for name, own in _hyperbolic_points(run)[0].items()
+        name: rows[evenly(np.arange(len(rows)), _MOST_ON_DISK)]
+        for name, rows in _hyperbolic_points(run)[0].items()
     }
     everything = torch.cat(list(points.values()))
     projected = on_disk(horopca(torch.cat([torch.zeros_like(everything[:1]), everything])))[1:]
     figure = new_figure(3.7)
     whole, near = figure.subplots(1, 2)
     for axes in whole, near:
-        for name, own in zip(points, projected.split(list(map(len, points.values()))), strict=True):
+        for name, rows in zip(
+            points, projected.split(list(map(len, points.values()))), strict=True
+        ):
             axes.scatter(
-                *own.T, s=7, alpha=0.7, linewidths=0, label=name if axes is whole else None
+                *rows.T, s=7, alpha=0.7, linewidths=0, label=name if axes is whole else None
             )
         axes.plot(0, 0, "k+", label="root" if axes is whole else None)
         axes.add_artist(Circle((0, 0), 1, fill=False, color="0.35"))

@@ -31,7 +31,7 @@ def retrievals(run: FinishedRun) -> Iterator[Part]:
         for query in evenly(np.flatnonzero(fitting), _ROWS):
             seen = stored["targets"][query]
             best = np.argsort(-stored["scores"][query], kind="stable")[:_NEAREST]
-            found = [(picture(files[own]), title_of(ids[own], ids), own == seen) for own in best]
+            found = [(picture(files[at]), title_of(ids[at], ids), at == seen) for at in best]
             grid.append([(picture(files[seen]), title_of(ids[seen], ids), False), *found])
             rows.append([outcome, ids[seen], str(ranks[query]), ids[best[0]]])
         if grid:
@@ -57,7 +57,7 @@ def views(run: FinishedRun) -> Iterator[Part]:
             viewed = _viewed(files[image], view.parts()[-1])
             first = [(picture(files[image]), title_of(ids[image], ids), False), (viewed, "", False)]
             grid.append(
-                first + [(picture(files[own]), title_of(ids[own], ids), False) for own in nearest]
+                first + [(picture(files[at]), title_of(ids[at], ids), False) for at in nearest]
             )
         heads = ["Image", "View", *(f"Nearest {rank}" for rank in range(1, len(grid[0]) - 1))]
         last = " The last of its parts is shown." if len(view.parts()) > 1 else ""

@@ -1,22 +1,63 @@
 """Write the page for a run or a study, and send its figures to W&B."""
 
+import base64
+import io
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from brainalign._utils.files import lock_for
+from brainalign._utils.files import atomic_file, lock_for
 from brainalign.config.plugin_files import import_trusted
 from brainalign.errors import UserError, reading
 from brainalign.report import contents
+from brainalign.report.contents import Report
 from brainalign.report.finished_run import FinishedRun
-from brainalign.report.page import Page
-from brainalign.report.parts import STYLE
+from brainalign.report.parts import STYLE, Drawing
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.reopening import check_places, device_for
 from brainalign.runs.tracking import Tracking, finishing_wandb
 from brainalign.studies.folder import StudyFolder
+
+_DOTS_PER_INCH = 200
+_MARK = '<meta name="generator" content="brainalign'
+
+
+class Page:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "report.html"
+        self.figures = folder / "report_figures"
+
+    def check_usable(self) -> None:
+        if self.path.exists() and _MARK.encode() not in self.path.read_bytes()[:500]:
+            raise UserError(f"{self.path} is not a report from brainalign. Move it away.")
+
+    def write(self, report: Report) -> None:
+        drawings = [drawing for section in report.sections for drawing in section.drawings]
+        sources = {drawing.name: self._save(drawing, report.simulated) for drawing in drawings}
+        loader = PackageLoader("brainalign.report", ".")
+        environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+        page = environment.get_template("page.html").render(
+            report=report, sources=sources, version=version("brainalign")
+        )
+        with atomic_file(self.path) as file:
+            file.write(page.encode())
+
+    def _save(self, drawing: Drawing, simulated: bool) -> str:
+        """Write the figure's files, and return it in a form that the page can hold."""
+        figure = drawing.figure
+        if simulated:
+            figure.supxlabel("Simulated data", x=0.99, ha="right", color="#b3261e", size=9)
+        for kind in "png", "pdf":
+            with atomic_file(self.figures / f"{drawing.name}.{kind}") as file:
+                figure.savefig(file, format=kind, dpi=_DOTS_PER_INCH)
+        # As PNG, photographs would make the page several times as large.
+        kind, content = "jpeg" if drawing.shows_stimuli else "png", io.BytesIO()
+        figure.savefig(content, format=kind, dpi=_DOTS_PER_INCH)
+        return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def write_report(
@@ -75,11 +116,11 @@ def _upload(report: contents.Report, page: Page, path: Path, with_stimuli: bool)
             tracked = tracking.start(path, "fit")
         tracked.log(
             {
-                f"report/{own.name}": wandb.Image(
-                    page.figures / f"{own.name}.png", caption=own.caption
+                f"report/{drawing.name}": wandb.Image(
+                    page.figures / f"{drawing.name}.png", caption=drawing.caption
                 )
                 for section in report.sections
-                for own in section.drawings
-                if with_stimuli or not own.shows_stimuli
+                for drawing in section.drawings
+                if with_stimuli or not drawing.shows_stimuli
             }
         )

@@ -20,7 +20,6 @@ from brainalign.config.plugin_code import code_digests
 from brainalign.config.plugin_files import remember
 from brainalign.config.values import as_list
 from brainalign.data.cache import MemoryCache
-from brainalign.data.readers.recordings.migration import EARLIER_READING
 from brainalign.data.summary import summarise
 from brainalign.errors import UserError, listing
 from brainalign.runs import option_checks
@@ -33,10 +32,10 @@ from brainalign.runs.tracking import apart_if_transductive, finishing_wandb
 from brainalign.training.callbacks import BestCheckpoint, LastCheckpoint
 from brainalign.training.checkpoint import KEY, read_checkpoint
 from brainalign.training.cluster import check_tasks, without_hpc_checkpoints
-from brainalign.training.compatibility import WEIGHT_FILES, check_fits, check_test_scale
-from brainalign.training.fine_tuning import start_from
+from brainalign.training.compatibility import WEIGHT_FILES, check_fits, check_test_scale, start_from
 from brainalign.training.loop import DivergedError
 from brainalign.training.method import load_model
+from brainalign.training.migration import EARLIER_READING
 
 # These cannot change a result, or else name a place, whose content is compared instead.
 _INCIDENTAL = (

@@ -1,4 +1,4 @@
-"""The folder that holds one run."""
+"""The folder that holds one run, in any released format."""
 
 import json
 import secrets
@@ -14,9 +14,9 @@ from brainalign._utils.files import absolute, atomic_file, write_json
 from brainalign._utils.text import one_line
 from brainalign.config.yaml_files import read_options
 from brainalign.errors import UserError, listing, reading
-from brainalign.evaluation.results import Result
-from brainalign.runs.migration import upgraded_config, upgraded_metrics
+from brainalign.evaluation.results import Result, marked_caveats
 from brainalign.runs.reopening import PLACES
+from brainalign.training.migration import earlier_reading
 
 FORMAT_VERSION = 2
 # What each file holds in every format. The configuration's last are at its end.
@@ -174,3 +174,28 @@ def checkpoint_at(path: str | Path) -> Path:
 def _check_has(content: dict[str, Any], keys: Sequence[str]) -> None:
     if missing := [key for key in keys if key not in content]:
         raise ValueError(f"it lacks {listing(missing, limit=3)}")
+
+
+# jsonargparse writes this before a text that might have been a function or a device.
+UNWRITTEN = "Unable to serialize instance "
+# Format 1 kept its caveats among the notes on the data. These are their first words.
+_CAVEATS = ("These are the OSF release", "Only ", "No list of images", "Neither images nor")
+
+
+def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
+    config = json.loads(json.dumps(config, default=str).replace(UNWRITTEN, ""))
+    # The default baseline was written as its span, and meant none for files of epochs.
+    options = config["data"].get("init_args", {}) if isinstance(config.get("data"), dict) else {}
+    if options.get("baseline") == [-0.2, 0]:
+        options["baseline"] = "auto"
+    if options:
+        options |= earlier_reading(config["data"].get("class_path", "")) | options
+    return config
+
+
+def upgraded_metrics(metrics: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    notes = metrics["data"]["notes"]
+    caveats = marked_caveats(metrics) + [note for note in notes if note.startswith(_CAVEATS)]
+    if config.get("init_from"):
+        caveats.append("Training started from weights that may have met the test subjects.")
+    return {"caveats": caveats, "code": {}, "started_from": None} | metrics

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from brainalign._utils.checksums import checksum
 from brainalign.config.plugin_code import changed_code
-from brainalign.data.identity import Identity, changed_data
-from brainalign.data.stages import TITLES, StageName
+from brainalign.data.stages import TITLES, Identity, StageName, changed_data
 from brainalign.errors import UserError, listing
 from brainalign.runs.folder import RunFolder
 from brainalign.training.checkpoint import KEY, read_checkpoint

@@ -139,7 +139,7 @@ def check_selection(setup: Setup) -> None:
             raise UserError(
                 f"--{option} {figure}: with these --trainer options, nothing is validated."
             )
-    if stopping and any(own.state_key == stopping.callback().state_key for own in callbacks):
+    if stopping and any(other.state_key == stopping.callback().state_key for other in callbacks):
         raise UserError(
             f"--trainer.callbacks and --early_stopping both stop on {stopping.monitor}. "
             "Add --early_stopping null."
@@ -147,7 +147,7 @@ def check_selection(setup: Setup) -> None:
     if select_by != "last_epoch" and trainer.enable_checkpointing is False:
         raise UserError(f"--select_by {select_by} needs --trainer.enable_checkpointing.")
     if select_by != "last_epoch" and any(
-        isinstance(own, StochasticWeightAveraging) for own in callbacks
+        isinstance(callback, StochasticWeightAveraging) for callback in callbacks
     ):
         raise UserError(
             f"--select_by {select_by} would test one epoch, and not StochasticWeightAveraging's "

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from jsonargparse import ArgumentParser
 from lightning.pytorch.callbacks import EarlyStopping
 
 from brainalign.runs.tracking import Tracking
@@ -36,47 +35,30 @@ class Stopping:
         )
 
 
-def add_run_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--run_dir", type=str | None, help="Where the run lives. Default: a new folder under runs/."
-    )
-    parser.add_argument(
-        "--plugins",
-        type=list[str] | str,
-        default=[],
-        metavar="FILE_OR_MODULE",
-        help="Import this before reading the configuration. May be repeated.",
-    )
-    parser.add_argument(
-        "--ckpt_path",
-        type=str | None,
-        help="The checkpoint to score, or to train on from. Default: the one in --run_dir.",
-    )
-    parser.add_argument(
-        "--init_from",
-        type=str | None,
-        help="Fine-tune: a run's folder or a checkpoint, whose weights a new run starts from.",
-    )
-    parser.add_argument(
-        "--early_stopping", type=Stopping | None, help="When to stop early, or null for never."
-    )
-    parser.add_argument(
-        "--select_by",
-        type=Literal["last_epoch", "val_loss", "val_top1"],
-        default="last_epoch",
-        help="Which epoch's weights are tested.",
-    )
-    parser.add_argument(
-        "--cuda_graphs",
-        type=bool | None,
-        help="On a GPU, replay each training step from a graph. Default: where that works.",
-    )
-    parser.add_argument(
-        "--fused_steps",
-        type=bool,
-        default=False,
-        help="Experimental, on a GPU: Triton kernels for Lorentz, and the optimiser in the graph.",
-    )
-    parser.add_argument(
-        "--wandb", type=Tracking | None, help="Where to log in Weights & Biases. Default: nowhere."
-    )
+@dataclass
+class RunOptions:
+    """The run.
+
+    Args:
+        seed_everything: Seeds the weights, the batch order, dropout and signal augmentations.
+        run_dir: Where the run lives. Default: a new folder under runs/.
+        plugins: A file or module to import before reading the configuration. May be repeated.
+        ckpt_path: The checkpoint to score, or to train on from. Default: the one in --run_dir.
+        init_from: Fine-tune: a run's folder or a checkpoint, whose weights a new run starts from.
+        early_stopping: When to stop early, or null for never.
+        select_by: Which epoch's weights are tested.
+        cuda_graphs: On a GPU, replay each training step from a graph. Default: where that works.
+        fused_steps: Experimental, on a GPU: Triton kernels for Lorentz, the optimiser in the graph.
+        wandb: Where to log in Weights & Biases. Default: nowhere.
+    """
+
+    seed_everything: bool | int = 0
+    run_dir: str | None = None
+    plugins: list[str] | str | None = None
+    ckpt_path: str | None = None
+    init_from: str | None = None
+    early_stopping: Stopping | None = None
+    select_by: Literal["last_epoch", "val_loss", "val_top1"] = "last_epoch"
+    cuda_graphs: bool | None = None
+    fused_steps: bool = False
+    wandb: Tracking | None = None

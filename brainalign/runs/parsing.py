@@ -19,7 +19,7 @@ from brainalign.data import BrainData
 from brainalign.errors import UserError, suggestion
 from brainalign.registry import option_parameters, plugins
 from brainalign.runs.folder import RunFolder
-from brainalign.runs.options import add_run_options
+from brainalign.runs.options import RunOptions
 from brainalign.training.method import Method
 
 # Lightning has a scheduler of this name too, which would make it ambiguous.
@@ -37,13 +37,12 @@ def parser_for(command: str) -> ArgumentParser:
         prog=f"brainalign {command}", description="", exit_on_error=False, allow_abbrev=False
     )
     parser.add_argument("-c", "--config", action="config", help="A preset's name, or a YAML file.")
-    parser.add_argument("--seed_everything", type=bool | int, default=0, help="true for any seed.")
     parser.add_lightning_class_args(Trainer, "trainer")
     quiet = {"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False}
     parser.set_defaults({"trainer.devices": 1} | quiet)
     parser.add_lightning_class_args(Method, "model", subclass_mode=True)
     parser.add_lightning_class_args(BrainData, "data", subclass_mode=True)
-    add_run_options(parser)
+    parser.add_class_arguments(RunOptions, instantiate=False)
     return parser
 
 

@@ -24,7 +24,7 @@ from brainalign.config.values import as_list
 from brainalign.data import BrainData
 from brainalign.errors import UserError
 from brainalign.registry import Plugin, option_parameters, plugins
-from brainalign.runs.migration import UNWRITTEN
+from brainalign.runs.folder import UNWRITTEN
 from brainalign.runs.parsing import parse, parser_for
 from brainalign.training.callbacks import EpochProgress
 from brainalign.training.checkpoint import SafeCheckpointIO
@@ -88,7 +88,7 @@ class Setup:
         """On one device, also for the configuration of a run that was trained on several."""
         one = self.named_devices[:1] or 1
         given = as_list(self.made.trainer.plugins)
-        alone = [own for own in given if not isinstance(own, ClusterEnvironment)]
+        alone = [plugin for plugin in given if not isinstance(plugin, ClusterEnvironment)]
         overrides |= {
             "num_nodes": 1,
             "strategy": "auto",

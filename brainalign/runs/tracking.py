@@ -92,5 +92,5 @@ def apart_if_transductive(metrics: dict[str, Any]) -> dict[str, Any]:
     """W&B puts values of one name in one column, which these figures must not share."""
     if not metrics["transductive"]:
         return metrics
-    figures = {"by_subject", *(name for name, own in metrics.items() if isinstance(own, float))}
-    return {name + "_transductive" * (name in figures): own for name, own in metrics.items()}
+    figures = {"by_subject", *(name for name, value in metrics.items() if isinstance(value, float))}
+    return {name + "_transductive" * (name in figures): value for name, value in metrics.items()}

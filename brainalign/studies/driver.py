@@ -123,7 +123,7 @@ def _fill_caches(plan: Plan) -> tuple[dict[Path, Inputs], int]:
             if shared.start and not run.folder.started:
                 history_in(shared.start).check_unseen(data, "test", shared.start)
         n_rows = sum(map(len, prepared.stages.values()))
-        features = sum(own.nbytes for own in prepared.stages["train"].features.values())
+        features = sum(rows.nbytes for rows in prepared.stages["train"].features.values())
         sizes.append(4 * n_rows * prepared.spec.n_chans * prepared.spec.n_times + features)
     torch.cuda.empty_cache()
     return inputs, max(sizes)

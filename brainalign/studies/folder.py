@@ -14,8 +14,8 @@ from brainalign._utils.files import absolute, digest, write_json
 from brainalign._utils.text import read_own_table
 from brainalign.config.differences import differences
 from brainalign.config.grid import Variant, variants
-from brainalign.data.identity import changed_data
 from brainalign.data.names import subject_id, subject_label
+from brainalign.data.stages import changed_data
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.results import unmarked
 from brainalign.runs.folder import RunFolder
@@ -143,10 +143,12 @@ class StudyFolder:
                 )
             for subject in run.subjects:
                 pooled = metrics and len(run.subjects) > 1
-                own = metrics["by_subject"].get(subject_label(subject), {}) if pooled else metrics
+                figures = (
+                    metrics["by_subject"].get(subject_label(subject), {}) if pooled else metrics
+                )
                 rows.append(
                     {"subject": subject, "seed": run.seed}
-                    | {name: own.get(name, float("nan")) for name in ("top1", "top5")}
+                    | {name: figures.get(name, float("nan")) for name in ("top1", "top5")}
                     | run.variant.labels
                     | {name: metrics.get(name) for name in ("simulated", "transductive")}
                     | {"caveats": unmarked(metrics.get("caveats", []))}

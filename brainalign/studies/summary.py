@@ -92,7 +92,9 @@ class Summary:
                 families.setdefault(task, []).append(variant)
         tables = []
         for metric in METRICS:
-            if parts := [_compare(own, metric) for own in families.values() if len(own) > 1]:
+            if parts := [
+                _compare(family, metric) for family in families.values() if len(family) > 1
+            ]:
                 table = pd.concat(parts)
                 tables.append(table.assign(p_holm=holm(table["p"].to_numpy())))
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=_COMPARISON)

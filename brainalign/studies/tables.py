@@ -88,7 +88,9 @@ def overview(summary: Summary) -> pd.DataFrame:
         row: dict[str, object] = dict(zip(summary.axes, variant.labels, strict=True))
         for metric in () if variant.obstacle else METRICS:
             name = f"{metric}_transductive" if variant.transductive else metric
-            row |= {f"{name}_{key}": own for key, own in asdict(variant.estimate(metric)).items()}
+            row |= {
+                f"{name}_{key}": value for key, value in asdict(variant.estimate(metric)).items()
+            }
         row |= {"simulated": variant.simulated, "caveats": " ".join(variant.caveats)}
         rows.append(row | {"obstacle": variant.obstacle})
     return pd.DataFrame(rows)
@@ -97,7 +99,9 @@ def overview(summary: Summary) -> pd.DataFrame:
 def tables(summary: Summary) -> list[Table]:
     found = []
     for transductive in False, True:
-        if variants := [own for own in summary.variants if own.transductive == transductive]:
+        if variants := [
+            variant for variant in summary.variants if variant.transductive == transductive
+        ]:
             mark = " (simulated)" * summary.simulated + " (transductive)" * transductive
             found.append(_accuracies(summary, variants, mark))
             if len(summary.subjects) > 1 or summary.n_seeds > 1:
@@ -118,14 +122,20 @@ def _accuracies(summary: Summary, variants: list[VariantSummary], mark: str) -> 
     for variant in variants:
         mean = variant.obstacle or [variant.by_subject(metric).mean() for metric in METRICS]
         cells = [*map(variant.of_subject, summary.subjects), mean]
-        shown = [own if isinstance(own, str) else " / ".join(map(_percent, own)) for own in cells]
+        shown = [
+            cell if isinstance(cell, str) else " / ".join(map(_percent, cell)) for cell in cells
+        ]
         rows.append([*variant.labels, *shown])
     return Table(f"Top-1 / top-5 accuracy in %{mark}, mean of {summary.n_seeds} seed(s)", rows)
 
 
 def _uncertainty(summary: Summary, variants: list[VariantSummary], mark: str) -> Table:
-    def cells(own: Estimate) -> list[str]:
-        return [_percent(own.mean), _span(own.low, own.high), _percent(own.seed_sd)]
+    def cells(estimate: Estimate) -> list[str]:
+        return [
+            _percent(estimate.mean),
+            _span(estimate.low, estimate.high),
+            _percent(estimate.seed_sd),
+        ]
 
     head = [name for top in ("top-1", "top-5") for name in (top, "interval", "seed SD")]
     rows = [[*summary.axes, *head]]
@@ -134,7 +144,9 @@ def _uncertainty(summary: Summary, variants: list[VariantSummary], mark: str) ->
             rows.append([*variant.labels, variant.obstacle, *[""] * (len(head) - 1)])
         else:
             estimates = map(variant.estimate, METRICS)
-            rows.append([*variant.labels, *(cell for own in estimates for cell in cells(own))])
+            rows.append(
+                [*variant.labels, *(cell for estimate in estimates for cell in cells(estimate))]
+            )
     title = f"The mean in %{mark}, its 95 % interval over subjects, and its SD over seeds"
     return Table(title, rows)
 

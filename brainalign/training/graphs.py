@@ -35,7 +35,7 @@ class GraphReplay:
         self._batch_loss = batch_loss
         self._parts = list(model.modules())
         self._settings = self._current_settings()
-        self._parameters = [own for own in model.parameters() if own.requires_grad]
+        self._parameters = [weight for weight in model.parameters() if weight.requires_grad]
         self._device = self._parameters[0].device
         self._pool = torch.cuda.graph_pool_handle()
         self._warm: set[int] = set()
@@ -44,7 +44,8 @@ class GraphReplay:
     def holds(self) -> bool:
         """A graph would miss hooks, and any change to the model since this was made."""
         hooked = any_hooks(self._parts) or any(
-            own._backward_hooks or own._post_accumulate_grad_hooks for own in self._parameters
+            weight._backward_hooks or weight._post_accumulate_grad_hooks
+            for weight in self._parameters
         )
         return not hooked and self._current_settings() == self._settings
 
@@ -73,14 +74,16 @@ class GraphReplay:
         with torch.autocast(self._device.type, enabled=False):
             found = torch.autograd.grad(loss, self._parameters, allow_unused=True)
         # The fused optimiser needs each gradient laid out like its parameter.
-        gradients = tuple(own if own is None else own.contiguous() for own in found)
+        gradients = tuple(
+            gradient if gradient is None else gradient.contiguous() for gradient in found
+        )
         if self.optimizer:
             self.hand_over(gradients)
             _step(self.optimizer)
         return Step(loss.detach(), gradients)
 
     def _record(self, batch: Batch) -> tuple[torch.cuda.CUDAGraph, Batch, Step]:
-        inputs = Batch._make(own.clone() if isinstance(own, Tensor) else own for own in batch)
+        inputs = Batch._make(part.clone() if isinstance(part, Tensor) else part for part in batch)
         graph = torch.cuda.CUDAGraph()
         # Not torch.cuda.graph, which waits for the device and empties its cache.
         graph.capture_begin(self._pool, capture_error_mode="thread_local")
@@ -99,12 +102,16 @@ class GraphReplay:
         groups = self.optimizer.param_groups if self.optimizer else []
         return [[group | {"params": len(group["params"])} for group in groups]] + [
             [
-                [own for name, own in vars(part).items() if type(own) in plain and name[0] != "_"],
+                [
+                    value
+                    for name, value in vars(part).items()
+                    if type(value) in plain and name[0] != "_"
+                ],
                 [id(child) for child in part._modules.values()],
                 [
-                    (own.data_ptr(), own.requires_grad)
-                    for own in (*part._parameters.values(), *part._buffers.values())
-                    if own is not None
+                    (tensor.data_ptr(), tensor.requires_grad)
+                    for tensor in (*part._parameters.values(), *part._buffers.values())
+                    if tensor is not None
                 ],
             ]
             for part in self._parts

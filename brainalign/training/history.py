@@ -10,9 +10,8 @@ from torch import Tensor
 
 from brainalign.data import BrainData
 from brainalign.data.names import subject_label
-from brainalign.data.splits import check_disjoint
+from brainalign.data.splits import check_disjoint, tells_images_apart
 from brainalign.data.stages import StageName
-from brainalign.data.twins import tells_images_apart
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
 

@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from brainalign._utils.seeds import derived_seed
+from brainalign._utils.seeds import derived_seed, seeded
 from brainalign.data.batches import Batch
 from brainalign.errors import UserError
-from brainalign.training.distributed import embed_in_shares
 from brainalign.training.optimizers import Optimization
 from brainalign.training.steps import Steps
 
@@ -42,11 +41,24 @@ class GradientMethod(Optimization):
         return {}
 
     def embed_rows(self, embed: Callable[[slice], Tensor], n_rows: int, side: str) -> Tensor:
-        """All of a batch's points (n_rows, ...). Under DDP, `embed` gets this process's share."""
-        if self._trainer is None or self.trainer.world_size == 1:
+        """All of a batch's points (n_rows, ...), where `embed` takes some rows to theirs.
+
+        Under DDP each process embeds its share of the same batch. Gathering sums a share's gradient
+        over the processes and DDP divides by their number, so the result is that of one process.
+        """
+        if self._trainer is None or (size := self.trainer.world_size) == 1:
             return embed(slice(None))
         seed = derived_seed(self.seed, self.current_epoch, len(self._train_losses), side)
-        return embed_in_shares(embed, n_rows, self.trainer, seed)
+        # Each process needs its own dropout, while the generator that draws batches stays in step.
+        with seeded(derived_seed(seed, rank := self.global_rank), self.device):
+            # BatchNorm needs two rows in a share. Short of that, each process embeds them all.
+            if n_rows < 2 * size:
+                return embed(slice(None))
+            edges = [n_rows * part // size for part in range(size + 1)]
+            points = embed(slice(edges[rank], edges[rank + 1]))
+        padding = points.new_zeros(-(-n_rows // size) - len(points), *points.shape[1:])
+        shares = self.trainer.strategy.all_gather(torch.cat([points, padding]), sync_grads=True)
+        return torch.cat([share[: edges[n + 1] - edges[n]] for n, share in enumerate(shares)])
 
     def configure_model(self) -> None:
         # torch synchronises BatchNorm only on GPUs.

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from brainalign.data.readers.recordings.migration import earlier_reading
+from brainalign.data.readers.recordings.module import Recordings
+from brainalign.registry import plugins
 from brainalign.training.history import History, data_set_name
 
 _PREWHITENED = {"ThingsEEG2": "mvnn", "ThingsMEG": "zscore"}
@@ -49,3 +50,21 @@ MIGRATIONS: dict[int, Callable[[dict[str, Any], dict[str, Any]], None]] = {
     1: _from_format_1,
     2: _from_format_2,
 }
+
+
+EARLIER_READING = {
+    "filter": None,
+    "resampling": "mne",
+    "task": "all",
+    "modality": "all",
+    "whiten_by": "subject",
+    "exclude": None,
+    "onsets_from": "file",
+    "subject_pattern": "(?i)(?<![a-z0-9])sub-([a-z0-9]+)",
+}
+
+
+def earlier_reading(plugin: str) -> dict[str, Any]:
+    """Those for a data set of this name in checkpoint format 2 or run format 1."""
+    reader = plugins("data").get(plugin.rpartition(".")[2])
+    return dict(EARLIER_READING) if reader and issubclass(reader, Recordings) else {}

@@ -78,7 +78,7 @@ class OpenCLIP(Pretrained):
             output_extra_tokens=True,
         )
         maps = found["image_intermediates"]
-        tokens = [own[:, 0] for own in found.get("image_intermediates_prefix", [])]
+        tokens = [prefix[:, 0] for prefix in found.get("image_intermediates_prefix", [])]
         return list(starmap(Layer, zip_longest(maps, tokens))), found.get("image_features")
 
     @cached_property

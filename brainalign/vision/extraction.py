@@ -38,12 +38,12 @@ class FeatureExtractor:
         self.caches: dict[str, FeatureCache] = {}
         for part in (part for view in views.values() for part in view.parts()):
             layers = part if isinstance(part, Layers) else Layers(view=part)
-            own = layers.backbone or backbone
-            if _key(own) not in self._runners:
-                self._runners[_key(own)] = _Runner(own, cache_dir, device)
+            source = layers.backbone or backbone
+            if _key(source) not in self._runners:
+                self._runners[_key(source)] = _Runner(source, cache_dir, device)
             assert not isinstance(layers.layers, list)
             tap = None if layers.layers is None else Tap(layers.layers, layers.pooling)
-            self.caches[_key(part)] = self._runners[_key(own)].add(layers.view, tap)
+            self.caches[_key(part)] = self._runners[_key(source)].add(layers.view, tap)
 
     @property
     def key(self) -> list[str]:
@@ -52,8 +52,12 @@ class FeatureExtractor:
 
     def check(self, files: Mapping[str, Path]) -> None:
         """Quickly refuse files that are no images. `files` gives each digest its file."""
-        missing = {own for runner in self._runners.values() for own in runner.missing(list(files))}
-        list(map_ahead(check_headers, _shards([files[own] for own in files if own in missing])))
+        missing = {
+            image for runner in self._runners.values() for image in runner.missing(list(files))
+        }
+        list(
+            map_ahead(check_headers, _shards([files[image] for image in files if image in missing]))
+        )
 
     def extract(self, images: Sequence[str], files: Mapping[str, Path]) -> dict[str, np.ndarray]:
         """Features (n, width), or (n, depth, width) for a stack, by role."""
@@ -99,31 +103,33 @@ class _Runner:
         return caches.setdefault(tap, FeatureCache(self._cache_dir, key))
 
     def missing(self, images: Sequence[str]) -> list[str]:
-        caches = [cache for own in self._passes.values() for cache in own.caches.values()]
+        caches = [cache for work in self._passes.values() for cache in work.caches.values()]
         for cache in caches:
             cache.refresh()
-        return [own for own in dict.fromkeys(images) if not all(own in cache for cache in caches)]
+        return [
+            image for image in dict.fromkeys(images) if not all(image in cache for cache in caches)
+        ]
 
     def try_out(self) -> None:
-        for own in self._passes.values():
-            size = own.view.input_size
+        for work in self._passes.values():
+            size = work.view.input_size
             blank = torch.zeros(1, 3, size, size, dtype=torch.uint8, device=self._device)
-            self._embed(own.view, list(own.caches), blank)
+            self._embed(work.view, list(work.caches), blank)
 
     def fill(self, images: Sequence[str], files: Mapping[str, Path]) -> None:
         with lock_for(self._cache_dir / "features" / self._key[:32]):
             images = self.missing(images)
-            sizes = sorted({own.view.input_size for own in self._passes.values()})
+            sizes = sorted({work.view.input_size for work in self._passes.values()})
             paths = _shards([files[image] for image in images])
             decoded = map_ahead(partial(read_images, sizes=sizes), paths)
             title = f"{self._backbone.name} features"
             with progress_bar(total=len(images), desc=title, unit="image") as bar:
                 for shard, pictures in zip(_shards(images), decoded, strict=True):
                     pixels = {
-                        n: torch.from_numpy(own).to(self._device) for n, own in pictures.items()
+                        n: torch.from_numpy(array).to(self._device) for n, array in pictures.items()
                     }
-                    for own in self._passes.values():
-                        self._fill_pass(own, shard, pixels[own.view.input_size])
+                    for work in self._passes.values():
+                        self._fill_pass(work, shard, pixels[work.view.input_size])
                     bar.update(len(shard))
 
     def _fill_pass(self, work: _Pass, shard: list[str], pixels: Tensor) -> None:
@@ -132,10 +138,12 @@ class _Runner:
             for tap, cache in work.caches.items()
             if (rows := [row for row, image in enumerate(shard) if image not in cache])
         }
-        if rows := sorted({row for own in lacking.values() for row in own}):
+        if rows := sorted({row for rows_of_tap in lacking.values() for row in rows_of_tap}):
             found = self._embed(work.view, list(lacking), pixels[rows])
-            for (tap, own), features in zip(lacking.items(), found, strict=True):
-                work.caches[tap].add([shard[row] for row in own], features[np.isin(rows, own)])
+            for (tap, wanted), features in zip(lacking.items(), found, strict=True):
+                work.caches[tap].add(
+                    [shard[row] for row in wanted], features[np.isin(rows, wanted)]
+                )
 
     @torch.no_grad()
     def _embed(self, view: View, taps: list[Tap | None], pixels: Tensor) -> list[np.ndarray]:
@@ -145,8 +153,10 @@ class _Runner:
         batches = [view(batch) for batch in pixels.split(IMAGES_PER_SHARD if on_gpu else 8)]
         with torch.autocast("cuda", torch.float16, enabled=on_gpu and backbone.tunable):
             found = [backbone.tap(network, batch / 255, taps) for batch in batches]
-        features = [torch.cat(own).float().cpu().numpy() for own in zip(*found, strict=True)]
-        if not all(np.isfinite(own).all() for own in features):
+        features = [
+            torch.cat(batches).float().cpu().numpy() for batches in zip(*found, strict=True)
+        ]
+        if not all(np.isfinite(rows).all() for rows in features):
             raise UserError(
                 f"The backbone {backbone.name} gave NaN or infinite features for the view "
                 f"{view.name}. Check its weights."

@@ -48,7 +48,7 @@ class Layers(View):
     def parts(self) -> list[View]:
         if not isinstance(self.layers, list):
             return [self]
-        return [Layers(own, self.pooling, self.view, self.backbone) for own in self.layers]
+        return [Layers(number, self.pooling, self.view, self.backbone) for number in self.layers]
 
     def combine(self, features: list[np.ndarray]) -> np.ndarray:
         return stacked(features)
@@ -73,5 +73,7 @@ def timm_layers(
         **({"return_prefix_tokens": True} if with_token else {}),
     )
     final, found = found if with_output else (None, found)
-    layers = [Layer(own[0], own[1][:, 0]) if with_token else Layer(own, None) for own in found]
+    layers = [
+        Layer(layer[0], layer[1][:, 0]) if with_token else Layer(layer, None) for layer in found
+    ]
     return layers, None if final is None else network.forward_head(final)

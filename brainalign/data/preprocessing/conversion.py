@@ -9,8 +9,7 @@ from torch import Tensor
 
 from brainalign.data.preprocessing.averaging import Averager
 from brainalign.data.preprocessing.fitted import Preprocessing
-from brainalign.data.preprocessing.rejection import REJECTED
-from brainalign.data.preprocessing.treatment import Treatment
+from brainalign.data.preprocessing.treatment import REJECTED, Treatment
 from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.readers.source import SPLITS, Source, Split, Trials
 from brainalign.errors import UserError

@@ -11,11 +11,10 @@ from brainalign.data.module import BrainData
 from brainalign.data.names import session_label, subject_label
 from brainalign.data.preprocessing.filtering import Filter
 from brainalign.data.preprocessing.treatment import Band, Resampling, Treatment, check_cleaning
-from brainalign.data.readers.recordings.account import account
 from brainalign.data.readers.recordings.entities import subject_of
 from brainalign.data.readers.recordings.finding import Found, find_files
 from brainalign.data.readers.recordings.labels import LabImages, complete_labels
-from brainalign.data.readers.recordings.loading import open_files
+from brainalign.data.readers.recordings.loading import account, open_files
 from brainalign.data.readers.recordings.options import Clock, Modality, OnsetUnit, Reading
 from brainalign.data.readers.recordings.sources import ContinuousLabFiles, LabFiles
 from brainalign.data.readers.recordings.trial_files import ContinuousFile, TrialFile

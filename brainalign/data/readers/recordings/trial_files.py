@@ -12,7 +12,7 @@ import pandas as pd
 
 from brainalign.data.names import session_label
 from brainalign.data.preprocessing.filtering import Filter, FilteredRecording
-from brainalign.data.preprocessing.rejection import REJECTED
+from brainalign.data.preprocessing.treatment import REJECTED
 from brainalign.data.readers.epochs import as_trials, parts_of, provenance_of, reading_with_mne
 from brainalign.data.readers.recordings.channel_types import channel_types, stepping_channels
 from brainalign.data.readers.recordings.events import find_events

@@ -27,16 +27,21 @@ def source_strengths(picture: Image.Image, concept: Concept) -> np.ndarray:
 
 def simulate(strengths: np.ndarray, seed: int, subject: int) -> np.ndarray:
     """A subject's trials (n, channels, samples) in volts, for source strengths (n, sources)."""
-    shared, own = np.random.default_rng([seed, 0]), np.random.default_rng([seed, subject])
+    shared, personal = np.random.default_rng([seed, 0]), np.random.default_rng([seed, subject])
     n_sources = len(_LATENCIES)
     # Heads are alike but not the same: in scalp pattern, latency and signal size.
-    patterns = 0.85 * _scalp_patterns(shared, n_sources) + 0.5 * _scalp_patterns(own, n_sources)
-    lag = TIMES - (_LATENCIES + shared.uniform(0, 0.12, n_sources) + own.normal(0, 0.008))[:, None]
+    patterns = 0.85 * _scalp_patterns(shared, n_sources) + 0.5 * _scalp_patterns(
+        personal, n_sources
+    )
+    lag = (
+        TIMES
+        - (_LATENCIES + shared.uniform(0, 0.12, n_sources) + personal.normal(0, 0.008))[:, None]
+    )
     hertz = shared.uniform(3, 12, (n_sources, 1))
     waves = np.exp(-0.5 * (lag / 0.04) ** 2) * np.cos(2 * np.pi * hertz * lag) * (TIMES > 0.04)
     evoked = np.tensordot(strengths, patterns[:, :, None] * waves[:, None, :], axes=1)
-    gains = own.uniform(0.85, 1.15) * own.lognormal(0, 0.25, (len(strengths), 1, 1))
-    return _SOURCE_VOLTS * gains * evoked + _NOISE_VOLTS * _noise(own, len(strengths))
+    gains = personal.uniform(0.85, 1.15) * personal.lognormal(0, 0.25, (len(strengths), 1, 1))
+    return _SOURCE_VOLTS * gains * evoked + _NOISE_VOLTS * _noise(personal, len(strengths))
 
 
 def _scalp_patterns(rng: np.random.Generator, count: int) -> np.ndarray:

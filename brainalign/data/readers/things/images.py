@@ -50,7 +50,7 @@ class ThingsImages(Stimuli):
 
 def images_in(folder: Path) -> list[str]:
     """`concept/file` for each image, by folder and then by file."""
-    concepts = (own for own in sorted(folder.glob("*")) if own.is_dir() and not is_litter(own))
+    concepts = (path for path in sorted(folder.glob("*")) if path.is_dir() and not is_litter(path))
     return [
         f"{concept.name}/{name}"
         for concept in concepts

@@ -11,7 +11,7 @@ from brainalign.data.readers.epochs import as_trials, open_epochs, parts_of
 from brainalign.data.readers.source import SPLITS, Source, Span, Split, Trials
 from brainalign.data.readers.tables import read_table
 from brainalign.data.readers.things.images import ThingsImages
-from brainalign.data.readers.things.meg_trials import label_trials, shown_in
+from brainalign.data.readers.things.meg_images import label_trials, shown_in
 from brainalign.errors import UserError
 from brainalign.spec import Subject
 

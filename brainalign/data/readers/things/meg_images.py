@@ -1,16 +1,17 @@
-"""The images of THINGS-MEG, and the order in which files without ids list them."""
+"""The images of THINGS-MEG: in its trial tables, on disk, and in files without ids."""
 
 import re
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from brainalign.data.names import image_id
+import pandas as pd
+
+from brainalign.data.names import image_id, portable_path
 from brainalign.data.readers.source import SPLITS, Split
-from brainalign.data.readers.tables import read_table
+from brainalign.data.readers.tables import number_column, read_table, text_column, tidy_columns
 from brainalign.data.readers.things.images import ThingsImages, images_in
-from brainalign.data.readers.things.meg_trials import label_trials, meg_image_id, shown_in
-from brainalign.errors import UserError
+from brainalign.errors import UserError, listing
 
 _ALL_IMAGES = "object_images"
 
@@ -70,3 +71,37 @@ class MegImages(ThingsImages):
 
 def _numbered(images: list[str]) -> bool:
     return bool(images) and all(re.match(r"\d+_", image) for image in images)
+
+
+_CATCH, _REPEATED_CONCEPT = "catch", "test concept in training"
+
+
+def meg_image_id(path: str) -> str:
+    """Copies differ in their folders, but a THINGS file name is unique and has its concept."""
+    name = portable_path(path).name
+    return f"{name.rpartition('_')[0]}/{name}"
+
+
+def label_trials(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Each trial's `image`, `concept`, concept `number`, and `split` or reason to be dropped."""
+    table = tidy_columns(table, path, ("trial_type", "image_path", "things_category_nr"))
+    kinds = text_column(table, "trial_type", path).str.casefold()
+    if unknown := sorted(set(kinds) - {"exp", "test", "catch"}):
+        raise UserError(f"{path}: trial_type must be exp, test or catch, not {listing(unknown)}.")
+    shows_image = table[kinds != "catch"]
+    images = text_column(shows_image, "image_path", path).map(meg_image_id)
+    labels = pd.DataFrame(index=table.index).assign(
+        image=images,
+        concept=images.map(lambda image: image.partition("/")[0].casefold()),
+        number=number_column(shows_image, "things_category_nr", path),
+        split=kinds.map({"exp": "train", "test": "test", "catch": _CATCH}),
+    )
+    tested = labels["concept"].isin(labels["concept"][kinds == "test"])
+    labels.loc[tested & (kinds == "exp"), "split"] = _REPEATED_CONCEPT
+    return labels.reset_index(drop=True)
+
+
+def shown_in(labels: pd.DataFrame, split: str) -> dict[str, str]:
+    """Each image's concept, in event-id order: by concept number, then file name."""
+    ordered = labels[labels["split"] == split].sort_values(["number", "image"])
+    return dict(zip(ordered["image"], ordered["concept"], strict=True))

@@ -1,11 +1,23 @@
-"""Multi-blur's mixer."""
+"""Mixers, which turn a stack of features into one vector."""
+
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
 
 from brainalign.errors import check_range
-from brainalign.mixers.base import Mixer
-from brainalign.registry import register
+from brainalign.registry import Plugin, register
+
+
+class Mixer(Plugin, nn.Module, ABC):
+    """A mixer. Its constructor takes the stack's depth and width first."""
+
+    kind = "mixer"
+    n_data_arguments = 2
+
+    @abstractmethod
+    def forward(self, stack: Tensor) -> Tensor:
+        """(batch, depth, width) to (batch, width)."""
 
 
 @register
