@@ -7,6 +7,7 @@ only construct classes that are already registered.
 import inspect
 import logging
 import sys
+from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -140,11 +141,8 @@ def to_recipe(value: Any) -> Any:
         if _plugins.get(name) is not type(value):
             raise UserError(f"{name} is not registered. Put @brainalign.register above the class.")
         return {"plugin": name, "options": to_recipe(value.recipe_options())}
-    if isinstance(value, dict):
-        return {key: to_recipe(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [to_recipe(item) for item in value]
-        return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, dict | list | tuple):
+        return mapped(to_recipe, value)
     if isinstance(value, Path):
         return str(value)
     if value is None or type(value) in (bool, int, float, str):
@@ -161,11 +159,7 @@ def from_recipe(value: Any) -> Any:
         cls = lookup(value["plugin"])
         factory = partial(cls, **from_recipe(value["options"]))
         return factory if cls.n_data_arguments else factory()
-    if isinstance(value, dict):
-        return {key: from_recipe(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(from_recipe(item) for item in value)
-    return value
+    return mapped(from_recipe, value)
 
 
 def classes_in(value: Any) -> list[type]:
@@ -186,10 +180,15 @@ def with_defaults(value: Any) -> Any:
         parameters = option_parameters(lookup(value["plugin"]))
         gained = {name: parameter.default for name, parameter in parameters.items()}
         return value | {"options": gained | with_defaults(value["options"])}
+    return mapped(with_defaults, value)
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """A dictionary, list or tuple with each item changed. Anything else is returned as it is."""
     if isinstance(value, dict):
-        return {key: with_defaults(item) for key, item in value.items()}
+        return {key: change(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(with_defaults(item) for item in value)
+        return (tuple if isinstance(value, tuple) else list)(map(change, value))
     return value
 
 

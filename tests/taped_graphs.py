@@ -21,19 +21,15 @@ class NotCapturableError(RuntimeError):
 
 
 class TapedGraph(TorchDispatchMode):
-    capturing = False
-
     def __init__(self):
         super().__init__()
         self._tape = []
 
     def capture_begin(self, *_, **__):
-        TapedGraph.capturing = True
         self.__enter__()
 
     def capture_end(self):
         self.__exit__(None, None, None)
-        TapedGraph.capturing = False
         # Taping runs the operators, which a real capture leaves to the first replay.
         self._ahead = True
 
@@ -76,6 +72,5 @@ def put_in(patch):
     patch(graphs, "_on_capture_stream", nullcontext)
     patch(torch.cuda, "CUDAGraph", TapedGraph)
     patch(torch.cuda, "graph_pool_handle", SimpleNamespace)
-    patch(torch.cuda, "is_current_stream_capturing", lambda: TapedGraph.capturing)
     patch(torch.cuda, "is_bf16_supported", lambda **_: True)
     patch(graphs.GraphReplay, "_has_room", lambda _: True)

@@ -137,6 +137,8 @@ def test_epochs_in_memory_are_as_their_files(cli, study):
         ([{"data": {"bach_size": 3}}], {}, "Did you mean batch_size"),
         ([{"trainer.callbacks": [EarlyStopping("train_loss")]}], {}, "Give a class"),
         ([{"model.encoder": lambda spec: None}], {}, "Give a class"),
+        ([{"model.encoder": torch.nn.Linear}], {}, "to be a subclass of Encoder"),
+        ([{"model.encoder.dict_kwargs": {"dropot": 0}}], {}, "dropot"),
         ([["demo.yaml"]], {}, "not a list"),
         (["hyfi_table3.yaml"], {}, "is a grid"),
         ([{"data": {"split_seed": 1}}], {}, "no concepts are drawn"),

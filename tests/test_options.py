@@ -78,7 +78,6 @@ def test_a_baseline_is_taken_off_epochs(cli, study):
             "nothing is validated",
         ),
         (["--cuda_graphs=true"], "needs a GPU"),
-        (["--fused_steps=true"], "needs a GPU"),
         (["--ckpt_path=a.ckpt", "--init_from=b"], "Drop one"),
     ],
 )

@@ -96,10 +96,16 @@ CHANGED_FOR_LABS = {
 
 @pytest.mark.parametrize("layers", RELEASED)
 def test_a_preset_resolves_as_it_did_in_0_2_1(layers):
-    setup, released = Setup(Layers(layers.split())), RELEASED[layers]
+    setup, released = Setup(Layers(layers.split())), dict(RELEASED[layers])
+    assert released.pop("fused_steps") is False
     now = setup.plain(setup.config)
     now["trainer"] = {name: now["trainer"][name] for name in released["trainer"]}
     for_labs = released["data"]["class_path"] in ("Recordings", "Simulation")
     values = dict(dotted(now))
     changed = {name: values[name] for name, _ in changes(released, now)}
     assert changed == CHANGED | (CHANGED_FOR_LABS if for_labs else {})
+
+
+def test_a_copy_of_a_released_configuration_is_read():
+    Path("copy.yaml").write_text(json.dumps(RELEASED["hyfi.yaml"]))
+    assert Setup(Layers(["copy.yaml"])).model.geometry.loss_curvature == 0.07

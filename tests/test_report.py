@@ -13,7 +13,7 @@ from wandb_files import TRACKED, read_back
 
 from brainalign.analysis.horopca import horopca, on_disk
 from brainalign.geometries import Lorentz
-from brainalign.report import page as writing
+from brainalign.report import writing
 from brainalign.report.finished_run import FinishedRun
 from brainalign.report.published import published_tables
 from brainalign.runs.folder import RunFolder

@@ -24,7 +24,7 @@ class Look(Callback):
 
     def on_train_epoch_end(self, trainer, model):
         Look.graphs = len(model.steps.replay._graphs) if model.steps.replay else 0
-        Look.bfloat16, Look.fused = model.steps.in_bfloat16, model.steps.steps_optimizer
+        Look.bfloat16 = model.steps.in_bfloat16
 
 
 class ChangeDropout(Look):
@@ -67,48 +67,33 @@ def fit(cli, things, accelerator):
     return watched
 
 
-@pytest.fixture(params=["--fused_steps=false", "--fused_steps=true"])
-def fusing(request):
-    return request.param
-
-
 def logged(run):
     (table,) = run.path.rglob("metrics.csv")
     return table.read_text()
 
 
 @pytest.mark.parametrize("name", TUNABLE)
-def test_graphs_train_the_very_weights_of_plain_steps(fit, name, fusing):
+def test_graphs_train_the_very_weights_of_plain_steps(fit, name):
     method = TUNABLE[name]
-    plain = fit(*method, fusing, "--cuda_graphs=false", name="plain")
+    plain = fit(*method, "--cuda_graphs=false", name="plain")
     assert Look.graphs == 0
-    replayed = fit(*method, fusing)
+    replayed = fit(*method)
     assert Look.graphs == 2 and replayed.same_weights(plain)
     assert logged(replayed) == logged(plain)
     assert Look.bfloat16 == all("precision" not in word for word in method)
-    assert not Look.fused or fusing.endswith("true")
-
-
-@pytest.mark.parametrize(
-    ("words", "fused"),
-    [([], True), (["--model.schedule=cosine"], False), (["--trainer.gradient_clip_val=1"], False)],
-)
-def test_the_optimiser_joins_the_graph_only_if_nothing_comes_between(fit, words, fused):
-    fit(*words, "--fused_steps=true")
-    assert (Look.graphs, Look.fused) == (2, fused)
 
 
 @pytest.mark.parametrize("change", ["ChangeDropout", "ChangeRate", "Freeze", "AddHook"])
-def test_a_callback_may_change_the_training(fit, change, fusing):
-    plain = fit(fusing, "--cuda_graphs=false", look=change, name="plain")
-    assert fit(fusing, look=change).same_weights(plain)
+def test_a_callback_may_change_the_training(fit, change):
+    plain = fit("--cuda_graphs=false", look=change, name="plain")
+    assert fit(look=change).same_weights(plain)
 
 
 @pytest.mark.parametrize("name", STOCK_CALLBACKS)
-def test_lightnings_own_callbacks_keep_working(cli, things, accelerator, name, fusing):
+def test_lightnings_own_callbacks_keep_working(cli, things, accelerator, name):
     callback = {"class_path": name, "init_args": STOCK_CALLBACKS[name]}
     Path("own.yaml").write_text(yaml.safe_dump({"trainer": {"callbacks": [callback]}}))
-    words = *TUNABLE["TSConv"], "--config=own.yaml", "--early_stopping=null", accelerator, fusing
+    words = *TUNABLE["TSConv"], "--config=own.yaml", "--early_stopping=null", accelerator
     plain = cli.fit(*words, "--trainer.max_epochs=4", "--cuda_graphs=false", name="plain")
     replayed = cli.fit(*words, "--trainer.max_epochs=4")
     assert replayed.same_weights(plain) and logged(replayed) == logged(plain)
@@ -119,16 +104,16 @@ def test_gradients_accumulate(fit):
     assert fit(words).same_weights(fit(words, "--cuda_graphs=false", name="plain"))
 
 
-def test_a_step_without_room_for_a_graph(fit, monkeypatch, fusing):
+def test_a_step_without_room_for_a_graph(fit, monkeypatch):
     monkeypatch.setattr(GraphReplay, "_has_room", lambda _: False)
-    plain = fit(fusing, "--cuda_graphs=false", name="plain")
-    assert fit(fusing).same_weights(plain) and Look.graphs == 0
+    plain = fit("--cuda_graphs=false", name="plain")
+    assert fit().same_weights(plain) and Look.graphs == 0
 
 
-def test_a_resumed_run_equals_an_unbroken_one(cli, things, monkeypatch, accelerator, fusing):
-    unbroken = cli.fit(*INTERRUPTIBLE, accelerator, fusing, name="unbroken")
-    interrupted(cli, monkeypatch, accelerator, fusing)
-    assert cli.fit(*INTERRUPTIBLE, accelerator, fusing).same_weights(unbroken)
+def test_a_resumed_run_equals_an_unbroken_one(cli, things, monkeypatch, accelerator):
+    unbroken = cli.fit(*INTERRUPTIBLE, accelerator, name="unbroken")
+    interrupted(cli, monkeypatch, accelerator)
+    assert cli.fit(*INTERRUPTIBLE, accelerator).same_weights(unbroken)
 
 
 class Steady(brainalign.Encoder):

@@ -69,7 +69,7 @@ def study(
         slurm: Submit a job array with these sbatch options.
         study_dir: Default: a new folder under `studies/`.
     """
-    hardware = Hardware(devices, workers_per_device, slurm)
+    hardware = Hardware(None if devices in ("auto", -1) else devices, workers_per_device, slurm)
     hardware.warm_up()
     folder = StudyFolder(study_dir or new_folder("studies"))
     drive(Plan(folder, _with_epochs(layers, epochs), seeds, protocol), hardware)

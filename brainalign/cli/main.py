@@ -42,6 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             function(command, rest)
     except UserError as error:
         return _fail(str(error))
+    except BrokenPipeError:
+        return 141
     except OSError as error:
         if error.filename is None:
             raise

@@ -18,8 +18,6 @@ class Geometry(Plugin, FullPrecisionModule, ABC):
     kind = "geometry"
     # Whether it is alike in every direction and at any width, which allows short cuts.
     isotropic = False
-    # Whether --fused_steps asks for any kernels that it has.
-    use_kernels = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -4,12 +4,8 @@ The space has curvature -k. A point is given by its space coordinates x, and its
 is sqrt(1/k + |x|^2).
 """
 
-import logging
 import math
-from functools import cache
-from importlib import import_module
 from itertools import combinations
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,10 +17,7 @@ from brainalign.geometries.base import Geometry
 from brainalign.geometries.numerics import acosh, bounded, norm
 from brainalign.registry import register
 
-log = logging.getLogger(__name__)
-
 _MAX_RADIUS = math.asinh(2**15)
-_WIDEST_ROW = 2**13
 
 
 @register
@@ -57,8 +50,6 @@ class Lorentz(Geometry):
         return self.log_curvature.exp()
 
     def lift(self, vectors: Tensor) -> Tensor:
-        if kernels := self._kernels_for(vectors):
-            return kernels.Lift.apply(vectors.contiguous(), self.curvature, _MAX_RADIUS)
         vectors = bounded(vectors)
         radius = self.curvature.sqrt() * norm(vectors)
         return vectors * (radius.clamp_max(_MAX_RADIUS).sinh() / radius)
@@ -72,10 +63,6 @@ class Lorentz(Geometry):
         return _angle(x, y, k) * -(k**-0.5)
 
     def interpolate(self, start: Tensor, end: Tensor, t: Tensor) -> Tensor:
-        paired = start.shape == end.shape and t.shape == (len(start), 1)
-        if paired and (kernels := self._kernels_for(start, end, t)):
-            rows = (part.contiguous() for part in (start, end, t))
-            return kernels.Interpolate.apply(*rows, self.curvature)
         excess = _cosh_excess(start, end, self.curvature)
         return torch.addcmul(_sinh_ratio(1 - t, excess) * start, _sinh_ratio(t, excess), end)
 
@@ -93,29 +80,6 @@ class Lorentz(Geometry):
 
     def logged_values(self) -> dict[str, Tensor]:
         return {"curvature": self.curvature}
-
-    def _kernels_for(self, *rows: Tensor) -> Any:
-        """Only training calls these often enough to repay their start-up."""
-        suitable = (
-            self.use_kernels
-            and self.training
-            and all(
-                part.is_cuda and part.dtype == torch.float32 and part.ndim == 2 for part in rows
-            )
-        )
-        return suitable and rows[0].shape[1] <= _WIDEST_ROW and _kernels()
-
-
-@cache
-def _kernels() -> Any:
-    """None where Triton cannot run. It needs Linux, a recent GPU and a C compiler."""
-    try:
-        kernels = import_module("brainalign.geometries.lorentz_kernels")
-        import_module("triton").runtime.driver.active.get_current_target()
-    except Exception as error:
-        log.info("Training without Triton's kernels, and so more slowly: %s", error)
-        return None
-    return kernels if torch.cuda.get_device_capability() >= (8, 0) else None
 
 
 def _angle(x: Tensor, y: Tensor, k: Tensor | float) -> Tensor:

@@ -106,6 +106,7 @@ class RunFolder:
         with reading(self.config_file, "a run's configuration", _RESTORE):
             config = read_options(self.config_file)
             _check_has(config, _IN_CONFIG)
+            config.pop("fused_steps", None)  # Format 1 has it. It changed only the rounding.
             return self.upgraded(config)
 
     def plugins(self) -> list[str]:

@@ -14,7 +14,7 @@ from brainalign.errors import UserError, listing
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.setup import Setup
 from brainalign.training.optimizers import OPTIMISER_OPTIONS, Optimization
-from brainalign.training.steps import graphs_need, on_gpu
+from brainalign.training.steps import graphs_need
 
 # The Trainer's options that act only on validation, with their defaults.
 _FOR_VALIDATION = {
@@ -24,7 +24,7 @@ _FOR_VALIDATION = {
 }
 _FOR_TRAINING = (
     *OPTIMISER_OPTIONS,
-    *("seed_everything", "early_stopping", "select_by", "init_from", "cuda_graphs", "fused_steps"),
+    *("seed_everything", "early_stopping", "select_by", "init_from", "cuda_graphs"),
     *("data.augmentations", "data.drop_last", "data.group_by_image", "data.train_repetitions"),
     *("trainer.max_*", "trainer.min_*", "trainer.gradient_clip_*", "trainer.limit_train_batches"),
     *("trainer.accumulate_grad_batches", "trainer.strategy", "trainer.num_nodes"),
@@ -74,8 +74,6 @@ def check_steps(setup: Setup, trainer: Trainer) -> None:
     """For a model that has been built."""
     if setup.config.cuda_graphs and (need := graphs_need(setup.model, trainer)):
         raise UserError(f"--cuda_graphs true needs {need}. Drop it.")
-    if setup.config.fused_steps and not on_gpu(trainer):
-        raise UserError("--fused_steps true needs a GPU. Drop it.")
     data = setup.data
     if isinstance(setup.model, Optimization):
         setup.model.optimizers_for(trainer, bool(data.val_fraction))

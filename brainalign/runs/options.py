@@ -48,7 +48,6 @@ class RunOptions:
         early_stopping: When to stop early, or null for never.
         select_by: Which epoch's weights are tested.
         cuda_graphs: On a GPU, replay each training step from a graph. Default: where that works.
-        fused_steps: Experimental, on a GPU: Triton kernels for Lorentz, the optimiser in the graph.
         wandb: Where to log in Weights & Biases. Default: nowhere.
     """
 
@@ -60,5 +59,4 @@ class RunOptions:
     early_stopping: Stopping | None = None
     select_by: Literal["last_epoch", "val_loss", "val_top1"] = "last_epoch"
     cuda_graphs: bool | None = None
-    fused_steps: bool = False
     wandb: Tracking | None = None

@@ -64,6 +64,8 @@ def _argument(item: Option | Document) -> str:
         content, path = item.content, item.path
         if path and path.name == "config.yaml" and (stored := RunFolder(path.parent)).started:
             content = stored.config()
+        elif content.get("fused_steps") is False:  # As in any copy of a format 1 configuration.
+            content = {name: content[name] for name in content if name != "fused_steps"}
         # As ASCII text, because jsonargparse would go by the machine's locale.
         return f"--config={yaml.safe_dump(content, sort_keys=False)}"
     name, text = item.name.replace("plugins+", "plugins"), as_text(item.value)
@@ -109,6 +111,8 @@ def _explain(message: str, layers: Layers, parser: ArgumentParser) -> str:
         name = (match[1] or match[2]).replace("init_args.", "")
         known = _plugin_options(keys[-1], owners) if keys else _options_of(parser)
         return f"There is no option --{'.'.join([*keys, name])}. {suggestion(name, known)}"
+    # A factory's cause stands between long accounts of its type and its value.
+    message = re.sub(r"Type .* or a callable class: |\. Got value: Namespace.*", "", message)
     causes = [
         line.strip(" -")
         for line in message.splitlines()

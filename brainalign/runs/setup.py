@@ -23,7 +23,7 @@ from brainalign.config.plugin_files import homes_of, resolved
 from brainalign.config.values import as_list
 from brainalign.data import BrainData
 from brainalign.errors import UserError
-from brainalign.registry import Plugin, option_parameters, plugins
+from brainalign.registry import Plugin, mapped, option_parameters, plugins
 from brainalign.runs.folder import UNWRITTEN
 from brainalign.runs.parsing import parse, parser_for
 from brainalign.training.callbacks import EpochProgress
@@ -63,7 +63,7 @@ class Setup:
         self.model: Method = self.made.model
         self.data: BrainData = self.made.data
         self.model.fast_paths = FastPaths(
-            config.trainer.precision is None, config.cuda_graphs is not False, config.fused_steps
+            config.trainer.precision is None, config.cuda_graphs is not False
         )
         self.model.check_views(list(self.data.views))
 
@@ -180,9 +180,8 @@ def _with_plain_enums(value: Any) -> Any:
     """jsonargparse cannot write an enum that stands as the default of text, as `Timer` has one."""
     if isinstance(value, Namespace):
         vars(value).update({name: _with_plain_enums(item) for name, item in vars(value).items()})
-    elif isinstance(value, list):
-        return list(map(_with_plain_enums, value))
-    return value.value if isinstance(value, Enum) and isinstance(value, str) else value
+    is_enum = isinstance(value, Enum) and isinstance(value, str)
+    return value.value if is_enum else mapped(_with_plain_enums, value)
 
 
 def _resolve_backbones(config: Any, made: Any) -> None:
@@ -201,12 +200,8 @@ def _resolve_backbones(config: Any, made: Any) -> None:
 
 def _with_short_names(value: Any) -> Any:
     """Registered classes go by their names, which outlast the package's layout."""
-    if isinstance(value, list):
-        return [_with_short_names(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    value = {key: _with_short_names(item) for key, item in value.items()}
-    if path := value.get("class_path"):
+    value = mapped(_with_short_names, value)
+    if isinstance(value, dict) and (path := value.get("class_path")):
         name = path.rpartition(".")[2]
         if name in plugins() and plugins()[name] is resolve_name(path):
             value["class_path"] = name

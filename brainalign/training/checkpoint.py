@@ -17,7 +17,7 @@ from brainalign.config.plugin_code import code_digests
 from brainalign.data import BrainData
 from brainalign.data.stages import Stage, norms_of
 from brainalign.errors import UserError, reading
-from brainalign.registry import classes_in, from_recipe, to_recipe
+from brainalign.registry import classes_in, from_recipe, mapped, to_recipe
 from brainalign.spec import DataSpec
 from brainalign.training.history import History
 from brainalign.training.migration import MIGRATIONS
@@ -114,11 +114,7 @@ def with_tensors(checkpoint: dict[str, Any], change: Callable[[Tensor], Tensor])
     """A copy with each tensor changed. Our record is shared, since it is fixed and on the host."""
 
     def walk(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return change(value)
-        if isinstance(value, dict):
-            return {key: walk(item) for key, item in value.items()}
-        return [walk(item) for item in value] if isinstance(value, list) else value
+        return change(value) if isinstance(value, Tensor) else mapped(walk, value)
 
     return {key: value if key == KEY else walk(value) for key, value in checkpoint.items()}
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from brainalign._utils.networks import any_hooks
 from brainalign.data.batches import Batch
@@ -23,15 +22,9 @@ class GraphReplay:
 
     A size's first batch runs plainly, which also warms its kernels up. Its second is recorded. No
     step is run twice, so the random draws and running statistics are those of plain training.
-
-    Args:
-        optimizer: If given, its step is part of the graph.
     """
 
-    def __init__(
-        self, model: nn.Module, batch_loss: Callable[[Batch], Tensor], optimizer: Optimizer | None
-    ) -> None:
-        self.optimizer = optimizer
+    def __init__(self, model: nn.Module, batch_loss: Callable[[Batch], Tensor]) -> None:
         self._batch_loss = batch_loss
         self._parts = list(model.modules())
         self._settings = self._current_settings()
@@ -77,9 +70,6 @@ class GraphReplay:
         gradients = tuple(
             gradient if gradient is None else gradient.contiguous() for gradient in found
         )
-        if self.optimizer:
-            self.hand_over(gradients)
-            _step(self.optimizer)
         return Step(loss.detach(), gradients)
 
     def _record(self, batch: Batch) -> tuple[torch.cuda.CUDAGraph, Batch, Step]:
@@ -99,8 +89,7 @@ class GraphReplay:
 
     def _current_settings(self) -> list[object]:
         plain = (bool, int, float, str)
-        groups = self.optimizer.param_groups if self.optimizer else []
-        return [[group | {"params": len(group["params"])} for group in groups]] + [
+        return [
             [
                 [
                     value
@@ -116,15 +105,6 @@ class GraphReplay:
             ]
             for part in self._parts
         ]
-
-
-def _step(optimizer: Optimizer) -> None:
-    """The fused kernel is the same either way, and checkpoints should not carry the flag."""
-    for group in optimizer.param_groups:
-        group["capturable"] = torch.cuda.is_current_stream_capturing()
-    optimizer.step()
-    for group in optimizer.param_groups:
-        group["capturable"] = False
 
 
 @contextmanager

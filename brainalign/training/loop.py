@@ -68,7 +68,6 @@ class GradientMethod(Optimization):
     def on_fit_start(self) -> None:
         super().on_fit_start()
         self.steps = Steps(self, self.batch_loss, self.fast_paths)
-        self.geometry.use_kernels = self.fast_paths.fused_steps
 
     def on_train_epoch_start(self) -> None:
         # A resumed run then draws the same order and dropout as an unbroken one.
@@ -91,14 +90,6 @@ class GradientMethod(Optimization):
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
         if not self.steps.replay:
             optimizer.zero_grad()
-
-    def optimizer_step(
-        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
-    ) -> None:
-        if self.steps.steps_optimizer:
-            optimizer_closure()
-        else:
-            optimizer.step(closure=optimizer_closure)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Lightning sets this forty times a step, and a Module searches itself each time.

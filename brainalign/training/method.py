@@ -136,7 +136,9 @@ class Method(Plugin, LightningModule, ABC):
             torch.manual_seed(self.seed)
             try:
                 self.build(spec)
-            except ValueError as error:
+            except (TypeError, ValueError) as error:
+                if isinstance(error, TypeError) and "unexpected keyword" not in str(error):
+                    raise
                 raise UserError(f"--model: {error}") from error
             to_recipe(self)  # What a checkpoint could not describe is refused now.
 

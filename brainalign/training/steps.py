@@ -8,7 +8,6 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor, nn
-from torch.optim import AdamW, Optimizer
 
 from brainalign.data.batches import Batch
 from brainalign.registry import Plugin
@@ -27,7 +26,6 @@ class FastPaths:
 
     bfloat16: bool = False
     cuda_graphs: bool = True
-    fused_steps: bool = False
 
 
 class Steps:
@@ -36,7 +34,7 @@ class Steps:
     def __init__(
         self, model: LightningModule, batch_loss: Callable[[Batch], Tensor], wanted: FastPaths
     ) -> None:
-        self._batch_loss, self._fused = batch_loss, wanted.fused_steps
+        self._batch_loss = batch_loss
         self._model, trainer = model, model.trainer
         self.in_bfloat16 = (
             on_gpu(trainer)
@@ -57,15 +55,9 @@ class Steps:
     def check(self, first_of_epoch: bool) -> None:
         """Before each step: give the graphs up for good if they no longer hold."""
         if self._replayable and (first_of_epoch or self._watched):
-            self.replay = self.replay or GraphReplay(
-                self._model, self._loss, self._lone_optimizer()
-            )
+            self.replay = self.replay or GraphReplay(self._model, self._loss)
             if self._model.trainer.accumulate_grad_batches > 1 or not self.replay.holds():
                 self._replayable, self.replay = False, None
-
-    @property
-    def steps_optimizer(self) -> bool:
-        return bool(self.replay and self.replay.optimizer)
 
     def step(self, batch: Batch) -> Tensor:
         """The batch's loss."""
@@ -76,17 +68,9 @@ class Steps:
 
     def backward(self) -> bool:
         """Stand in for the backward pass, if the step has included it."""
-        if self.replay and not self.replay.optimizer:
+        if self.replay:
             self.replay.hand_over(self._gradients)
         return self.replay is not None
-
-    def _lone_optimizer(self) -> Optimizer | None:
-        """The optimiser, if nothing comes between the gradients and it, or changes its rate."""
-        trainer = self._model.trainer
-        optimizer = trainer.optimizers[0]
-        busy = self._watched or trainer.gradient_clip_val or trainer.lr_scheduler_configs
-        joins = self._fused and not busy and optimizer.param_groups[0].get("fused")
-        return optimizer if joins and type(optimizer) is AdamW else None
 
     def _loss(self, batch: Batch) -> Tensor:
         if not self.in_bfloat16:
