@@ -8,7 +8,7 @@ from commands import PLUGIN, configured
 
 import brainalign
 from brainalign._utils.progress import progress_bar
-from brainalign.config.presets import presets
+from brainalign.config.files import presets
 from brainalign.registry import from_recipe, plugins, to_recipe
 
 

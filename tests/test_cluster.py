@@ -15,7 +15,7 @@ from trainings import DDP, SMALL, in_two_processes
 
 from brainalign._utils import resources
 from brainalign.cli.main import main
-from brainalign.studies.devices import workers_per_gpu
+from brainalign.studies.driver import workers_per_gpu
 
 RECORDED = "--config=hyfi.yaml", *SMALL, *DDP, "--trainer.callbacks=trainings.Record"
 

@@ -72,7 +72,7 @@ def test_an_installed_copy_finds_its_preset_and_the_default_data(tmp_path, sourc
     where = [
         sys.executable,
         "-c",
-        "from brainalign.config.presets import *; print(find_config('hyfi.yaml'))",
+        "from brainalign.config.files import *; print(find_config('hyfi.yaml'))",
     ]
     assert subprocess.check_output(where, env=installed, text=True).startswith(
         str(tmp_path / "site")

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from trainings import METHODS
 
 from brainalign import UserError
-from brainalign._utils import parallel
+from brainalign._utils import resources
 from brainalign._utils.layers import FastLinear
 from brainalign.alignment import InfoNCE, InterpolatedAlignment
 from brainalign.data import ThingsEEG2
@@ -164,9 +164,9 @@ def halved(number):
 
 
 def test_work_in_other_processes_keeps_its_order_and_its_messages(monkeypatch):
-    monkeypatch.setattr(parallel, "usable_cores", lambda: 3)
-    values, processes = zip(*parallel.map_ahead(halved, range(20)), strict=True)
+    monkeypatch.setattr(resources, "usable_cores", lambda: 3)
+    values, processes = zip(*resources.map_ahead(halved, range(20)), strict=True)
     assert values == tuple(number / 2 for number in range(20))
     assert len(set(processes) - {os.getpid()}) == 2 * (sys.platform == "linux")
     with pytest.raises(UserError, match=r"^Thirty will not do\.$"):
-        list(parallel.map_ahead(halved, range(40)))
+        list(resources.map_ahead(halved, range(40)))

@@ -10,9 +10,9 @@ import pytest
 import stand_ins
 
 from brainalign.config.differences import changes
+from brainalign.config.files import presets
 from brainalign.config.grid import variants
 from brainalign.config.layers import Layers
-from brainalign.config.presets import presets
 from brainalign.config.values import dotted
 from brainalign.runs.setup import Setup
 

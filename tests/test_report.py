@@ -14,8 +14,8 @@ from wandb_files import TRACKED, read_back
 from brainalign.analysis.horopca import horopca, on_disk
 from brainalign.geometries import Lorentz
 from brainalign.report import writing
+from brainalign.report.accuracy import published_tables
 from brainalign.report.finished_run import FinishedRun
-from brainalign.report.published import published_tables
 from brainalign.runs.folder import RunFolder
 from brainalign.studies.statistics import wilson
 

@@ -16,7 +16,7 @@ from fakes import Study
 from brainalign.data import module, preparation
 from brainalign.data.cache import MemoryCache
 from brainalign.runs import fitting
-from brainalign.studies.devices import worker_environments, workers_per_gpu
+from brainalign.studies.driver import worker_environments, workers_per_gpu
 
 
 def summary_md():
@@ -245,8 +245,8 @@ def test_a_worker_loads_the_data_once(cli, things, monkeypatch):
 def test_workers_share_a_gpu_that_has_room(monkeypatch, gib, data_gib, cores, workers):
     memory = SimpleNamespace(total_memory=gib * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: memory)
-    monkeypatch.setattr("brainalign.studies.devices.usable_memory", lambda: 2**37)
-    monkeypatch.setattr("brainalign.studies.devices.usable_cores", lambda: cores)
+    monkeypatch.setattr("brainalign.studies.driver.usable_memory", lambda: 2**37)
+    monkeypatch.setattr("brainalign.studies.driver.usable_cores", lambda: cores)
     assert workers_per_gpu(torch.device("cuda"), 1, int(data_gib * 2**30)) == workers
 
 

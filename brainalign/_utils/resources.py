@@ -1,13 +1,19 @@
-"""The cores and memory that this job may use, which on a cluster are not the node's."""
+"""The cores and memory that this job may use, and work spread over those cores."""
 
 import ctypes
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
+import torch
+from torch.utils.data import DataLoader
+
+from brainalign.errors import UserError
 
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -57,3 +63,39 @@ def reuse_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**25)
         mallopt(_M_TRIM_THRESHOLD, 2**29)
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_ITEMS_PER_WORKER, _MOST_WORKERS = 8, 12
+
+
+def map_ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map`, with a few results made in advance. They should be arrays, and not tensors.
+
+    Processes do the work, since threads would queue for the interpreter.
+    """
+    cores = usable_cores() if sys.platform == "linux" else 1
+    workers = min(cores - 1, len(items) // _ITEMS_PER_WORKER, _MOST_WORKERS)
+    results: DataLoader[Any] = DataLoader(
+        items,  # type: ignore[arg-type]
+        batch_size=None,
+        collate_fn=partial(_or_mistake, function),
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,
+        # A separate generator leaves the run's random numbers unchanged.
+        generator=torch.Generator(),
+    )
+    for result in results:
+        if isinstance(result, UserError):
+            raise result
+        yield result
+
+
+def _or_mistake(function: Callable[[Any], Any], item: Any) -> Any:
+    """A DataLoader would put a traceback into the message."""
+    try:
+        return function(item)
+    except UserError as error:
+        return error

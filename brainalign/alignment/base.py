@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from brainalign._utils.precision import FullPrecisionModule, in_full_precision, scalar_parameter
+from brainalign._utils.layers import FullPrecisionModule, in_full_precision, scalar_parameter
 from brainalign.alignment.losses import Loss
 from brainalign.data.batches import Batch
 from brainalign.encoders import Encoder

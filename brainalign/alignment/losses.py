@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from brainalign._utils.precision import FullPrecisionModule, in_full_precision, scalar_parameter
+from brainalign._utils.layers import FullPrecisionModule, in_full_precision, scalar_parameter
 from brainalign.errors import UserError
 from brainalign.registry import Plugin, register
 

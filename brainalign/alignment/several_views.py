@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from brainalign._utils.precision import FullPrecisionLinear
+from brainalign._utils.layers import FullPrecisionLinear
 from brainalign.alignment.base import Alignment, ProjectorFactory
 from brainalign.data.batches import Batch
 from brainalign.errors import UserError

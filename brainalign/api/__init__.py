@@ -9,9 +9,9 @@ from brainalign._utils.files import absolute, default_cache_dir
 from brainalign._utils.progress import quiet_libraries
 from brainalign._utils.seeds import torch_flags_restored
 from brainalign.api.results import Run, Study
+from brainalign.config.files import presets
 from brainalign.config.layers import Layer, Layers, Option
 from brainalign.config.plugin_files import import_plugins
-from brainalign.config.presets import presets
 from brainalign.data import Recordings
 from brainalign.data.cache import MemoryCache
 from brainalign.data.readers.data_set import folder_of

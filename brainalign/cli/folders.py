@@ -5,8 +5,8 @@ from argparse import ArgumentParser
 from tabulate import tabulate
 
 import brainalign
+from brainalign.config.files import presets
 from brainalign.config.plugin_files import import_plugins
-from brainalign.config.presets import presets
 from brainalign.decoding import sharing
 from brainalign.evaluation.results import describe
 from brainalign.registry import plugins

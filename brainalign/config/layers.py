@@ -9,9 +9,8 @@ from typing import Any
 
 import yaml
 
-from brainalign.config.presets import find_config, presets
+from brainalign.config.files import find_config, presets, read_options
 from brainalign.config.values import as_list, dotted, plain
-from brainalign.config.yaml_files import read_options
 from brainalign.errors import UserError
 
 # A preset's name, a path, or options by their nested or dotted names.

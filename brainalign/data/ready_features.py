@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from brainalign._utils.pickles import read_tensors
-from brainalign.data.readers.search import entries
-from brainalign.data.readers.source import Split
+from brainalign.data.readers.source import Split, entries
 from brainalign.errors import UserError, listing, reading, suggestion
 
 _NEUROBRIDGE_VIEWS = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from brainalign._utils.precision import FullPrecisionModule, in_full_precision
+from brainalign._utils.layers import FullPrecisionModule, in_full_precision
 from brainalign.errors import UserError
 from brainalign.registry import Plugin
 

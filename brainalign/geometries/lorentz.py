@@ -10,8 +10,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from brainalign._utils.layers import inner_products
-from brainalign._utils.precision import scalar_parameter
+from brainalign._utils.layers import inner_products, scalar_parameter
 from brainalign.errors import UserError
 from brainalign.geometries.base import Geometry
 from brainalign.geometries.numerics import acosh, bounded, norm

@@ -9,9 +9,9 @@ from brainalign.data.names import subject_label
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.results import unmarked
 from brainalign.report import accuracy, geometry, pictures, signals
+from brainalign.report.accuracy import published_tables
 from brainalign.report.finished_run import FinishedRun
 from brainalign.report.parts import Drawing, LeftOut, Part, Section
-from brainalign.report.published import published_tables
 from brainalign.runs.folder import RunFolder
 from brainalign.studies.folder import StudyFolder, check_alike
 from brainalign.studies.summary import Summary

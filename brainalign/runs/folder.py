@@ -12,7 +12,7 @@ import yaml
 
 from brainalign._utils.files import absolute, atomic_file, write_json
 from brainalign._utils.text import one_line
-from brainalign.config.yaml_files import read_options
+from brainalign.config.files import read_options
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.results import Result, marked_caveats
 from brainalign.runs.reopening import PLACES

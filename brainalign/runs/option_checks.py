@@ -6,8 +6,8 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging
 
 from brainalign.config.differences import among, changes
+from brainalign.config.files import presets
 from brainalign.config.layers import Layers
-from brainalign.config.presets import presets
 from brainalign.config.values import as_list
 from brainalign.data import BrainData
 from brainalign.errors import UserError, listing

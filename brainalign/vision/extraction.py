@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from brainalign._utils.files import digest, lock_for
-from brainalign._utils.parallel import map_ahead
 from brainalign._utils.progress import progress_bar
+from brainalign._utils.resources import map_ahead
 from brainalign.augmentations import View
 from brainalign.augmentations.view import assembled
 from brainalign.errors import UserError

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainalign.data.preprocessing.channels import names_in, positions_in
+from brainalign.data.preprocessing.channels import Reference, names_in, positions_in
 from brainalign.data.preprocessing.recorded import Recorded
-from brainalign.data.preprocessing.reference import Reference
 from brainalign.data.preprocessing.timing import TimeAxis, check_same_times
 from brainalign.data.preprocessing.treatment import REJECTED, Treatment, within_limits
 from brainalign.data.preprocessing.whitening import ESTIMATORS, Whitening, typical_spread

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from brainalign._utils.files import is_litter
+
 Split = Literal["train", "test"]
 SPLITS: tuple[Split, Split] = ("train", "test")
 Method = Literal["mvnn", "zscore", "none"]
@@ -170,3 +172,22 @@ def rate_of(times: np.ndarray | list[float]) -> float:
 def piece_slices(n_trials: int, values_per_trial: int) -> Iterator[slice]:
     step = max(1, VALUES_PER_PIECE // max(1, values_per_trial))
     return (slice(start, min(start + step, n_trials)) for start in range(0, n_trials, step))
+
+
+# These hold thousands of folders, and never anything that is searched for.
+IMAGE_FOLDERS = {"train": ("training_images", "train_images"), "test": ("test_images",)}
+NOT_ENTERED = {*IMAGE_FOLDERS["train"], *IMAGE_FOLDERS["test"], "object_images"}
+
+
+def entries(folder: Path, depth: int) -> Iterator[Path]:
+    """Files and folders down to `depth` levels, shallow ones first, in name order."""
+    level = [folder]
+    for _ in range(depth):
+        level = [
+            child
+            for parent in level
+            if parent == folder or (parent.name not in NOT_ENTERED and parent.is_dir())
+            for child in sorted(parent.glob("*"))
+            if not is_litter(child)
+        ]
+        yield from level

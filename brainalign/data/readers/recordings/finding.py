@@ -17,7 +17,7 @@ from brainalign.data.readers.recordings.entities import (
     subject_of,
 )
 from brainalign.data.readers.recordings.options import Reading, as_list
-from brainalign.data.readers.search import NOT_ENTERED
+from brainalign.data.readers.source import NOT_ENTERED
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from brainalign._utils.pickles import read_pickled_dict
-from brainalign.data.readers.search import IMAGE_FOLDERS
-from brainalign.data.readers.source import SPLITS, Split
+from brainalign.data.readers.source import IMAGE_FOLDERS, SPLITS, Split
 from brainalign.data.readers.things.images import ThingsImages, images_in
 from brainalign.errors import UserError, reading
 

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from brainalign._utils.files import is_litter
-from brainalign.data.readers.search import IMAGE_FOLDERS, entries
-from brainalign.data.readers.source import SPLITS, Split
+from brainalign.data.readers.source import IMAGE_FOLDERS, SPLITS, Split, entries
 from brainalign.data.readers.things.layouts import surroundings
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError

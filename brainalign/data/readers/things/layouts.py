@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from brainalign.data.readers.search import entries
+from brainalign.data.readers.source import entries
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
 
