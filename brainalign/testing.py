@@ -58,7 +58,7 @@ def check_plugin(cls: type[Plugin], **options: Any) -> None:
             plugin.build(replace(SPEC, views=dict.fromkeys(plugin.view_roles, _WIDTH)))
         rebuilt = from_recipe(_saved_and_loaded(to_recipe(plugin)))
         twin = rebuilt(*arguments) if arguments else rebuilt
-        _CHECKS[cls.kind](plugin, twin)
+        globals()[f"_check_{cls.kind}"](plugin, twin)
 
 
 def _check_encoder(encoder: Any, twin: Any) -> None:
@@ -241,18 +241,3 @@ def _saved_and_loaded(value: Any) -> Any:
     file = io.BytesIO()
     torch.save(value, file)
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-
-
-_CHECKS = {
-    "augmentation": _check_augmentation,
-    "backbone": _check_backbone,
-    "calibration": _check_calibration,
-    "data": _check_data,
-    "encoder": _check_encoder,
-    "geometry": _check_geometry,
-    "loss": _check_loss,
-    "mixer": _check_mixer,
-    "model": _check_model,
-    "projector": _check_projector,
-    "view": _check_view,
-}

@@ -17,7 +17,7 @@ from brainalign.testing import Pixels, check_plugin
 TRAINING = {"data.backbone": Pixels, "trainer.max_epochs": 30, "model.learning_rate": 0.02}
 
 
-class Archives(brainalign.DataSet):
+class PersonFiles(brainalign.DataSet):
     """One archive for each person, in microvolts."""
 
     def __init__(self, gain: float = 1e-6, **kwargs):
@@ -54,16 +54,16 @@ def archives(study, monkeypatch):
 
 
 def fit(more=(), **keywords):
-    data = {"data": Archives, "data.root": "lab"}
+    data = {"data": PersonFiles, "data.root": "lab"}
     return brainalign.fit("hyfi.yaml", "recordings.yaml", data, TRAINING, dict(more), **keywords)
 
 
 def test_it_trains_and_decodes_in_under_40_lines(cli):
-    assert len(inspect.getsourcelines(Archives)[0]) < 40
-    check_plugin(brainalign.register(Archives), root="lab")
+    assert len(inspect.getsourcelines(PersonFiles)[0]) < 40
+    check_plugin(brainalign.register(PersonFiles), root="lab")
     run = fit()
-    assert run.metrics["pairwise"] > 0.8 and run.metrics["data"]["name"] == "Archives"
-    data = Archives(root="lab", views={"any": None}, backbone=None)
+    assert run.metrics["pairwise"] > 0.8 and run.metrics["data"]["name"] == "PersonFiles"
+    data = PersonFiles(root="lab", views={"any": None}, backbone=None)
     epochs = data.read("01")
     epochs = epochs[epochs.metadata["image"].isin(run.scores["gallery"]).to_numpy()]
     gallery = [Path("lab/images", image) for image in run.scores["gallery"]]
@@ -75,7 +75,7 @@ def test_it_is_read_again_only_after_a_change(archives, monkeypatch):
     once = {"trainer.max_epochs": 1}
     fit(once, run_dir="run")
     with monkeypatch.context() as patch:
-        patch.setattr(Archives, "read", None)
+        patch.setattr(PersonFiles, "read", None)
         fit(once | {"data.window": [0, 0.02]})
     archives(1, sign=-1)
     with pytest.raises(brainalign.UserError, match="out of date"):
@@ -83,25 +83,27 @@ def test_it_is_read_again_only_after_a_change(archives, monkeypatch):
 
 
 def test_a_study_leaves_each_subject_out():
-    data = {"data": Archives, "data.root": "lab", "data.val_fraction": 0.2}
+    data = {"data": PersonFiles, "data.root": "lab", "data.val_fraction": 0.2}
     study = brainalign.study("hyfi_loso.yaml", "recordings.yaml", data, TRAINING)
     assert [run.metrics["data"]["subjects"] for run in study.runs] == [[2], [1]]
 
 
-class Forgetful(Archives):
+class Forgetful(PersonFiles):
     def files(self, subject):
         return []
 
     def read(self, subject):
-        return Archives.read(Archives(root=self.root, views={"any": None}, backbone=None), subject)
+        return PersonFiles.read(
+            PersonFiles(root=self.root, views={"any": None}, backbone=None), subject
+        )
 
 
-class Unsteady(Archives):
+class Unsteady(PersonFiles):
     def read(self, subject):
         return super().read(subject).apply_function(lambda x: x * np.random.default_rng().uniform())
 
 
-class Bare(Archives):
+class Bare(PersonFiles):
     def read(self, subject):
         return super().read(subject).get_data()
 

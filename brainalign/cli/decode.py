@@ -89,23 +89,16 @@ def _parse(command: str, arguments: list[str]) -> Namespace:
     add("--trainer.accelerator", dest="accelerator", choices=("auto", "cpu"), default="auto")
     add("--plugins", action="append", default=[], metavar="FILE_OR_MODULE")
     for name in READING_OPTIONS:
-        kind = option_parameters(Recordings)[name].annotation
-        add(
-            f"--data.{name}",
-            dest=name,
-            type=_typed(name, kind),
-            default=SUPPRESS,
-            help="As for fit.",
-        )
+        add(f"--data.{name}", dest=name, type=_typed(name), default=SUPPRESS, help="As for fit.")
     return parser.parse_args(arguments)
 
 
-def _typed(name: str, kind: Any) -> Callable[[str], Any]:
+def _typed(name: str) -> Callable[[str], Any]:
     """Read a value as `fit` does."""
 
     def option(text: str) -> Any:
         parser = jsonargparse.ArgumentParser(exit_on_error=False)
-        parser.add_argument(f"--{name}", type=kind)
+        parser.add_argument(f"--{name}", type=option_parameters(Recordings)[name].annotation)
         try:
             return parser.parse_args([f"--{name}={text}"])[name]
         except ArgumentError as error:

@@ -14,9 +14,7 @@ _PACKAGE = Path(__file__).parents[1]
 @cache
 def presets() -> dict[str, Path]:
     # A wheel has them inside the package, and a checkout beside it.
-    folder = (
-        _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-    )
+    folder = next(filter(Path.is_dir, (_PACKAGE / "configs", _PACKAGE.parent / "configs")))
     return {path.name: path for path in sorted(folder.rglob("*.yaml"))}
 
 

@@ -145,9 +145,7 @@ class BrainData(DataOptions, LightningDataModule):
     def predict_dataloader(self) -> Batches:
         return self._batches("test")
 
-    def transfer_batch_to_device(
-        self, batch: Batch, device: torch.device, dataloader_idx: int
-    ) -> Batch:
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Batch:
         return batch  # It is made there.
 
     @property

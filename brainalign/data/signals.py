@@ -4,7 +4,6 @@ import math
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from io import RawIOBase
 from pathlib import Path
@@ -65,10 +64,7 @@ class StreamedSignals:
         self._offsets = np.concatenate(offsets).tolist()
         self._row_shape = row_shape
         self._device = device
-        closing = ExitStack()
-        for file in files:
-            closing.enter_context(file)
-        weakref.finalize(self, closing.close)
+        weakref.finalize(self, lambda: [file.close() for file in files])
 
     def gather(self, index: Tensor) -> Tensor:
         on_gpu = self._device.type == "cuda"

@@ -189,8 +189,12 @@ def _train_and_test(setup: Setup, folder: RunFolder, tracked: Any, inputs: Input
         start = path if resumed else setup.config.ckpt_path and start_of(setup)
         model.started_from = resumed[KEY]["started_from"] if resumed else inputs.started_from or ""
         del resumed
-        with without_hpc_checkpoints(), _naming_last_good(path):
-            trainer.fit(model, datamodule=data, ckpt_path=start)
+        try:
+            with without_hpc_checkpoints():
+                trainer.fit(model, datamodule=data, ckpt_path=start)
+        except DivergedError as error:
+            rest = f"The last good checkpoint is {path}." if path.exists() else "No epoch was good."
+            raise UserError(f"{error}\n{rest}") from error
         model.record["caveats"] += _averaging_caveats(trainer)
         if last:
             last.finish(trainer)
@@ -235,16 +239,6 @@ def _saying_how_to_resume(setup: Setup, folder: RunFolder, trainer: Trainer) -> 
             signal.signal(signal.SIGINT, handler)
             raise KeyboardInterrupt(folder.path) from None
         raise
-
-
-@contextmanager
-def _naming_last_good(checkpoint: Path) -> Iterator[None]:
-    try:
-        yield
-    except DivergedError as error:
-        kept = checkpoint.exists()
-        rest = f"The last good checkpoint is {checkpoint}." if kept else "No epoch was good."
-        raise UserError(f"{error}\n{rest}") from error
 
 
 def _averaging_caveats(trainer: Trainer) -> list[str]:

@@ -153,14 +153,7 @@ class _SameWeights(Callback):
     def __init__(self, model: LightningModule) -> None:
         self._weights = [tensor.clone() for tensor in model.state_dict().values()]
 
-    def on_test_batch_start(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
+    def on_test_batch_start(self, _: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if batch_idx:
             return
         pairs = zip(pl_module.state_dict().values(), self._weights, strict=False)

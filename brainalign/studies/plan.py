@@ -108,12 +108,8 @@ class Plan:
 
     def _check_backbone(self, data: BrainData) -> None:
         backbone = to_recipe(data.backbone)
-        is_one_file = data.features and data.features.is_file()
-        if (
-            data.features
-            and is_one_file
-            and self._backbones.setdefault(data.features, backbone) != backbone
-        ):
+        file = data.features
+        if file and file.is_file() and self._backbones.setdefault(file, backbone) != backbone:
             raise UserError(
                 f"--data.features: {data.features} would stand for each of the grid's backbones.\n"
                 "Give each variant a file of its own, or drop the option."

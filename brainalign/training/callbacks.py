@@ -116,13 +116,9 @@ class EpochProgress(ProgressBar):
         super().__init__()
         self._title = "Training (simulated)" if simulated else "Training"
         self._bar = progress_bar(disable=True)
-        self._enabled = True
 
     def disable(self) -> None:
-        self._enabled = False
-
-    def enable(self) -> None:
-        self._enabled = True
+        """Lightning asks this of all processes but the first, which have no bar anyway."""
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._bar = progress_bar(
@@ -130,7 +126,7 @@ class EpochProgress(ProgressBar):
             initial=trainer.current_epoch,
             total=max(trainer.max_epochs or 0, 0) or None,
             unit="epoch",
-            disable=not self._enabled,
+            disable=not trainer.is_global_zero,
         )
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
