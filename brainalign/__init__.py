@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from brainalign.alignment import Alignment, Loss
     from brainalign.api import Run, Study, features, fit, open, study
+    from brainalign.api.ensembles import Ensemble, ensemble
     from brainalign.augmentations import Augmentation, RandomView, View
     from brainalign.data import DataSet
     from brainalign.decoding import Decoder, load
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _NAMES_IN = {
     "api": "Run Study features fit open study",
+    "api.ensembles": "Ensemble ensemble",
     "alignment": "Alignment Loss",
     "augmentations": "Augmentation RandomView View",
     "data": "DataSet",

@@ -27,6 +27,7 @@ _BUILT_IN = (
     "vision",
     "data",
     "alignment",
+    "linear",
 )
 
 

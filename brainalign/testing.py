@@ -55,7 +55,9 @@ def check_plugin(cls: type[Plugin], **options: Any) -> None:
             options = usual | options
         plugin: Any = register(cls)(*arguments, **options)
         if cls.kind == "model":
-            plugin.build(replace(SPEC, views=dict.fromkeys(plugin.view_roles, _WIDTH)))
+            plugin.build(
+                replace(SPEC, views=dict.fromkeys(plugin.view_roles or SPEC.views, _WIDTH))
+            )
         rebuilt = from_recipe(_saved_and_loaded(to_recipe(plugin)))
         twin = rebuilt(*arguments) if arguments else rebuilt
         globals()[f"_check_{cls.kind}"](plugin, twin)
@@ -119,6 +121,9 @@ def _check_model(model: Any, twin: Any) -> None:
     gallery = {role: torch.randn(_BATCH + 1, _WIDTH) / 4 for role in spec.views}
     subjects = torch.zeros(_BATCH, dtype=torch.long)
     twin.build(spec)
+    # Buffers that are yet to be fitted would pass no gradient.
+    for buffer in () if model.takes_steps else filter(Tensor.is_floating_point, model.buffers()):
+        buffer.normal_()
     _check_rows(
         model,
         twin,

@@ -2,6 +2,8 @@
 grid:
   preset:
     atm: {config: atm.yaml}
+    encoding: {config: encoding.yaml}
+    encoding_meg: {config: encoding_meg.yaml}
     hyfi: {config: hyfi.yaml}
     hyfi_loso: {config: hyfi_loso.yaml}
     hyfi_meg: {config: hyfi_meg.yaml}
@@ -16,6 +18,7 @@ grid:
     neurobridge_meg: {config: neurobridge_meg.yaml}
     neurobridge_meg_loso: {config: neurobridge_meg_loso.yaml}
     nice: {config: nice.yaml}
+    ridge: {config: ridge.yaml}
     subject_mixing_loso: {config: subject_mixing_loso.yaml}
     two_teacher: &small
       config: two_teacher.yaml

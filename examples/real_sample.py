@@ -41,11 +41,13 @@ def write_fold(sample: Path, fold: int, path: Path) -> None:
     epochs.save(path, overwrite=True, verbose="error")
 
 
-def pairwise_accuracy(sample: Path, root: Path, window: list[float], seed: int) -> float:
-    run_dir = root.with_name(f"{root.name}_from_{window[0]}_seed_{seed}")
+def pairwise_accuracy(
+    sample: Path, root: Path, window: list[float], seed: int, preset: str = "hyfi.yaml"
+) -> float:
+    run_dir = root.with_name(f"{root.name}_from_{window[0]}_seed_{seed}_{Path(preset).stem}")
     arguments = [
         "fit",
-        "--config=hyfi.yaml",
+        f"--config={preset}",
         "--config=recordings.yaml",
         f"--data.root={root}",
         f"--data.features={sample / 'test_features_clip_rn50.npz'}",
@@ -53,6 +55,9 @@ def pairwise_accuracy(sample: Path, root: Path, window: list[float], seed: int) 
         f"--seed_everything={seed}",
         f"--run_dir={run_dir}",
     ]
+    if preset == "encoding.yaml":
+        # The sample has only CLIP's final embeddings, and no images to take layers from.
+        arguments.append("--data.views={image: Original}")
     with redirect_stdout(sys.stderr):
         print("$ brainalign", shlex.join(arguments))
         if status := main(arguments):
@@ -65,6 +70,7 @@ if __name__ == "__main__":
     parser.add_argument("sample", type=Path, metavar="SAMPLE_DIR")
     parser.add_argument("work", type=Path, metavar="WORK_DIR")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--preset", default="hyfi.yaml")
     options = parser.parse_args()
 
     roots = [options.work / f"fold_{fold}" for fold in range(N_FOLDS)]
@@ -72,7 +78,10 @@ if __name__ == "__main__":
         write_fold(options.sample, fold, root / "sub-01-epo.fif")
     accuracies = {
         (name, seed): np.mean(
-            [pairwise_accuracy(options.sample, root, window, seed) for root in roots]
+            [
+                pairwise_accuracy(options.sample, root, window, seed, options.preset)
+                for root in roots
+            ]
         )
         for name, window in WINDOWS.items()
         for seed in options.seeds

@@ -17,7 +17,8 @@ def put_in(set_attribute):
         return str(self._release["hf_hub"] if isinstance(self, OpenCLIP) else self.name)
 
     def layers(self, network, images, numbers, with_output):
-        return [Layer(None, network(images ** (1 + n / 10))) for n in numbers], network(images)
+        changed = [images ** (1 + n / 10) for n in numbers]
+        return [Layer(each, network(each)) for each in changed], network(images)
 
     for backbone in OpenCLIP, MERU, HyCoCLIP, Timm:
         set_attribute(backbone, "layers", layers)

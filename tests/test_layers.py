@@ -108,3 +108,31 @@ def test_several_backbones_in_one_run(cli, things, tmp_path):
     weights = stored["perceptual"]["init_args"]["backbone"]["init_args"]["weights"]
     assert weights == str(tmp_path / "small.safetensors")
     assert f"MRR {run.metrics['mrr']:.3f}" in cli("evaluate", run.path)
+
+
+@pytest.mark.parametrize("name", ["resnet10t", "vit_tiny_patch16_224"])
+@torch.no_grad()
+def test_a_grid_is_the_mean_in_each_cell_and_the_pass_stops_there(name):
+    network = timm.create_model(name, num_classes=0).eval()
+    deeper, passes = (network.layer4 if "resnet" in name else network.blocks[4]), []
+    images = torch.rand(2, 3, 224, 224)
+    (maps,) = network.forward_intermediates(images, indices=[3], intermediates_only=True)
+    deeper.register_forward_hook(lambda *_: passes.append(1))
+    wrapped = torch.nn.Sequential(torch.nn.Identity(), network)
+    (found,) = Timm().tap(wrapped, images, [Tap(3, Layers(3, [2, 7]).pooling)])
+    assert_close(found, maps.unflatten(3, (7, 2)).unflatten(2, (2, 7)).mean((3, 5)).flatten(1))
+    assert not passes and Layers(3, 2).name == "original_layer_3_grid_2x2"
+    with pytest.raises(UserError, match="only 14 x 14 positions"):
+        Timm().tap(wrapped, images, [Tap(3, (15, 15))])
+
+
+@pytest.mark.weights
+@pytest.mark.parametrize("name", ["RN50", "ViT-B-32"])
+@torch.no_grad()
+def test_open_clips_pass_stops_at_the_deepest_layer(name):
+    network, passes = OpenCLIP(name).load().eval(), []
+    tower = network[-1]
+    deeper = tower.layer3 if name == "RN50" else tower.transformer.resblocks[3]
+    deeper.register_forward_hook(lambda *_: passes.append(1))
+    (found,) = OpenCLIP(name).tap(network, torch.rand(1, 3, 224, 224), [Tap(2, (3, 3))])
+    assert not passes and found.shape == (1, 9 * (512 if name == "RN50" else 768))

@@ -29,11 +29,16 @@ class FastLinear(nn.Linear):
         return super().forward(features)
 
 
-def inner_products(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Of all rows (n, width) with all rows (m, width), as (n, m). Not for use under autocast."""
+def inner_products(
+    x: Tensor, y: Tensor, bias: Tensor | None = None, anyway: bool = False
+) -> Tensor:
+    """Of all rows (n, width) with all rows (m, width), as (n, m). Not for use under autocast.
+
+    A CPU uses oneDNN in training, or `anyway`.
+    """
     training = torch.is_grad_enabled() and (x.requires_grad or y.requires_grad)
-    if training and _suits_onednn(x, len(y)):
-        return functional.linear(x.to_mkldnn(), y, bias).to_dense()
+    if (training or anyway) and _suits_onednn(x, len(y)):
+        return functional.linear(x.to_mkldnn(), y.contiguous() if anyway else y, bias).to_dense()
     return functional.linear(x, y, bias)
 
 

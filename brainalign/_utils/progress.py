@@ -20,6 +20,7 @@ _NEEDLESS_WARNINGS = (
     "Total length of `list` across ranks is zero",
     r"When using `Trainer\(accumulate_grad_batches != 1\)` and overriding",
     ".*LeafSpec",
+    "`LightningModule.configure_optimizers` returned `None`",
     "You're using the WeightAveraging callback with a model that overrides",
     r"\s*By default only one Jsonargparse",
     r"\s*Changing class_path",

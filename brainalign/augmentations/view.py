@@ -22,6 +22,8 @@ class View(Plugin, ABC):
     kind = "view"
     # The side of the images that `apply` gets. It always returns 224.
     input_size = IMAGE_SIZE
+    # Its features are (channels, cells) flattened, with this many cells of a grid over the image.
+    n_cells = 1
 
     @abstractmethod
     def apply(self, images: Tensor) -> Tensor:

@@ -46,6 +46,12 @@ def export(command: str, words: list[str]) -> None:
     print(f"Exported: {sharing.export(**vars(parser.parse_args(words)))}")
 
 
+def ensemble(command: str, words: list[str]) -> None:
+    parser = ArgumentParser(f"brainalign {command}", description="Score finished runs together.")
+    parser.add_argument("runs", nargs="+", metavar="RUN_DIR")
+    print(brainalign.ensemble(*parser.parse_args(words).runs))
+
+
 def show_list(command: str, words: list[str]) -> None:
     parser = ArgumentParser(f"brainalign {command}", description="Show presets and plug-ins.")
     parser.add_argument("--plugins", action="append", default=[], metavar="FILE_OR_MODULE")

@@ -16,6 +16,7 @@ _COMMANDS = {
     "predict": ("runs.score", "Write a checkpoint's scores for the test set"),
     "evaluate": ("folders.evaluate", "Score a finished run again"),
     "study": ("study.run", "Many runs, one table"),
+    "ensemble": ("folders.ensemble", "Score finished runs together"),
     "decode": ("decode.run", "Rank images for new recordings"),
     "report": ("folders.report", "Write a page of figures for a run or a study"),
     "export": ("folders.export", "Write a run's model as one small file to share"),

@@ -64,7 +64,8 @@ class StreamedSignals:
         self._offsets = np.concatenate(offsets).tolist()
         self._row_shape = row_shape
         self._device = device
-        weakref.finalize(self, lambda: [file.close() for file in files])
+        for file in files:
+            weakref.finalize(self, file.close)
 
     def gather(self, index: Tensor) -> Tensor:
         on_gpu = self._device.type == "cuda"

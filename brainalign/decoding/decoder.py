@@ -61,6 +61,7 @@ def load(
     import_trusted(plugins, RunFolder(path).plugins())
     cache = absolute(cache_dir) if cache_dir else default_cache_dir()
     decoder = Decoder(checkpoint_at(path), torch.device(device), cache, weights)
+    decoder.probabilities = decoder.probabilities or RunFolder(path).probabilities()
     if calibration:
         decoder.calibration.load(calibration)
     return decoder
@@ -82,6 +83,7 @@ class Decoder:
         self._record = checkpoint[KEY]
         self.spec = DataSpec(**self._record["spec"])
         self.simulated: bool = self._record["simulated"]
+        self.probabilities: dict[str, float] | None = self._record.get("probabilities")
         self._cache_dir = cache_dir
         self._weights = weights
         stored = preprocessing_in(self._record)
@@ -101,7 +103,7 @@ class Decoder:
         average_by: str | None = None,
         **options: Any,
     ) -> pd.DataFrame:
-        """The columns `epoch`, `rank`, `image` and `score`.
+        """The columns `epoch`, `rank`, `image`, `score` and, where it is known, `probability`.
 
         `attrs["notes"]` says what was done, and `attrs["accuracy"]` how often the image that was
         shown came first, if that is known.
@@ -121,21 +123,19 @@ class Decoder:
         gallery = self.gallery(images)
         if len(queries) * min(top_k, len(gallery)) > MAX_ROWS:
             raise UserError(f"The table would have over {MAX_ROWS:,} rows. Lower top_k.")
-        scores, best = gallery.best(queries, self.model.score, top_k)
-        table = pd.DataFrame(
-            {
-                "epoch": np.repeat(labels, best.shape[1]),
-                "rank": np.tile(np.arange(1, best.shape[1] + 1), len(best)),
-                "image": [gallery.ids[number] for number in best.ravel().tolist()],
-                "score": scores.ravel(),
-            }
-        )
+        sharpness, unsure = self._sharpness(len(responses.numbers) / len(queries), epochs)
+        scores, best, chances = gallery.best(queries, self.model.score, top_k, sharpness)
+        table = ranking_table(labels, gallery.ids, scores, best)
+        if sharpness:
+            table["probability"] = chances.ravel()
         calibrated = ["Each query is ranked alone, without the run's calibration."]
         caveats = (
             self._record["data_caveats"] + self._record["caveats"] + code_caveats(self._record)
         )
         about_model = [f"Of the model: {caveat}" for caveat in caveats]
-        table.attrs["notes"] = about_model + responses.notes + calibrated * self.model.transductive
+        table.attrs["notes"] = (
+            about_model + responses.notes + calibrated * self.model.transductive + unsure
+        )
         if any(true_images):
             # An image counts as met if the concept that its table gives it was trained on.
             trained, given = set(self._record["trained_concepts"]), responses.given
@@ -169,6 +169,15 @@ class Decoder:
         if images.model_key != self._key:
             raise UserError("This gallery was prepared by another model.")
         return images
+
+    def _sharpness(self, repetitions: float, epochs: Any) -> tuple[float, list[str]]:
+        """Or 0 with a note, for queries so noisy that the probabilities would be too sure."""
+        if not self.probabilities:
+            return 0.0, []
+        needed = round(self.probabilities["repetitions"])
+        if round(repetitions * getattr(epochs, "nave", 1)) >= needed:
+            return self.probabilities["sharpness"], []
+        return 0.0, [f"This model's probabilities are for averages of {needed} or more trials."]
 
     def _candidates(self, images: Any) -> Candidates:
         options = self._record["data"]["options"]
@@ -232,6 +241,20 @@ class Decoder:
         views = self._record["data"]["options"]["views"]
         code = code_digests(classes_in([self._record["model"], views]))
         return digest([self._record["model"], views, code, weights_digest(self.model)])
+
+
+def ranking_table(
+    labels: np.ndarray, ids: list[str], scores: np.ndarray, best: np.ndarray
+) -> pd.DataFrame:
+    """Of each query's best scores and their places among `ids`, both (queries, count)."""
+    return pd.DataFrame(
+        {
+            "epoch": np.repeat(labels, best.shape[1]),
+            "rank": np.tile(np.arange(1, best.shape[1] + 1), len(best)),
+            "image": [ids[number] for number in best.ravel().tolist()],
+            "score": scores.ravel(),
+        }
+    )
 
 
 def _groups(table: pd.DataFrame, numbers: np.ndarray, column: str) -> tuple[Tensor, np.ndarray]:

@@ -52,21 +52,33 @@ class Gallery:
         )
 
     def best(
-        self, queries: Tensor, score: Callable[[Tensor, Tensor], Tensor], count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For points (queries, width): the best scores and their images, (queries, count) each."""
+        self,
+        queries: Tensor,
+        score: Callable[[Tensor, Tensor], Tensor],
+        count: int,
+        sharpness: float,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For points (queries, width): the best scores, their images and their probabilities.
+
+        Each is (queries, count). The last are the softmax of all scores times `sharpness`.
+        """
         groups = queries.split(_QUERIES_AT_ONCE)
         scores = [queries.new_empty(len(group), 0) for group in groups]
         images = [best.long() for best in scores]
+        totals = [group.new_full((len(group), 1), -torch.inf) for group in groups]
         start = 0
         for piece in self.pieces():
             points = piece.to(queries.device)
             numbers = torch.arange(start, start + len(points), device=queries.device)
             start += len(points)
             for n, group in enumerate(groups):
-                merged = torch.cat([scores[n], score(group, points)], 1)
+                found = score(group, points)
+                if sharpness:
+                    totals[n] = totals[n].logaddexp((sharpness * found).logsumexp(1, True))
+                merged = torch.cat([scores[n], found], 1)
                 scores[n], kept = merged.topk(min(count, merged.shape[1]))
                 images[n] = torch.cat([images[n], numbers.expand(len(group), -1)], 1).gather(
                     1, kept
                 )
-        return torch.cat(scores).cpu().numpy(), torch.cat(images).cpu().numpy()
+        top, numbers, total = (torch.cat(parts).cpu() for parts in (scores, images, totals))
+        return top.numpy(), numbers.numpy(), (sharpness * top - total).exp().numpy()

@@ -29,6 +29,7 @@ def export(run: str | Path, output: str | Path) -> Path:
     checkpoint, output = read_checkpoint(checkpoint_at(run)), absolute(output)
     if output.exists() and not _is_export(output):
         raise UserError(f"--output: {output} exists, and is not an export.")
+    checkpoint[KEY].setdefault("probabilities", folder.probabilities())
     options = checkpoint[KEY]["data"]["options"]
     options |= {place: options[place] and Path(options[place]).name for place in PLACES}
     write_checkpoint(

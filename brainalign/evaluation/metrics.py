@@ -1,7 +1,16 @@
 """Retrieval metrics in which ties and NaN count against the model."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
+
+
+def true_columns(stored: Mapping[str, Any]) -> Tensor:
+    """Each query's place in the gallery (queries,), from the arrays of a file of scores."""
+    column = {image: position for position, image in enumerate(stored["gallery"].tolist())}
+    return torch.tensor([column[image] for image in stored["queries"].tolist()])
 
 
 def ranks_of(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

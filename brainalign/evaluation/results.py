@@ -14,7 +14,7 @@ from torch import Tensor
 from brainalign._utils.files import atomic_file
 from brainalign._utils.text import one_line
 from brainalign.data import BrainData
-from brainalign.data.names import subject_label
+from brainalign.data.names import subject_id, subject_label
 from brainalign.data.stages import StageName
 from brainalign.errors import listing
 from brainalign.evaluation.metrics import retrieval_metrics
@@ -58,13 +58,8 @@ class Result:
         prepared = self.data.prepare()
         stage, (n_queries, gallery_size) = prepared.stages[self.stage], self.scores.shape
         targets = torch.from_numpy(stage.targets[:n_queries])
-        labels = np.array([subject_label(subject) for subject in stage.subjects[:n_queries]])
-        rows_of = {label: labels == label for label in dict.fromkeys(labels.tolist())}
         return retrieval_metrics(self.scores, targets) | {
-            "by_subject": {
-                label: retrieval_metrics(self.scores[rows], targets[rows])
-                for label, rows in rows_of.items()
-            },
+            "by_subject": metrics_by_subject(self.scores, targets, stage.subjects[:n_queries]),
             "n_train": len(prepared.stages["train"]),
             "n_queries": n_queries,
             "gallery_size": gallery_size,
@@ -98,6 +93,12 @@ class Result:
                 transductive=self.transductive,
                 caveats=np.array(self.caveats, str),
             )
+
+
+def metrics_by_subject(scores: Tensor, targets: Tensor, subjects: list[Any]) -> dict[str, Any]:
+    labels = np.array([subject_label(subject_id(subject)) for subject in subjects])
+    rows_of = {label: labels == label for label in dict.fromkeys(labels.tolist())}
+    return {name: retrieval_metrics(scores[rows], targets[rows]) for name, rows in rows_of.items()}
 
 
 def marks(metrics: Mapping[str, Any]) -> str:

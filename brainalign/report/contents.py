@@ -132,8 +132,9 @@ def _section(title: str, parts: Iterable[Part]) -> Section:
 def _facts(run: FinishedRun) -> dict[str, str]:
     metrics, data = run.metrics, run.metrics["data"]
     model = run.folder.config()["model"]
+    encoder = model.get("init_args", {}).get("encoder")
     return {
-        "Model": f"{model['class_path']} with {model['init_args']['encoder']['class_path']}",
+        "Model": " with ".join(part["class_path"] for part in (model, encoder) if part),
         "Data": f"{data['name']} ({data['layout']})",
         "Trained on": f"{metrics['n_train']:,} rows of "
         + listing(map(subject_label, data["subjects"]), 12),

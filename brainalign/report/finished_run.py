@@ -16,7 +16,7 @@ from brainalign.data.readers.source import Source
 from brainalign.data.stages import changed_parts
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing, reading
-from brainalign.evaluation.metrics import ranks_of
+from brainalign.evaluation.metrics import ranks_of, true_columns
 from brainalign.report.parts import LeftOut
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.reopening import data_in
@@ -37,8 +37,7 @@ class FinishedRun:
         """`scores.npz`, with each query's own column as `targets` and its rank as `ranks`."""
         found = self.folder.scores()
         with reading(self.folder.scores_file, "scores"):
-            column = {image: position for position, image in enumerate(found["gallery"].tolist())}
-            targets = np.array([column[image] for image in found["queries"].tolist()])
+            targets = true_columns(found).numpy()
             ranks, _ = ranks_of(torch.from_numpy(found["scores"]), torch.from_numpy(targets))
         return found | {"targets": targets, "ranks": ranks.numpy()}
 

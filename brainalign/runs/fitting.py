@@ -26,7 +26,7 @@ from brainalign.runs import option_checks
 from brainalign.runs.folder import RunFolder, checkpoint_at
 from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
 from brainalign.runs.reopening import PLACES
-from brainalign.runs.scoring import score
+from brainalign.runs.scoring import score, validation_scores
 from brainalign.runs.setup import Setup
 from brainalign.runs.tracking import apart_if_transductive, finishing_wandb
 from brainalign.training.callbacks import BestCheckpoint, LastCheckpoint
@@ -199,9 +199,10 @@ def _train_and_test(setup: Setup, folder: RunFolder, tracked: Any, inputs: Input
         if last:
             last.finish(trainer)
     # What is tested is the file that was written, and not what training has left in memory.
-    result = score(trainer, load_model(folder.tested_checkpoint) if last else model, data)
+    tested = load_model(folder.tested_checkpoint) if last else model
+    result = score(trainer, tested, data)
     if trainer.is_global_zero:
-        folder.finish(result)
+        folder.finish(result, validation_scores(tested, data, trainer))
     trainer.strategy.barrier()
 
 

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
 
 from brainalign._utils.files import absolute, atomic_file, write_json
 from brainalign._utils.text import one_line
 from brainalign.config.files import read_options
 from brainalign.errors import UserError, listing, reading
+from brainalign.evaluation.metrics import true_columns
+from brainalign.evaluation.probabilities import fit_sharpness
 from brainalign.evaluation.results import Result, marked_caveats
 from brainalign.runs.reopening import PLACES
 from brainalign.training.migration import earlier_reading
@@ -38,6 +41,7 @@ class RunFolder:
         self.config_file = self.path / "config.yaml"
         self.metrics_file = self.path / "metrics.json"
         self.scores_file = self.path / "scores.npz"
+        self.validation_file = self.path / "validation.npz"
         self.last_checkpoint = self.path / "checkpoints" / "last.ckpt"
         self.best_checkpoint = self.path / "checkpoints" / "best.ckpt"
         self.log_file = self.path / "log.txt"
@@ -135,9 +139,21 @@ class RunFolder:
             return metrics if "caveats" in metrics else upgraded_metrics(metrics, self.config())
 
     def scores(self) -> dict[str, np.ndarray]:
-        remedy = "Delete metrics.json beside it, and `brainalign evaluate` writes both again."
-        with reading(self.scores_file, "scores", remedy), np.load(self.scores_file) as file:
-            return dict(file)
+        return _arrays_in(self.scores_file)
+
+    def validation_scores(self) -> dict[str, np.ndarray]:
+        """Nothing, if the run held no concepts out."""
+        return _arrays_in(self.validation_file) if self.validation_file.is_file() else {}
+
+    def probabilities(self) -> dict[str, float] | None:
+        """The factor that makes logits of the scores, and the trials in each validation row."""
+        if not (self.finished and (held_out := self.validation_scores())):
+            return None
+        with reading(self.validation_file, "scores"):
+            sharpness, _ = fit_sharpness(
+                torch.from_numpy(held_out["scores"]), true_columns(held_out)
+            )
+            return {"sharpness": sharpness, "repetitions": float(held_out["repetitions"])}
 
     def check_finished(self) -> None:
         if not self.finished:
@@ -152,9 +168,12 @@ class RunFolder:
         lines = map(one_line, content.decode(errors="replace").splitlines())
         return [line[:300] for line in lines if line]
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: Result, validation: dict[str, Any]) -> None:
         """Write the result. The metrics come last, because they mark the run as finished."""
         result.save_scores(self.scores_file)
+        if validation:
+            with atomic_file(self.validation_file) as file:
+                np.savez(file, **validation)
         selected_by = self.manifest()["selected_by"]
         write_json(self.metrics_file, {"selected_by": selected_by} | result.metrics())
 
@@ -170,6 +189,12 @@ def checkpoint_at(path: str | Path) -> Path:
         return folder.path
     folder.check_started()
     return folder.tested_checkpoint
+
+
+def _arrays_in(path: Path) -> dict[str, np.ndarray]:
+    remedy = "Delete metrics.json beside it, and `brainalign evaluate` writes both again."
+    with reading(path, "scores", remedy), np.load(path) as file:
+        return dict(file)
 
 
 def _check_has(content: dict[str, Any], keys: Sequence[str]) -> None:

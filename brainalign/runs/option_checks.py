@@ -29,6 +29,7 @@ _FOR_TRAINING = (
     *("trainer.max_*", "trainer.min_*", "trainer.gradient_clip_*", "trainer.limit_train_batches"),
     *("trainer.accumulate_grad_batches", "trainer.strategy", "trainer.num_nodes"),
 )
+_FOR_STEPS = ("min_epochs", "min_steps", "gradient_clip_val", "limit_train_batches")
 _FOR_TESTING = ("data.test_subjects", "data.test_repetitions", "model.calibration")
 
 
@@ -36,6 +37,8 @@ def check_new_run(setup: Setup) -> None:
     """All that needs neither the data nor the model's layers."""
     check_views(setup)
     _check_protocol(setup)
+    if not setup.model.takes_steps:
+        _check_no_step_options(setup)
     trainer, data = setup.config.trainer, setup.data
     changed = [name for name, default in _FOR_VALIDATION.items() if trainer[name] != default]
     if changed and not data.val_fraction:
@@ -52,6 +55,30 @@ def check_new_run(setup: Setup) -> None:
         raise UserError("--trainer.model_registry is not supported. Checkpoints stay in the run.")
     if trainer.limit_test_batches == 0:
         raise UserError("--trainer.limit_test_batches cannot be 0, since every run is tested.")
+
+
+def _check_no_step_options(setup: Setup) -> None:
+    config, trainer, data = setup.config, setup.config.trainer, setup.data
+    for_steps = {
+        **{
+            name: config[name]
+            for name in ("early_stopping", "init_from", "ckpt_path", "cuda_graphs")
+        },
+        "select_by": config.select_by != "last_epoch",
+        **{
+            f"data.{name}": getattr(data, name)
+            for name in ("augmentations", "drop_last", "group_by_image")
+        },
+        **{f"trainer.{name}": trainer[name] for name in _FOR_STEPS},
+        "trainer.max_epochs": trainer.max_epochs == 0,
+        "trainer.max_steps": trainer.max_steps != -1,
+        "trainer.accumulate_grad_batches": trainer.accumulate_grad_batches != 1,
+        "trainer.devices": setup.make_trainer([], logger=False).world_size > 1,
+        "trainer.precision": str(trainer.precision or 32)[:2] not in ("32", "64"),
+    }
+    for option in filter(for_steps.get, for_steps):
+        name = type(setup.model).__name__
+        raise UserError(f"--{option} is for training step by step, which {name} is not. Drop it.")
 
 
 def check_views(setup: Setup) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -25,6 +26,7 @@ from brainalign.training.cluster import without_hpc_checkpoints
 from brainalign.training.compatibility import caveats_of, check_fits
 from brainalign.training.method import Method, load_model
 
+_MOST_VALIDATION_ROWS = 2000
 _FIGURES = ("top1", "top5", "mrr", "median_rank", "pairwise")
 
 
@@ -55,7 +57,7 @@ def evaluate(
     metrics = result.metrics()
     if stored is None:
         with claimed(folder.path, "RUN_DIR"):
-            folder.finish(result)
+            folder.finish(result, validation_scores(model, data, trainer))
         return folder.metrics(), []
     remarks = _differences(stored, metrics, folder)
     if not remarks:
@@ -143,6 +145,34 @@ def score(
     )
 
 
+@torch.no_grad()
+def validation_scores(model: Method, data: BrainData, trainer: Trainer) -> dict[str, Any]:
+    """Of evenly spaced validation rows, as in `scores.npz`, for probabilities and ensembles."""
+    prepared = data.prepare()
+    if len((stage := prepared.stages["val"]).images) < 2:
+        return {}
+    step = -(-len(stage) // _MOST_VALIDATION_ROWS)
+    places = [(block, row) for block in stage.blocks for row in block.rows][::step]
+    signals = torch.from_numpy(np.stack([block.signals[row] for block, row in places]))
+    subjects, gallery = stage.subjects[::step], np.array(stage.images)
+    model.to(trainer.strategy.root_device).eval()
+    points = model.embed_responses(
+        signals, torch.tensor([*map(prepared.spec.subject_index, subjects)])
+    )
+    images = model.embed_gallery(
+        {role: model.as_input(rows) for role, rows in stage.features.items()}
+    )
+    trained = [prepared.responses[subject].rows["train"] for subject in prepared.spec.subjects]
+    return {
+        "scores": model.score(points, images).float().cpu().numpy(),
+        "queries": gallery[stage.targets[::step]],
+        "gallery": gallery,
+        "subjects": np.array(subjects),
+        "repetitions": sum(rows.n_trials for rows in trained)
+        / sum(len(rows.images) for rows in trained),
+    }
+
+
 def _watches(callback: Callback, step: str) -> bool:
     start = "on_validation_" if step == "validate" else f"on_{step}_"
     hooks = (name for name in vars(Callback) if name.startswith(start))
@@ -153,7 +183,7 @@ class _SameWeights(Callback):
     def __init__(self, model: LightningModule) -> None:
         self._weights = [tensor.clone() for tensor in model.state_dict().values()]
 
-    def on_test_batch_start(self, _: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+    def _check(self, _: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if batch_idx:
             return
         pairs = zip(pl_module.state_dict().values(), self._weights, strict=False)
@@ -163,4 +193,4 @@ class _SameWeights(Callback):
                 "would not be the checkpoint's.\nHave it put its weights in when training ends."
             )
 
-    on_validation_batch_start = on_predict_batch_start = on_test_batch_start
+    on_validation_batch_start = on_predict_batch_start = on_test_batch_start = _check  # type: ignore[assignment]

@@ -37,6 +37,8 @@ class Method(Plugin, LightningModule, ABC):
     geometry: Geometry
     # The roles in data.views that it reads.
     view_roles: tuple[str, ...]
+    # Whether it is trained step by step, so that the options for that apply.
+    takes_steps = True
     # A run sets this. A Trainer that is made in Python keeps the precision that it is given.
     fast_paths = FastPaths()
 

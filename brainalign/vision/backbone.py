@@ -17,7 +17,8 @@ class Tap(NamedTuple):
     """Where inside a network features are taken, and how."""
 
     layer: int
-    pooling: str
+    # class, mean, or a grid's rows and columns.
+    pooling: str | tuple[int, int]
 
 
 class Layer(NamedTuple):
@@ -61,7 +62,15 @@ class Backbone(Plugin, ABC):
         by_number = dict(zip(numbers, layers, strict=True))
         return [self._pooled(by_number[tap.layer], tap.pooling) if tap else output for tap in taps]
 
-    def _pooled(self, layer: Layer, pooling: str) -> Tensor:
+    def _pooled(self, layer: Layer, pooling: str | tuple[int, int]) -> Tensor:
+        if isinstance(pooling, tuple):
+            rows, columns = layer.maps.shape[-2:]
+            if pooling[0] > rows or pooling[1] > columns:
+                raise UserError(
+                    f"Layers: a layer of {self.name} has only {rows} x {columns} positions. "
+                    "Set pooling to a smaller grid."
+                )
+            return nn.functional.adaptive_avg_pool2d(layer.maps.float(), pooling).flatten(1)
         if pooling == "mean":
             return layer.maps.float().flatten(2).mean(2)
         if layer.token is None:

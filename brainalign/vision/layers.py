@@ -18,7 +18,8 @@ class Layers(View):
 
     Args:
         layers: One, counted from 0, or a list for a stack of them. null is the final embedding.
-        pooling: The class token, or the mean over the image's patches.
+        pooling: The class token, the mean over the image, or the means in a grid, such as 3 for
+            3 x 3 or [2, 4] for its rows and columns.
         view: What the backbone sees. Default: the image as it is.
         backbone: Default: data.backbone.
     """
@@ -26,7 +27,7 @@ class Layers(View):
     def __init__(
         self,
         layers: int | list[int] | None = None,
-        pooling: Literal["class", "mean"] = "class",
+        pooling: Literal["class", "mean"] | int | tuple[int, int] = "class",
         view: View | None = None,
         backbone: Backbone | None = None,
     ) -> None:
@@ -35,6 +36,11 @@ class Layers(View):
             raise UserError("Layers takes one plain view. For several, make a Stack of Layers.")
         if layers == [] or np.min(layers or 0) < 0:
             raise UserError(f"Layers: name at least one layer, counted from 0, and not {layers}.")
+        if not isinstance(pooling, str):
+            pooling = (pooling, pooling) if isinstance(pooling, int) else (pooling[0], pooling[1])
+            if min(pooling) < 1:
+                raise UserError(f"Layers: a grid needs at least one row and column, not {pooling}.")
+            self.n_cells = pooling[0] * pooling[1]
         self.layers, self.pooling, self.backbone = layers, pooling, backbone
         self.input_size = self.view.input_size
 
@@ -42,7 +48,8 @@ class Layers(View):
     def name(self) -> str:
         numbers = "_".join(map(str, np.ravel(self.layers or 0)))
         stack = "s" * isinstance(self.layers, list)
-        where = "" if self.layers is None else f"_layer{stack}_{numbers}_{self.pooling}"
+        how = self.pooling if isinstance(self.pooling, str) else "grid_{}x{}".format(*self.pooling)
+        where = "" if self.layers is None else f"_layer{stack}_{numbers}_{how}"
         return (f"{self.backbone.name}_" if self.backbone else "") + self.view.name + where
 
     def parts(self) -> list[View]:

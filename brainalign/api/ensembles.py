@@ -1,0 +1,116 @@
+"""Finished runs that answer together."""
+
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from brainalign.decoding import Decoder, load
+from brainalign.decoding.decoder import ranking_table
+from brainalign.errors import UserError
+from brainalign.evaluation.ensembles import fit_weights, standardised
+from brainalign.evaluation.metrics import retrieval_metrics, true_columns
+from brainalign.evaluation.results import metrics_by_subject
+from brainalign.runs.folder import RunFolder
+from brainalign.studies.tables import as_html, as_terminal, of_run
+
+_AXES = ("queries", "gallery", "subjects")
+
+
+class Ensemble:
+    """The weighted mean of runs' scores, each standardised over a query's candidates.
+
+    Attributes:
+        weights: Each run's share, by its folder.
+        weighted_by: validation if all the runs held out the same concepts, else equal.
+        metrics: As a run's, with all the runs' caveats.
+        scores: As a run's.
+    """
+
+    def __init__(self, folders: list[RunFolder]) -> None:
+        if len({folder.path for folder in folders}) < max(2, len(folders)):
+            raise UserError("An ensemble needs two or more different runs.")
+        for folder in folders:
+            folder.check_started()
+            folder.check_finished()
+        results, tests = [each.metrics() for each in folders], [each.scores() for each in folders]
+        for folder, test in zip(folders, tests, strict=True):
+            if not (_alike([test, tests[0]]) and _recordings(folder) & _recordings(folders[0])):
+                raise UserError(
+                    f"{folders[0].path} and {folder.path} were not tested on the same recordings "
+                    "and images.\nMake one ensemble for each subject of a study."
+                )
+        held_out = [folder.validation_scores() for folder in folders]
+        shares, self.weighted_by = np.full(len(folders), 1 / len(folders)), "equal"
+        if all(held_out) and _alike(held_out):
+            members = standardised([each["scores"] for each in held_out])
+            shares, self.weighted_by = fit_weights(members, true_columns(held_out[0])), "validation"
+        self.weights = pd.Series(shares, [str(folder.path) for folder in folders])
+
+        scores, targets = self._joined([test["scores"] for test in tests]), true_columns(tests[0])
+        marks = {
+            name: any(each[name] for each in results) for name in ("simulated", "transductive")
+        }
+        caveats = list(dict.fromkeys(caveat for each in results for caveat in each["caveats"]))
+        self.scores = tests[0] | {"scores": scores.numpy()}
+        self.scores |= {name: np.array(value) for name, value in marks.items()}
+        self.scores["caveats"] = np.array(caveats, str)
+        self.metrics: dict[str, Any] = retrieval_metrics(scores, targets) | marks
+        self.metrics |= {name: results[0][name] for name in ("n_queries", "gallery_size")}
+        by_subject = metrics_by_subject(scores, targets, tests[0]["subjects"].tolist())
+        self.metrics |= {"by_subject": by_subject, "caveats": caveats}
+
+    def rank(self, epochs: Any, images: Any, top_k: int = 5, **options: Any) -> pd.DataFrame:
+        """As `Decoder.rank`, without probabilities. `images` are files, a folder or an `.npz`."""
+        images = images if isinstance(images, str | os.PathLike) else list(images)
+        tables = []
+        for decoder in self._decoders:
+            gallery = decoder.gallery(images)
+            tables.append(decoder.rank(epochs, gallery, len(gallery), **options))
+        # A trial that one model's cleaning rejects is left out.
+        matrices = [each.pivot(index="epoch", columns="image", values="score") for each in tables]
+        labels = [
+            name for name in tables[0]["epoch"].unique() if all(name in m.index for m in matrices)
+        ]
+        scores = self._joined([matrix.loc[labels].to_numpy() for matrix in matrices])
+        best, columns = scores.topk(min(max(top_k, 1), scores.shape[1]))
+        table = ranking_table(np.array(labels), list(matrices[0]), best.numpy(), columns.numpy())
+        table.attrs["notes"] = list(
+            dict.fromkeys(n for each in tables for n in each.attrs["notes"])
+        )
+        return table
+
+    def _joined(self, members: list[np.ndarray]) -> torch.Tensor:
+        return (standardised(members) @ torch.tensor(self.weights.to_numpy())).float()
+
+    @cached_property
+    def _decoders(self) -> list[Decoder]:
+        return list(map(load, self.weights.index))
+
+    def __repr__(self) -> str:
+        shares = "".join(f"\n  {share:.2f}  {path}" for path, share in self.weights.items())
+        return f"{as_terminal([of_run(self.metrics)])}Weights ({self.weighted_by}):{shares}"
+
+    def _repr_html_(self) -> str:
+        return as_html([of_run(self.metrics)])
+
+
+def ensemble(*runs: str | os.PathLike) -> Ensemble:
+    """Join finished runs of any seeds or methods, which were tested on the same queries.
+
+    Args:
+        runs: Runs, or their folders.
+    """
+    return Ensemble([RunFolder(os.fspath(run)) for run in runs])
+
+
+def _recordings(folder: RunFolder) -> set[str]:
+    """Other windows or channels give other responses, so their place also stands for them."""
+    return {folder.metrics()["data"]["test"]["responses"], folder.places({})["root"]} - {None}
+
+
+def _alike(files: list[dict[str, np.ndarray]]) -> bool:
+    return all(np.array_equal(file[axis], files[0][axis]) for file in files for axis in _AXES)

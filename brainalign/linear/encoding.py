@@ -1,0 +1,182 @@
+"""Identification by an encoding model (Kay et al. 2008; Gifford et al. 2022)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from brainalign._utils.layers import in_full_precision
+from brainalign.data.stages import Stage
+from brainalign.errors import UserError
+from brainalign.geometries import Euclidean
+from brainalign.linear import search
+from brainalign.linear.closed_form import ClosedFormMethod, binned, check_enough, finest_width
+from brainalign.linear.design import Design, compressed
+from brainalign.linear.readout import N_COMPONENTS, log_likelihood
+from brainalign.registry import register
+from brainalign.spec import DataSpec, Subject
+
+_MOST_VALUES = 8192
+
+
+@register
+class EncodingModel(ClosedFormMethod):
+    """Predicts the response to each image from all the views, and ranks by the likelihood.
+
+    Each subject has a map of their own, and one more serves strangers. Under LOSO there is only
+    that one. With several, a response's point has its map's number as a last column, and an image
+    has a point for each map.
+
+    Args:
+        views: The roles in data.views to predict from. Default: all.
+    """
+
+    takes_root: Tensor
+    maps: Any
+
+    def __init__(self, views: list[str] | None = None) -> None:
+        super().__init__()
+        self._reads_all = views is None
+        self.view_roles, self.geometry = tuple(views or ()), Euclidean()
+        if views is not None and len(set(views)) < max(1, len(views)):
+            raise UserError(f"--model.views needs one or more different roles, not {views}.")
+
+    def check_views(self, roles: list[str]) -> None:
+        self.view_roles = tuple(roles) if self._reads_all else self.view_roles
+        super().check_views(roles)
+
+    def build(self, spec: DataSpec) -> None:
+        self.check_flat(spec)
+        self._bin_width = finest_width(spec, _MOST_VALUES)
+        self.register_buffer("takes_root", torch.zeros(len(self.view_roles), dtype=torch.bool))
+        self.spec = spec
+        self._make_maps(1)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._make_maps(sum(name.endswith(".readout") for name in checkpoint["state_dict"]))
+
+    def solve(self, train: Stage, concepts: Tensor) -> None:
+        assert self.spec
+        features = [self.as_input(train.features[role]) for role in self.view_roles]
+        design = Design.of(features, [self.data.views[role].n_cells for role in self.view_roles])
+        self.takes_root.copy_(design.takes_root)
+        everyone = list(self.spec.subjects)
+        is_personal = len(everyone) > 1 and self.data.subject_choice.protocol != "loso"
+        groups = [*([subject] for subject in everyone if is_personal), everyone]
+        self._make_maps(len(groups))
+        for subjects, fitted in zip(groups, self.maps, strict=True):
+            observed, factors = self._observed(train, subjects, concepts)
+            solution = search.solve(design, observed)
+            fitted.take(solution, factors)
+            shares = solution.design.rows(observed.images[:256]).square().sum(0)
+            shares = (shares / shares.sum()).split([view.shape[1] for view in features])
+            settings = solution.settings
+            self.report_choices(
+                {
+                    f"share_{role}": part.sum().item()
+                    for role, part in zip(self.view_roles, shares, strict=True)
+                }
+                | {
+                    "bin_ms": 1000
+                    * min(self._bin_width * settings.bin_width, self.spec.n_times)
+                    / self.spec.sfreq
+                }
+                | {
+                    "rank": settings.rank,
+                    "full_share": settings.full_share,
+                    "rounds": solution.rounds,
+                }
+            )
+        # The scores are log-probabilities already, for any number of repetitions.
+        self.record["probabilities"] = {"sharpness": 1.0, "repetitions": 1}
+
+    def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
+        responses = binned(signals, self._bin_width).flatten(1)
+        points = torch.stack([responses @ fitted.readout for fitted in self.maps], 1)
+        if len(self.maps) == 1:
+            return points[:, 0]
+        return torch.cat([points[torch.arange(len(points)), subjects], subjects[:, None]], 1)
+
+    def embed_gallery(self, features: dict[str, Tensor]) -> Tensor:
+        roots = zip(self.view_roles, self.takes_root, strict=True)
+        inputs = torch.cat([compressed(features[role], root) for role, root in roots], 1)
+        return torch.stack([fitted(inputs) for fitted in self.maps], 1).squeeze(1)
+
+    @in_full_precision
+    def score(self, brain: Tensor, images: Tensor) -> Tensor:
+        if len(self.maps) == 1:
+            return self.maps[0].sharpness * log_likelihood(brain, images)
+        scores = brain.new_empty(len(brain), len(images))
+        for number, fitted in enumerate(self.maps):
+            rows = brain[:, -1] == number
+            scores[rows] = fitted.sharpness * log_likelihood(brain[rows, :-1], images[:, number])
+        return scores
+
+    def _make_maps(self, count: int) -> None:
+        assert self.spec
+        n_values = self.spec.n_chans * -(-self.spec.n_times // self._bin_width)
+        n_features = sum(self.spec.views[role] for role in self.view_roles)
+        self.maps = nn.ModuleList(_Map(n_values, n_features) for _ in range(count))
+        self.maps.to(self.device, self.dtype)
+
+    def _observed(
+        self, train: Stage, subjects: list[Subject], concepts: Tensor
+    ) -> tuple[search.Observed, Tensor]:
+        """These subjects' responses, and the factor (n_chans, 1) that has standardised them."""
+        assert self.spec
+        is_theirs = torch.tensor([subject in subjects for subject in train.subjects])
+        shown = torch.from_numpy(train.targets)[is_theirs]
+        images, place, counts = shown.unique(return_inverse=True, return_counts=True)
+        check_enough(concepts[images])
+        # One of each image's rows, drawn evenly from the subjects and the repetitions.
+        order = torch.randperm(len(shown))
+        order = order[place[order].argsort(stable=True)]
+        is_drawn = torch.zeros(len(shown), dtype=torch.bool)
+        is_drawn[order[counts.cumsum(0) - 1]] = True
+        shape = len(images), self.spec.n_chans, -(-self.spec.n_times // self._bin_width)
+        means, start = self.as_input(torch.zeros(shape)), 0
+        rows = means if len(shown) == len(images) else means.clone()
+        for signals, some in self.rows_of(train, subjects):
+            piece, start = slice(start, start + len(some)), start + len(some)
+            signals = binned(signals, self._bin_width)
+            means.index_add_(0, place[piece].to(self.device), signals)
+            rows[place[piece][is_drawn[piece]]] = signals[is_drawn[piece]]
+        means /= counts.to(means)[:, None, None]
+        spread = rows.var(0).mean(1, keepdim=True).sqrt()
+        factors = spread.reciprocal().where(spread > 0, 0)
+        for responses in {id(each): each for each in (means, rows)}.values():
+            responses *= factors
+        return search.Observed(images, concepts[images], means, rows), factors
+
+
+class _Map(nn.Module):
+    """For one subject or for all: responses to components, and features to their predictions."""
+
+    readout: Tensor
+    mean: Tensor
+    weights: Tensor
+    offset: Tensor
+    sharpness: Tensor
+
+    def __init__(self, n_values: int, n_features: int) -> None:
+        super().__init__()
+        self.register_buffer("readout", torch.zeros(n_values, N_COMPONENTS))
+        self.register_buffer("mean", torch.zeros(n_features))
+        self.register_buffer("weights", torch.zeros(n_features, N_COMPONENTS))
+        self.register_buffer("offset", torch.zeros(N_COMPONENTS))
+        self.register_buffer("sharpness", torch.ones(()))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs - self.mean) @ self.weights + self.offset
+
+    def take(self, solution: search.Solution, factors: Tensor) -> None:
+        """With the binning and the factors (n_chans, 1) folded into the readout."""
+        n_bins = len(self.readout) // len(factors)
+        binning = binned(torch.eye(n_bins).to(factors)[None], solution.settings.bin_width)[0]
+        readout = binning @ solution.readout.view(len(factors), -1, N_COMPONENTS)
+        self.readout.copy_((factors[..., None] * readout).flatten(0, 1))
+        self.mean.copy_(solution.design.mean)
+        self.weights.copy_(solution.design.scale[:, None] * solution.weights)
+        self.offset.copy_(solution.offset)
+        self.sharpness.fill_(solution.sharpness)

@@ -1,0 +1,92 @@
+"""Ridge regression with an intercept, and its exact errors on groups that are left out."""
+
+import torch
+from torch import Tensor
+
+from brainalign._utils.layers import inner_products
+
+# Penalties, as multiples of an input row's mean squared length.
+_PENALTIES = torch.logspace(-4, 4, 17).tolist()
+_MOST_ROWS_JUDGED, _MOST_COLUMNS_JUDGED = 4000, 256
+
+
+class Ridge:
+    """One decomposition of the inputs (n, d), which serves any targets (n, k) and any penalty.
+
+    Args:
+        groups: Rows (n,) with the same number are left out together.
+
+    Attributes:
+        judged: The rows that `left_out` predicts: whole groups, and all of them unless n is large.
+        basis: The centred inputs' left singular vectors (n, rank).
+        spectrum: Their squared singular values (rank,).
+    """
+
+    def __init__(self, inputs: Tensor, groups: Tensor) -> None:
+        self.mean = inputs.mean(0)
+        centred = inputs - self.mean
+        is_wide = len(inputs) <= inputs.shape[1]
+        shorter = centred if is_wide else centred.T.contiguous()
+        spectrum, vectors = torch.linalg.eigh(inner_products(shorter, shorter, anyway=True))
+        kept = spectrum > 10 * torch.finfo(inputs.dtype).eps * spectrum[-1]
+        self.spectrum, vectors = spectrum[kept], vectors[:, kept]
+        if is_wide:
+            self.basis, self._centred = vectors, centred
+        else:
+            self._right = vectors * self.spectrum.sqrt()
+            self.basis = inner_products(centred, (vectors / self.spectrum.sqrt()).T, anyway=True)
+        self._is_wide = is_wide
+        self.judged = whole_groups(groups, _MOST_ROWS_JUDGED)
+        self._blocks = _blocks_by_size(groups[self.judged])
+
+    def weights(self, targets: Tensor, penalty: float) -> Tensor:
+        """(d, k). The prediction is `(x - mean) @ weights + targets.mean(0)`."""
+        shrunk = self.rotated(targets) / (self.spectrum + penalty)[:, None]
+        return self._centred.T @ (self.basis @ shrunk) if self._is_wide else self._right @ shrunk
+
+    def rotated(self, targets: Tensor) -> Tensor:
+        """The centred targets in the basis: (rank, k)."""
+        return self.basis.T @ targets - self.basis.sum(0)[:, None] * targets.mean(0)
+
+    def left_out(self, targets: Tensor, penalty: float, rotated: Tensor | None = None) -> Tensor:
+        """For the judged rows, what a fit without each one's group would predict: (judged, k)."""
+        rotated = self.rotated(targets) if rotated is None else rotated
+        basis, true = self.basis[self.judged], targets[self.judged]
+        shrunk = basis * (self.spectrum / (self.spectrum + penalty))
+        errors = true - targets.mean(0) - shrunk @ rotated
+        for rows in self._blocks:
+            leverage = shrunk[rows] @ basis[rows].mT + 1 / len(targets)
+            rest = torch.eye(rows.shape[1]).to(leverage) - leverage
+            errors[rows] = torch.linalg.solve(rest, errors[rows])
+        return true - errors
+
+    def best_penalty(self, targets: Tensor) -> float:
+        """The one with the least squared error on the groups that are left out."""
+        some = targets[:, evenly(targets.shape[1], _MOST_COLUMNS_JUDGED)]
+        rotated, true = self.rotated(some), some[self.judged]
+        unit = self.spectrum.sum().item() / len(targets) or 1.0
+
+        def error(factor: float) -> float:
+            missed = true - self.left_out(some, factor * unit, rotated)
+            return missed.square().sum().nan_to_num(torch.inf).item()
+
+        return unit * min(_PENALTIES, key=error)
+
+
+def evenly(count: int, most: int) -> Tensor:
+    """Up to `most` evenly spaced positions among `count`."""
+    return torch.arange(min(count, most)) * count // min(count, most)
+
+
+def whole_groups(groups: Tensor, most: int) -> Tensor:
+    """The rows of evenly spaced groups, about `most` of them, or all."""
+    names = groups.unique()
+    wanted = max(2, len(names) * most // len(groups))
+    return torch.isin(groups, names[evenly(len(names), wanted)]).nonzero()[:, 0]
+
+
+def _blocks_by_size(groups: Tensor) -> list[Tensor]:
+    """For each size of group, the rows (groups, size), so that they are solved together."""
+    order, sizes = groups.argsort(stable=True), groups.unique(return_counts=True)[1]
+    size_of_row = sizes.repeat_interleave(sizes)
+    return [order[size_of_row == size].view(-1, size) for size in sizes.unique().tolist()]

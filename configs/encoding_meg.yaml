@@ -1,0 +1,7 @@
+# The encoding model on THINGS-MEG within subject.
+extends: encoding.yaml
+data:
+  class_path: ThingsMEG
+  prior_init_args: keep
+  init_args:
+    channels: null
