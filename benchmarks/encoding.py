@@ -16,6 +16,7 @@ VIEWS = {
     "original_layer_2_grid_4x4": 8192,
     "original_layer_3_grid_3x3": 9216,
     "original_layer_4_mean": 2048,
+    "vit_small_patch14_dinov2.lvd142m_original_layer_5_grid_4x4": 6144,
     "fovea_blur_51": WIDTH,
     "gaussian_blur_31": WIDTH,
 }

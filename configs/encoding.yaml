@@ -12,6 +12,7 @@ data:
       stage2: {class_path: Layers, init_args: {layers: 2, pooling: 4}}
       stage3: {class_path: Layers, init_args: {layers: 3, pooling: 3}}
       stage4: {class_path: Layers, init_args: {layers: 4, pooling: mean}}
+      dinov2: {class_path: Layers, init_args: {layers: 5, pooling: 4, backbone: Timm}}
 trainer:
   max_epochs: 1
 early_stopping: null

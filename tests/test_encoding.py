@@ -99,6 +99,8 @@ def test_each_subject_has_a_map_and_a_stranger_the_shared_one():
     trials = epochs[2]["split == 'test'"]
     table = joint.decoder().rank(trials, "candidates.npz", 100, average_by="image", subject=2)
     assert_reproduces(table, joint.scores, subject=2)
+    assert "probability" in table
+    assert "probability" not in joint.decoder().rank(trials, "candidates.npz", subject=9)
     # Subject 3 responds as subject 1 does, and subject 2 as nobody else.
     loso = brainalign.study(*layers, epochs=epochs, protocol="loso").runs
     assert loso[2].metrics["pairwise"] > 0.7 > loso[1].metrics["pairwise"]

@@ -123,7 +123,7 @@ class Decoder:
         gallery = self.gallery(images)
         if len(queries) * min(top_k, len(gallery)) > MAX_ROWS:
             raise UserError(f"The table would have over {MAX_ROWS:,} rows. Lower top_k.")
-        sharpness, unsure = self._sharpness(len(responses.numbers) / len(queries), epochs)
+        sharpness, unsure = self._sharpness(responses, getattr(epochs, "nave", 1) / len(queries))
         scores, best, chances = gallery.best(queries, self.model.score, top_k, sharpness)
         table = ranking_table(labels, gallery.ids, scores, best)
         if sharpness:
@@ -170,14 +170,16 @@ class Decoder:
             raise UserError("This gallery was prepared by another model.")
         return images
 
-    def _sharpness(self, repetitions: float, epochs: Any) -> tuple[float, list[str]]:
-        """Or 0 with a note, for queries so noisy that the probabilities would be too sure."""
+    def _sharpness(self, responses: ModelInput, share: float) -> tuple[float, list[str]]:
+        """Or 0 with a note, where it would be too sure. A query has this `share` of the trials."""
         if not self.probabilities:
             return 0.0, []
+        if responses.subject not in self.spec.subjects:
+            return 0.0, ["This model's probabilities are for the subjects that it was trained on."]
         needed = round(self.probabilities["repetitions"])
-        if round(repetitions * getattr(epochs, "nave", 1)) >= needed:
-            return self.probabilities["sharpness"], []
-        return 0.0, [f"This model's probabilities are for averages of {needed} or more trials."]
+        if round(share * len(responses.numbers)) < needed:
+            return 0.0, [f"This model's probabilities are for averages of {needed} or more trials."]
+        return self.probabilities["sharpness"], []
 
     def _candidates(self, images: Any) -> Candidates:
         options = self._record["data"]["options"]

@@ -43,7 +43,8 @@ class ClosedFormMethod(Method):
         return None
 
     @torch.no_grad()
-    def on_train_start(self) -> None:
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
         prepared = self.data.prepare()
         train = prepared.stages["train"]
         concept_of: dict[str, str] = {}
@@ -53,6 +54,8 @@ class ClosedFormMethod(Method):
         # The run's seed has no part in it, so that a study's seeds agree.
         with seeded(0, self.device):
             self.solve(train, torch.tensor([number[concept_of[image]] for image in train.images]))
+
+    def on_train_start(self) -> None:
         self.trainer.should_stop = True
 
     def training_step(self, batch: Any) -> None:

@@ -1,6 +1,6 @@
 """The image features that a response is predicted from, and how much each of them counts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -67,8 +67,8 @@ class Design:
         pieces = images.split(_ROWS_AT_ONCE)
         return torch.cat([inner_products(self.rows(p), axes, anyway=True) for p in pieces]), axes.T
 
-    def reweighted(self, ridge: Ridge, targets: Tensor, penalty: float) -> "Design":
-        """Favour the views, cells and channels whose weights are larger than their prior expects.
+    def relevance(self, ridge: Ridge, targets: Tensor, penalty: float) -> Tensor:
+        """Factors (features,) for the views, cells and channels with more weight than expected.
 
         This is a step of MacKay's evidence maximisation, for a fit of white targets (n, k) on
         `rows`. It finds where in the image the recorded population looks, and at what.
@@ -89,4 +89,4 @@ class Design:
             )
             # A channel's evidence rests on few weights, so it moves half as far as a cell's.
             factors.append((by_cell * (by_channel / whole).sqrt()).flatten())
-        return replace(self, scale=self.scale * torch.cat(factors))
+        return torch.cat(factors)

@@ -69,25 +69,7 @@ class EncodingModel(ClosedFormMethod):
             observed, factors = self._observed(train, subjects, concepts)
             solution = search.solve(design, observed)
             fitted.take(solution, factors)
-            shares = solution.design.rows(observed.images[:256]).square().sum(0)
-            shares = (shares / shares.sum()).split([view.shape[1] for view in features])
-            settings = solution.settings
-            self.report_choices(
-                {
-                    f"share_{role}": part.sum().item()
-                    for role, part in zip(self.view_roles, shares, strict=True)
-                }
-                | {
-                    "bin_ms": 1000
-                    * min(self._bin_width * settings.bin_width, self.spec.n_times)
-                    / self.spec.sfreq
-                }
-                | {
-                    "rank": settings.rank,
-                    "full_share": settings.full_share,
-                    "rounds": solution.rounds,
-                }
-            )
+            self.report_choices(self._choices(solution, observed.images))
         # The scores are log-probabilities already, for any number of repetitions.
         self.record["probabilities"] = {"sharpness": 1.0, "repetitions": 1}
 
@@ -112,6 +94,21 @@ class EncodingModel(ClosedFormMethod):
             rows = brain[:, -1] == number
             scores[rows] = fitted.sharpness * log_likelihood(brain[rows, :-1], images[:, number])
         return scores
+
+    def _choices(self, solution: search.Solution, images: Tensor) -> dict[str, float]:
+        """With each view's share in the variance of the weighted features."""
+        assert self.spec
+        design, settings = solution.design, solution.settings
+        variances = design.rows(images[:256]).square().sum(0)
+        by_view = (variances / variances.sum()).split([view.shape[1] for view in design.views])
+        samples = min(self._bin_width * settings.bin_width, self.spec.n_times)
+        pairs = zip(self.view_roles, by_view, strict=True)
+        return {f"share_{role}": shares.sum().item() for role, shares in pairs} | {
+            "relevance_steps": solution.rounds,
+            "bin_ms": 1000 * samples / self.spec.sfreq,
+            "full_share": settings.full_share,
+            "rank": settings.rank,
+        }
 
     def _make_maps(self, count: int) -> None:
         assert self.spec

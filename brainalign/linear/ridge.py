@@ -24,25 +24,32 @@ class Ridge:
 
     def __init__(self, inputs: Tensor, groups: Tensor) -> None:
         self.mean = inputs.mean(0)
-        centred = inputs - self.mean
-        is_wide = len(inputs) <= inputs.shape[1]
-        shorter = centred if is_wide else centred.T.contiguous()
-        spectrum, vectors = torch.linalg.eigh(inner_products(shorter, shorter, anyway=True))
+        self._wide = inputs if len(inputs) <= inputs.shape[1] else None
+        if self._wide is None:
+            columns = (inputs - self.mean).T.contiguous()
+            products = inner_products(columns, columns, anyway=True)
+        else:
+            # Centring the products spares a copy of the inputs.
+            products = inner_products(inputs, inputs, anyway=True)
+            products -= products.mean(0, keepdim=True)
+            products -= products.mean(1, keepdim=True)
+        spectrum, vectors = torch.linalg.eigh(products)
         kept = spectrum > 10 * torch.finfo(inputs.dtype).eps * spectrum[-1]
         self.spectrum, vectors = spectrum[kept], vectors[:, kept]
-        if is_wide:
-            self.basis, self._centred = vectors, centred
-        else:
-            self._right = vectors * self.spectrum.sqrt()
-            self.basis = inner_products(centred, (vectors / self.spectrum.sqrt()).T, anyway=True)
-        self._is_wide = is_wide
+        if self._wide is None:
+            self._right = vectors / self.spectrum.sqrt()
+            vectors = columns.T @ self._right
+        self.basis = vectors
         self.judged = whole_groups(groups, _MOST_ROWS_JUDGED)
         self._blocks = _blocks_by_size(groups[self.judged])
 
     def weights(self, targets: Tensor, penalty: float) -> Tensor:
         """(d, k). The prediction is `(x - mean) @ weights + targets.mean(0)`."""
         shrunk = self.rotated(targets) / (self.spectrum + penalty)[:, None]
-        return self._centred.T @ (self.basis @ shrunk) if self._is_wide else self._right @ shrunk
+        if self._wide is None:
+            return self._right @ (self.spectrum.sqrt()[:, None] * shrunk)
+        duals = self.basis @ shrunk
+        return ((duals - duals.mean(0)).T @ self._wide).T
 
     def rotated(self, targets: Tensor) -> Tensor:
         """The centred targets in the basis: (rank, k)."""
@@ -55,9 +62,12 @@ class Ridge:
         shrunk = basis * (self.spectrum / (self.spectrum + penalty))
         errors = true - targets.mean(0) - shrunk @ rotated
         for rows in self._blocks:
-            leverage = shrunk[rows] @ basis[rows].mT + 1 / len(targets)
-            rest = torch.eye(rows.shape[1]).to(leverage) - leverage
-            errors[rows] = torch.linalg.solve(rest, errors[rows])
+            if rows.shape[1] == 1:  # LAPACK would be called once for each.
+                errors[rows] /= 1 - ((shrunk * basis).sum(1) + 1 / len(targets))[rows, None]
+            else:
+                leverage = shrunk[rows] @ basis[rows].mT + 1 / len(targets)
+                rest = torch.eye(rows.shape[1]).to(leverage) - leverage
+                errors[rows] = rest.inverse() @ errors[rows]
         return true - errors
 
     def best_penalty(self, targets: Tensor) -> float:

@@ -13,7 +13,7 @@ from brainalign.linear.design import Design
 from brainalign.linear.readout import N_COMPONENTS, log_likelihood, readout
 from brainalign.linear.ridge import Ridge, evenly, whole_groups
 
-_N_FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 5, 200, 1000
+_N_FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 5, 150, 1000
 _MOST_IMAGES_FOR_WEIGHTS, _MOST_ROUNDS, _COMPONENTS_FOR_WEIGHTS = 1600, 5, 64
 _USUAL_BINS, _MOST_VALUES_FOR_FULL = 32, 2200
 _RANKS = (N_COMPONENTS, 64, 32, 16, 8, 4)
@@ -60,7 +60,7 @@ class Solution:
 
 
 class _Fit:
-    """Ridge from `inputs` (images, d) on some of the images."""
+    """Ridge from `inputs` (images, d) on some images. `solve` leaves their `components`."""
 
     def __init__(self, inputs: Tensor, observed: Observed, fitted: Tensor) -> None:
         self.ridge = Ridge(inputs, observed.concepts[fitted])
@@ -92,14 +92,14 @@ class _Fold:
     def __init__(self, fit: _Fit, inputs: Tensor, rows: Tensor) -> None:
         self.fit, self._inputs, self._rows = fit, inputs, rows
 
-    def judge(self, settings: Settings, ranks: tuple[int, ...]) -> list[tuple[float, float]]:
-        """For each rank, the best sharpness and its loss in identifying the held-out images."""
+    def judge(self, settings: Settings) -> list[tuple[float, float]]:
+        """For each rank, the best sharpness and its loss on the held-out images."""
         axes, weights, _ = self.fit.solve(settings)
         observed = binned(self._rows, settings.bin_width).flatten(1) @ axes
         observed -= self.fit.components.mean(0)
         predicted = (self._inputs - self.fit.ridge.mean) @ weights
         kept = torch.arange(N_COMPONENTS, device=predicted.device)
-        scores = (log_likelihood(observed, predicted * (kept < rank)) for rank in ranks)
+        scores = (log_likelihood(observed, predicted * (kept < rank)) for rank in _RANKS)
         return [fit_sharpness(each.cpu(), torch.arange(len(each))) for each in scores]
 
 
@@ -141,27 +141,26 @@ def _weigh(
     design: Design, observed: Observed, splits: list[tuple[Tensor, Tensor]]
 ) -> tuple[Design, int, list[_Fold]]:
     """Reweight the features for as long as that helps. Returns the rounds, and their folds."""
-    settings, designs = Settings(usual_width(observed)), [design] * len(splits)
+    settings, parts = Settings(usual_width(observed)), []
+    for fitted, held in splits:
+        some = fitted[whole_groups(observed.concepts[fitted], _MOST_IMAGES_FOR_WEIGHTS)]
+        parts.append((some, held, design.rows(observed.images[torch.cat([some, held])])))
+    relevance = design.scale.new_ones(len(splits), len(design.scale))
     best: tuple[Design, int, list[_Fold]] = design, 0, []
     least = torch.inf
     for rounds in range(_MOST_ROUNDS + 1):
         folds = []
-        for each, (fitted, held) in zip(designs, splits, strict=True):
-            some = fitted[whole_groups(observed.concepts[fitted], _MOST_IMAGES_FOR_WEIGHTS)]
-            fit = _Fit(each.rows(observed.images[some]), observed, some)
-            folds.append(_Fold(fit, each.rows(observed.images[held]), observed.rows[held]))
-        losses = torch.tensor([fold.judge(settings, _RANKS) for fold in folds])[..., 1].mean(0)
+        for factors, (some, held, rows) in zip(relevance, parts, strict=True):
+            inputs, unseen = (rows * factors).split([len(some), len(held)])
+            folds.append(_Fold(_Fit(inputs, observed, some), unseen, observed.rows[held]))
+        losses = torch.tensor([fold.judge(settings) for fold in folds])[..., 1].mean(0)
         if rounds and not losses.min() < least:
             break
-        scale = torch.stack([each.scale for each in designs]).log().mean(0).exp()
+        scale = design.scale * relevance.log().mean(0).exp()
         best, least = (replace(design, scale=scale), rounds, folds), losses.min().item()
-        if rounds == _MOST_ROUNDS:
-            break
         count = min(_RANKS[losses.argmin()], _COMPONENTS_FOR_WEIGHTS)
-        designs = [
-            each.reweighted(fold.fit.ridge, fold.fit.components[:, :count], fold.fit.penalty)
-            for each, fold in zip(designs, folds, strict=True)
-        ]
+        for factors, fit in zip(relevance, (fold.fit for fold in folds), strict=True):
+            factors *= design.relevance(fit.ridge, fit.components[:, :count], fit.penalty)
     return best
 
 
@@ -171,7 +170,7 @@ def _choose(folds: list[_Fold], observed: Observed) -> tuple[Settings, float]:
 
     def best_with(candidates: list[Settings]) -> Settings:
         for settings in candidates:
-            by_fold = [fold.judge(replace(settings, rank=N_COMPONENTS), _RANKS) for fold in folds]
+            by_fold = [fold.judge(replace(settings, rank=N_COMPONENTS)) for fold in folds]
             for rank, pairs in zip(_RANKS, zip(*by_fold, strict=True), strict=True):
                 sharpness, loss = map(fmean, zip(*pairs, strict=True))
                 results[replace(settings, rank=rank)] = loss, sharpness

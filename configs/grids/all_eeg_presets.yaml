@@ -1,4 +1,4 @@
-# Grid: every method on THINGS-EEG2, within subject and then with one subject left out.
+# Grid: every contrastive method on THINGS-EEG2, within subject and then with one subject left out.
 grid:
   config:
     - nice.yaml
