@@ -47,7 +47,7 @@ class Ridge:
         """(d, k). The prediction is `(x - mean) @ weights + targets.mean(0)`."""
         shrunk = self.rotated(targets) / (self.spectrum + penalty)[:, None]
         if self._wide is None:
-            return self._right @ (self.spectrum.sqrt()[:, None] * shrunk)
+            return self._right @ (self.spectrum[:, None] * shrunk)
         duals = self.basis @ shrunk
         return ((duals - duals.mean(0)).T @ self._wide).T
 
