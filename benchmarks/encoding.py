@@ -1,10 +1,12 @@
-"""Whole `fit` commands of the encoding model and of HyFI, with warm caches, on generated data.
+"""Fits of the encoding model and of HyFI, with warm caches, on generated data.
 
 The sizes are those of a V4 recording and of a THINGS-EEG2 subject on 17 channels.
 """
 
 import sys
 import tempfile
+import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from generated import N_TEST, N_TRAIN, WIDTH, image_ids, write_recordings
@@ -41,6 +43,16 @@ def write_features(root: Path, n_train: int) -> None:
     np.savez(root / "layers.npz", images=ids, **{n: rows.numpy() for n, rows in features.items()})
 
 
+def time_call(options: list[str]) -> float:
+    """The seconds for `brainalign.fit`, without those in which Python imports torch."""
+    from brainalign import fit
+
+    with tempfile.TemporaryDirectory() as run, redirect_stdout(sys.stderr):
+        start = time.perf_counter()
+        fit(dict(word[2:].split("=") for word in options), run_dir=run)
+        return time.perf_counter() - start
+
+
 if __name__ == "__main__":
     with scratch_folder() as scratch:
         for size in sys.argv[1:] or SIZES:
@@ -55,4 +67,6 @@ if __name__ == "__main__":
                 measure(["prepare", *options])
                 with tempfile.TemporaryDirectory() as run:
                     figures[preset] = measure(["fit", *options, f"--run_dir={run}"])
+                if size == "V4":
+                    figures[preset]["python_s"] = in_new_process(time_call, options)
             report(f"The size of {size}, on generated data", figures)

@@ -158,6 +158,8 @@ def _weigh(
             break
         scale = design.scale * relevance.log().mean(0).exp()
         best, least = (replace(design, scale=scale), rounds, folds), losses.min().item()
+        if rounds == _MOST_ROUNDS:
+            break
         count = min(_RANKS[losses.argmin()], _COMPONENTS_FOR_WEIGHTS)
         for factors, fit in zip(relevance, (fold.fit for fold in folds), strict=True):
             factors *= design.relevance(fit.ridge, fit.components[:, :count], fit.penalty)
