@@ -99,7 +99,7 @@ def test_a_finished_run(cli, things, study, damage):
     ]
     assert damage("run", commands) == {
         *("run.json", "config.yaml", "metrics.json", "scores.npz", "last.ckpt", "best.ckpt"),
-        *("metrics.csv", "hparams.yaml"),
+        *("validation.npz", "metrics.csv", "hparams.yaml"),
     }
 
 

@@ -54,7 +54,9 @@ def test_every_model_matches_one_process(odd_test_set):
         scores = (np.load(run.path / "scores.npz")["scores"] for run in (one, two))
         torch.testing.assert_close(*scores)
         models.add(one.checkpoint["brainalign"]["model"]["plugin"])
-    assert models == {n for n, own in plugins("model").items() if "brainalign." in own.__module__}
+    # Methods in closed form refuse several devices.
+    stepping = {name: cls for name, cls in plugins("model").items() if cls.takes_steps}
+    assert models == {name for name, cls in stepping.items() if "brainalign." in cls.__module__}
 
 
 def test_the_overlay_makes_one_ordinary_run(cli, odd_test_set, launch):
