@@ -159,6 +159,15 @@ def test_epochs_never_stand_in_for_a_named_root(things, study):
         brainalign.fit(*SMALL, {"data.root": things}, epochs=study.epochs(1))
 
 
+def test_epochs_in_memory_keep_a_grid(study):
+    study.write_images(Path(), ("images", "images"))
+    grid, epochs = {"grid": {"model.learning_rate": [0.01, 0.02]}}, study.epochs(1)
+    results = brainalign.study(*SMALL, grid, epochs=epochs).results
+    assert results["model.learning_rate"].tolist() == [0.01, 0.02]
+    with pytest.raises(brainalign.UserError, match="is a grid"):
+        brainalign.fit(*SMALL, grid, epochs=epochs)
+
+
 def scaled_encoder(factor):
     class Scaled(EEGProject):
         def forward(self, signals, subjects):

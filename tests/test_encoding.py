@@ -154,6 +154,8 @@ def test_bad_and_flat_channels_and_another_unit_change_little():
         ({"data.augmentations": ["TimeShift"]}, "step by step"),
         ({"early_stopping": {"patience": 2}}, "step by step"),
         ({"init_from": "other"}, "step by step"),
+        ({"trainer.limit_train_batches": 0}, "step by step"),
+        ({"data.val_fraction": 0.2, "trainer.limit_val_batches": 2}, "step by step"),
         ({"trainer.precision": "bf16-mixed"}, "step by step"),
         ({"trainer": {"devices": 2, "strategy": "ddp"}, "run_dir": "run"}, "step by step"),
         ({"model.learning_rate": 0.1}, "no option"),

@@ -27,6 +27,8 @@ def test_without_validation_it_is_the_mean_of_standardised_scores(cli):
     assert "Weights (equal)" in cli("ensemble", *(run.path for run in runs))
     table = joined.rank(epochs["split == 'test'"], "candidates.npz", 100, average_by="image")
     assert_reproduces(table, joined.scores)
+    with pytest.raises(brainalign.UserError, match="top_k"):
+        joined.rank(epochs, "candidates.npz", 0)
 
 
 def test_the_weights_follow_validation_and_never_the_test_set():

@@ -121,4 +121,5 @@ def _with_epochs(given: Iterable[Layer], epochs: Any) -> Layers:
     if chosen and plugins().get(str(options["data"]).rpartition(".")[2]) is not Recordings:
         last = max(at for at, item in enumerate(items) if at in chosen or item in layers.methods)
         items.insert(last + 1, presets()["recordings.yaml"])
-    return Layers(items)
+    layers.items = Layers(items).items  # In place, so that a grid stays.
+    return layers

@@ -65,6 +65,8 @@ class Ensemble:
 
     def rank(self, epochs: Any, images: Any, top_k: int = 5, **options: Any) -> pd.DataFrame:
         """As `Decoder.rank`, without probabilities. `images` are files, a folder or an `.npz`."""
+        if top_k < 1:
+            raise UserError(f"top_k must be at least 1, not {top_k}.")
         images = images if isinstance(images, str | os.PathLike) else list(images)
         tables = []
         for decoder in self._decoders:
@@ -76,7 +78,7 @@ class Ensemble:
             name for name in tables[0]["epoch"].unique() if all(name in m.index for m in matrices)
         ]
         scores = self._joined([matrix.loc[labels].to_numpy() for matrix in matrices])
-        best, columns = scores.topk(min(max(top_k, 1), scores.shape[1]))
+        best, columns = scores.topk(min(top_k, scores.shape[1]))
         table = ranking_table(np.array(labels), list(matrices[0]), best.numpy(), columns.numpy())
         table.attrs["notes"] = list(
             dict.fromkeys(n for each in tables for n in each.attrs["notes"])

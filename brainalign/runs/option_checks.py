@@ -69,7 +69,8 @@ def _check_no_step_options(setup: Setup) -> None:
             f"data.{name}": getattr(data, name)
             for name in ("augmentations", "drop_last", "group_by_image")
         },
-        **{f"trainer.{name}": trainer[name] for name in _FOR_STEPS},
+        **{f"trainer.{name}": trainer[name] is not None for name in _FOR_STEPS},
+        **{f"trainer.{name}": trainer[name] != usual for name, usual in _FOR_VALIDATION.items()},
         "trainer.max_epochs": trainer.max_epochs == 0,
         "trainer.max_steps": trainer.max_steps != -1,
         "trainer.accumulate_grad_batches": trainer.accumulate_grad_batches != 1,
