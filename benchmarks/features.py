@@ -15,7 +15,7 @@ def time_extraction(root: Path, ours: bool) -> dict[str, float]:
     import torch
 
     from brainalign.augmentations import FoveaBlur, GaussianBlur
-    from brainalign.data.stimuli import extracted_features
+    from brainalign.data.features import Computation, ComputedFeatures
     from brainalign.vision import OpenCLIP
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -27,9 +27,12 @@ def time_extraction(root: Path, ours: bool) -> dict[str, float]:
         shutil.rmtree(root / "cache" / "features", ignore_errors=True)
     start = time.perf_counter()
     if ours:
-        files = {"train": paths[: N_TRAIN // share], "test": paths[N_TRAIN // share :]}
         views = {"semantic": FoveaBlur(), "perceptual": GaussianBlur()}
-        extracted_features(files, OpenCLIP(weights=str(weights)), views, root / "cache", device)
+        how = Computation(OpenCLIP(weights=str(weights)), root / "cache", device)
+        computed = ComputedFeatures(views, {}, paths, how)
+        computed.check()
+        computed.fill()
+        computed.features()
     else:
         baseline.extract_features(paths, weights, device)
     figures = {"images": len(paths), "wall_s": time.perf_counter() - start}

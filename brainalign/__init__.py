@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from brainalign.alignment import Alignment, Loss
+    from brainalign.alignment import Alignment, Loss, Pairs, Term, ViewTerm
     from brainalign.api import Run, Study, features, fit, open, study
     from brainalign.api.ensembles import Ensemble, ensemble
     from brainalign.augmentations import Augmentation, RandomView, View
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from brainalign.encoders import Encoder
     from brainalign.errors import UserError
     from brainalign.evaluation import Calibration
+    from brainalign.front_layers import FrontLayer
     from brainalign.geometries import Geometry
     from brainalign.mixers import Mixer
     from brainalign.projectors import Projector
@@ -27,13 +28,14 @@ if TYPE_CHECKING:
 _NAMES_IN = {
     "api": "Run Study features fit open study",
     "api.ensembles": "Ensemble ensemble",
-    "alignment": "Alignment Loss",
+    "alignment": "Alignment Loss Pairs Term ViewTerm",
     "augmentations": "Augmentation RandomView View",
     "data": "DataSet",
     "decoding": "Decoder load",
     "encoders": "Encoder",
     "errors": "UserError",
     "evaluation": "Calibration",
+    "front_layers": "FrontLayer",
     "geometries": "Geometry",
     "mixers": "Mixer",
     "projectors": "Projector",

@@ -1,7 +1,9 @@
 """Projectors, which bring either side to the shared width."""
 
 from abc import ABC, abstractmethod
+from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 from brainalign._utils.layers import Dropout, FastLinear
@@ -36,6 +38,24 @@ class Identity(Projector):
 
 
 @register
+class Noise(Projector):
+    """Adds Gaussian noise in training, as Neural-MCRL does.
+
+    Args:
+        std: Its standard deviation.
+    """
+
+    tunable = True
+
+    def __init__(self, in_features: int, std: float = 0.01) -> None:
+        super().__init__()
+        self.out_features, self.std = in_features, std
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors + self.std * torch.randn_like(vectors) if self.training else vectors
+
+
+@register
 class Linear(Projector):
     """One linear layer.
 
@@ -57,23 +77,30 @@ class Linear(Projector):
 
 @register
 class MLP(Projector):
-    """Linear, ReLU, linear.
+    """Linear, an activation, linear.
 
     Args:
         width: The output width. Default: the input width.
         hidden: The hidden width. Default: the output width.
+        activation: Between the two.
     """
 
     tunable = True
 
     def __init__(
-        self, in_features: int, width: int | None = None, hidden: int | None = None
+        self,
+        in_features: int,
+        width: int | None = None,
+        hidden: int | None = None,
+        activation: Literal["relu", "gelu"] = "relu",
     ) -> None:
         super().__init__()
         self.out_features = width or in_features
         hidden = hidden or self.out_features
         self.layers = nn.Sequential(
-            FastLinear(in_features, hidden), nn.ReLU(), FastLinear(hidden, self.out_features)
+            FastLinear(in_features, hidden),
+            nn.ReLU() if activation == "relu" else nn.GELU(),
+            FastLinear(hidden, self.out_features),
         )
 
     def forward(self, vectors: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _BUILT_IN = (
     "geometries",
+    "front_layers",
     "encoders",
     "projectors",
     "mixers",

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,13 +15,16 @@ from torch.testing import assert_close
 
 from brainalign._utils.checksums import files_in
 from brainalign._utils.seeds import seeded
+from brainalign.alignment import InfoNCE, Pairs
 from brainalign.augmentations import Original
 from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.data import DataSet
 from brainalign.errors import listing
+from brainalign.geometries import Lorentz
 from brainalign.registry import Plugin, from_recipe, register, to_recipe
 from brainalign.spec import DataSpec
 from brainalign.vision import Backbone
+from brainalign.vision.text import picture_parts
 
 _BATCH, _DEPTH, _WIDTH = 4, 3, 16
 SPEC = DataSpec(
@@ -47,7 +50,12 @@ def check_plugin(cls: type[Plugin], **options: Any) -> None:
     That covers shapes, finite values and gradients, and coming back alike from a checkpoint. A data
     set needs its `root`, and is read in a cache of its own.
     """
-    sizes = {"encoder": (SPEC,), "projector": (_WIDTH,), "mixer": (_DEPTH, _WIDTH)}
+    sizes = {
+        "encoder": (SPEC,),
+        "front": (SPEC,),
+        "projector": (_WIDTH,),
+        "mixer": (_DEPTH, _WIDTH),
+    }
     arguments = sizes.get(cls.kind, ())
     with seeded(0, torch.device("cpu")), TemporaryDirectory() as cache:
         if cls.kind == "data":
@@ -56,7 +64,7 @@ def check_plugin(cls: type[Plugin], **options: Any) -> None:
         plugin: Any = register(cls)(*arguments, **options)
         if cls.kind == "model":
             plugin.build(
-                replace(SPEC, views=dict.fromkeys(plugin.view_roles or SPEC.views, _WIDTH))
+                replace(SPEC, views=dict.fromkeys(plugin.training_roles or SPEC.views, _WIDTH))
             )
         rebuilt = from_recipe(_saved_and_loaded(to_recipe(plugin)))
         twin = rebuilt(*arguments) if arguments else rebuilt
@@ -67,15 +75,37 @@ def _check_encoder(encoder: Any, twin: Any) -> None:
     # The last is the index of a subject who was not trained on.
     subjects = torch.tensor([0, 1, 0, SPEC.n_subjects])
     signals = torch.randn(_BATCH, SPEC.n_chans, SPEC.n_times)
-    _check_rows(encoder, twin, (signals, subjects), SPEC.embed_dim)
+    _check_rows(encoder, twin, (signals, subjects), [SPEC.embed_dim])
+
+
+def _check_front(layer: Any, twin: Any) -> None:
+    subjects = torch.tensor([0, 1, 0, SPEC.n_subjects])
+    signals = torch.randn(_BATCH, SPEC.n_chans, SPEC.n_times)
+    _check_rows(layer, twin, (signals, subjects), signals.shape[1:])
+
+
+def _check_term(term: Any, twin: Any) -> None:
+    geometry, labels = Lorentz(), torch.arange(_BATCH)
+    features = {role: torch.randn(_BATCH, _WIDTH) for role in term.view_roles}
+    for each in term, twin:
+        each.build(replace(SPEC, views=dict.fromkeys(features, _WIDTH)), _WIDTH, geometry)
+        each.start_epoch(1, _BATCH, torch.zeros(()))
+
+    def through(module: Any, both: Tensor) -> Tensor:
+        brain, images = geometry.lift(both)
+        return module(
+            Pairs(brain, images, features, labels, labels // 2, labels % 2, geometry, InfoNCE())
+        )
+
+    _check_module(term, twin, through, torch.randn(2, _BATCH, _WIDTH) / 4, ())
 
 
 def _check_projector(projector: Any, twin: Any) -> None:
-    _check_rows(projector, twin, (torch.randn(_BATCH, _WIDTH),), projector.out_features)
+    _check_rows(projector, twin, (torch.randn(_BATCH, _WIDTH),), [projector.out_features])
 
 
 def _check_mixer(mixer: Any, twin: Any) -> None:
-    _check_rows(mixer, twin, (torch.randn(_BATCH, _DEPTH, _WIDTH),), _WIDTH)
+    _check_rows(mixer, twin, (torch.randn(_BATCH, _DEPTH, _WIDTH),), [_WIDTH])
 
 
 def _check_calibration(calibration: Any, twin: Any) -> None:
@@ -128,13 +158,13 @@ def _check_model(model: Any, twin: Any) -> None:
         model,
         twin,
         (torch.randn(_BATCH, spec.n_chans, spec.n_times), subjects),
-        _BATCH + 1,
+        [_BATCH + 1],
         gallery,
     )
 
 
 def _check_view(view: Any, twin: Any) -> None:
-    for part, twin_part in zip(view.parts(), twin.parts(), strict=True):
+    for part, twin_part in zip(picture_parts(view), picture_parts(twin), strict=True):
         images = torch.randint(256, (2, 3, 4, 4), dtype=torch.uint8)
         images = nn.functional.interpolate(images, part.input_size)
         before, viewed = images.clone(), part(images)
@@ -207,11 +237,11 @@ def _check_reading(data: DataSet, subject: Any) -> None:
 
 
 def _check_rows(
-    module: nn.Module, twin: nn.Module, inputs: tuple[Tensor, ...], width: int, *shared: Any
+    module: nn.Module, twin: nn.Module, inputs: tuple[Tensor, ...], row: Sequence[int], *shared: Any
 ) -> None:
     """For a module that treats each row of a batch alone."""
     first, *rest = inputs
-    _check_module(module, twin, lambda module, x: module(x, *rest, *shared), first, (_BATCH, width))
+    _check_module(module, twin, lambda module, x: module(x, *rest, *shared), first, (_BATCH, *row))
     alone = module(*(values[:1] for values in inputs), *shared)
     together = module(*inputs, *shared)[:1]
     assert_close(alone, together, rtol=1e-4, atol=1e-4, msg="in testing, rows affect each other")

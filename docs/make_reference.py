@@ -13,8 +13,8 @@ from brainalign.testing import check_plugin
 SECTIONS = {
     "Runs and studies": "fit study open features Run Study",
     "Trained models": "load Decoder load_model ensemble Ensemble",
-    "Base classes": "register DataSpec Encoder Projector Mixer Geometry Loss Calibration View "
-    "RandomView Augmentation Backbone Alignment DataSet",
+    "Base classes": "register DataSpec Encoder FrontLayer Projector Mixer Geometry Loss Term "
+    "ViewTerm Pairs Calibration View RandomView Augmentation Backbone Alignment DataSet",
     "Checks and errors": "check_plugin UserError",
 }
 

@@ -2,6 +2,7 @@
 grid:
   preset:
     atm: {config: atm.yaml}
+    cognition_capturer: {config: cognition_capturer.yaml}
     encoding: {config: encoding.yaml}
     encoding_meg: {config: encoding_meg.yaml}
     hyfi: {config: hyfi.yaml}
@@ -13,11 +14,13 @@ grid:
     multiblur_loso: {config: multiblur_loso.yaml}
     multiblur_meg: {config: multiblur_meg.yaml}
     multiblur_meg_loso: {config: multiblur_meg_loso.yaml}
+    neural_mcrl: {config: neural_mcrl.yaml}
     neurobridge: {config: neurobridge.yaml}
     neurobridge_loso: {config: neurobridge_loso.yaml}
     neurobridge_meg: {config: neurobridge_meg.yaml}
     neurobridge_meg_loso: {config: neurobridge_meg_loso.yaml}
     nice: {config: nice.yaml}
+    nice_ga: {config: nice_ga.yaml}
     ridge: {config: ridge.yaml}
     subject_mixing_loso: {config: subject_mixing_loso.yaml}
     two_teacher: &small
@@ -30,3 +33,6 @@ grid:
     two_teacher_meg_loso: {<<: *small, config: two_teacher_meg_loso.yaml}
     ubp: {config: ubp.yaml}
     ubp_loso: {config: ubp_loso.yaml}
+    ubp_meg: {config: ubp_meg.yaml}
+    ubp_meg_loso: {config: ubp_meg_loso.yaml}
+    ve_sdn: {config: ve_sdn.yaml}

@@ -18,6 +18,7 @@ from torch import nn
 
 import brainalign
 from brainalign.augmentations import FoveaBlur, GaussianBlur
+from brainalign.data.features import Computation, ComputedFeatures
 
 CHANNELS = ["Fz", "Cz", "P3", "Pz", "O1", "Oz", "O2"]
 POSTERIOR = slice(2, None)
@@ -44,6 +45,9 @@ class TinyBackbone(brainalign.Backbone):
         mix.weight.data = self.gain * torch.eye(WIDTH)
         mix.bias.data.fill_(-0.5)
         return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), mix)
+
+    def load_text(self, device):
+        return lambda sentences: torch.tensor(np.array([content(each) - 0.5 for each in sentences]))
 
 
 class Interrupt(Callback):
@@ -216,3 +220,11 @@ def everything(batches):
     signals = torch.cat([batch.signals for batch in batches])
     features = torch.cat([batch.paired_features()["semantic"] for batch in batches])
     return signals.numpy(), features.numpy()
+
+
+def extracted(backbone, views, paths, cache, device="cpu"):
+    """The features of image files, by view role."""
+    how = Computation(backbone, Path(cache), torch.device(device))
+    computed = ComputedFeatures(views, {}, list(paths), how)
+    computed.fill()
+    return computed.features()

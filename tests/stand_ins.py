@@ -23,6 +23,7 @@ def put_in(set_attribute):
     for backbone in OpenCLIP, MERU, HyCoCLIP, Timm:
         set_attribute(backbone, "layers", layers)
         set_attribute(backbone, "load", lambda self: TinyBackbone().load())
+        set_attribute(backbone, "load_text", TinyBackbone.load_text)
         set_attribute(backbone, "fingerprint", fingerprint)
     set_attribute(SegmentColour, "apply", lambda self, images: images // 64 * 64)
     set_attribute(SegmentColour, "fingerprint", lambda self: "stand-in")

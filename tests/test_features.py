@@ -185,7 +185,7 @@ def test_neurobridges_folder(things, study, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda a: a.pop("fovea_blur_51"), "no array fovea_blur_51"),
+        (lambda a: [a.pop("fovea_blur_51"), a.pop("gaussian_blur_31")], "no array fovea_blur_51"),
         (lambda a: a.update(images=a["images"][1:]), "names 43 images, but fovea_blur_51"),
         (lambda a: a.update({k: v[1:] for k, v in a.items()}), "no features for 1 of the trials"),
         (lambda a: a["images"].put(0, a["images"][1]), "more than once"),

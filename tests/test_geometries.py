@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from brainalign.geometries import Euclidean, Lorentz, Sphere
+from brainalign.geometries import Euclidean, Lorentz, PoincareBall, Sphere
 
 GEOMETRIES = pytest.mark.parametrize("make", [Euclidean, Sphere, Lorentz])
 SEEDS = pytest.mark.parametrize("seed", range(8))
@@ -134,3 +134,28 @@ def test_geometry_stays_in_float32(make, half):
     with torch.autocast("cpu", half):
         assert torch.equal(through(geometry, u, t), expected)
     assert all(parameter.dtype == torch.float32 for parameter in geometry.parameters())
+
+
+@pytest.mark.parametrize("k", [0.2, 1.0, 3.0])
+def test_the_ball_agrees_with_geoopt_and_with_lorentz(k):
+    import geoopt
+
+    ball, lorentz = PoincareBall(k).double(), Lorentz(k).double()
+    theirs = geoopt.PoincareBall(ball.curvature.detach())
+    vectors, t = torch.randn(2, 9, 5, dtype=torch.float64) / 2, torch.rand(9, 1).double()
+    x, y = ball.lift(vectors)
+    close = torch.testing.assert_close
+    close(x, theirs.expmap0(vectors[0] / 2))
+    close(ball.distance(x, y), theirs.dist(x[:, None], y))
+    close(ball.interpolate(x, y, t), theirs.geodesic(t, x, y))
+    pairs, weights = torch.stack([x, y], 1), torch.cat([t, 1 - t], 1)
+    close(ball.centroid(pairs, weights), theirs.weighted_midpoint(pairs, weights, reducedim=[1]))
+    close(ball.on_hyperboloid(x)[0], lorentz.lift(vectors[0]))
+    close(ball.score(x, y), lorentz.score(*lorentz.lift(vectors)))
+
+
+def test_the_ball_keeps_long_vectors_inside():
+    ball, vectors = PoincareBall(), (1e6 * torch.randn(4, 5)).requires_grad_()
+    points = ball.lift(vectors)
+    ball.distance(points, points.flip(1)).sum().backward()
+    assert (points.norm(dim=1) < 1).all() and vectors.grad.isfinite().all()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from commands import Run, assert_reproduces, held_out_epochs
-from fakes import options
+from fakes import extracted, options
 from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.strategies import DDPStrategy
@@ -20,7 +20,6 @@ from brainalign.data import ThingsEEG2
 from brainalign.encoders import TSConv
 from brainalign.geometries import Lorentz
 from brainalign.vision import OpenCLIP
-from brainalign.vision.extraction import FeatureExtractor
 
 pytestmark = pytest.mark.gpu
 ON_GPU = "--trainer.accelerator=gpu"
@@ -112,13 +111,13 @@ def test_float16_features_match_float32(study, tmp_path, monkeypatch):
 
     save_file(open_clip.create_model("RN50").state_dict(), "rn50.safetensors")
     study.write_images(tmp_path)
-    files = {str(n): path for n, path in enumerate(tmp_path.glob("test_images/*/*.png"))}
+    files = list(tmp_path.glob("test_images/*/*.png"))
     found = []
     for tunable in True, False:
         monkeypatch.setattr(OpenCLIP, "tunable", tunable)
         backbone, cache = OpenCLIP(weights="rn50.safetensors"), tmp_path / str(tunable)
-        extractor = FeatureExtractor(backbone, {"one": Original()}, cache, torch.device("cuda"))
-        found.append(torch.from_numpy(extractor.extract(list(files), files)["one"]))
+        features = extracted(backbone, {"one": Original()}, files, cache, "cuda")
+        found.append(torch.from_numpy(features["one"]))
     assert not torch.equal(*found) and torch.cosine_similarity(*found).min() > 0.9999
 
 

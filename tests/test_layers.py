@@ -5,7 +5,7 @@ import pytest
 import timm
 import torch
 import yaml
-from fakes import TinyBackbone, options
+from fakes import TinyBackbone, extracted, options
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
@@ -14,14 +14,12 @@ from brainalign.data import ThingsEEG2
 from brainalign.errors import UserError
 from brainalign.vision import Layers, OpenCLIP, Timm
 from brainalign.vision.backbone import Tap
-from brainalign.vision.extraction import FeatureExtractor
 
 CAT = Path(__file__).parent / "reference" / "views" / "original.png"
 
 
 def extract(backbone, tmp_path, **views):
-    extractor = FeatureExtractor(backbone, views, tmp_path, torch.device("cpu"))
-    found = extractor.extract(["cat"], {"cat": CAT})
+    found = extracted(backbone, views, [CAT], tmp_path)
     return {role: torch.from_numpy(own) for role, own in found.items()}
 
 

@@ -35,7 +35,11 @@ def test_the_private_names_of_lightning_that_we_read(choice):
 
 
 def test_the_private_name_of_open_clip_that_we_call():
-    from open_clip.model import _build_vision_tower
+    from open_clip.model import _build_text_tower, _build_vision_tower
 
     names = list(inspect.signature(_build_vision_tower).parameters)
     assert names[:3] == ["embed_dim", "vision_cfg", "quick_gelu"]
+    assert list(inspect.signature(_build_text_tower).parameters)[:3:2] == [
+        "embed_dim",
+        "quick_gelu",
+    ]

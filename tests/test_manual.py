@@ -79,6 +79,8 @@ def test_a_pages_code(cli, places, page):
     names = {"__name__": "__main__", **places}
     for kind, code in blocks(page):
         if kind == "python" and code != Path("my_plugins.py").read_text():
+            if page == "new_methods.md":
+                continue  # It has a test of its own, on real weights.
             exec(code, names)
             for test in [name for name in names if name.startswith("test_")]:
                 names.pop(test)()
@@ -115,3 +117,15 @@ def test_the_tutorial(tmp_path):
     # Guessing gives 25 %, and 60 % or more once in a thousand times.
     assert float(re.search(r"top-5 ([\d.]+)%", decoded)[1]) >= 60
     assert alone.count(".png") == 3
+
+
+@pytest.mark.weights
+def test_adding_a_term_and_a_text_target():
+    code = blocks("new_methods.md")[0][1]
+    assert len(code.splitlines()) < 25
+    Path("method.py").write_text(code)
+    shown = subprocess.check_output([sys.executable, "method.py"], text=True)
+    assert "paired t-tests" in shown and "HyFI with text" in shown
+    runs = brainalign.open("studies/text").runs
+    assert len(runs) == 6 and all(run.metrics["pairwise"] > 0.9 for run in runs)
+    assert "term_Nearness_text" in next(runs[-1].path.rglob("metrics.csv")).read_text()

@@ -13,6 +13,7 @@ import brainalign
 from brainalign.alignment import InfoNCE
 from brainalign.augmentations import GaussianNoise, Mosaic
 from brainalign.encoders import EEGProject
+from brainalign.front_layers import TimeMix
 from brainalign.geometries import Lorentz
 from brainalign.registry import plugins
 from brainalign.testing import check_plugin
@@ -28,6 +29,9 @@ OPTIONS = {
     "InterpolatedAlignment": MODEL | {"geometry": Lorentz()},
     "CentroidAlignment": MODEL | {"geometry": Lorentz(), "views": ["a", "b", "c"]},
     "FusedScoreAlignment": MODEL | {"geometry": Lorentz(), "views": ["a", "b"]},
+    "BranchAlignment": MODEL | {"geometry": Lorentz(), "views": ["a", "b"]},
+    "PerSubject": {"layer": TimeMix},
+    "ViewContrast": {"view": "text"},
     "Stack": {"views": [Mosaic(), GaussianNoise()]},
     "SegmentColour": {"points_per_side": 2},
     "ThingsEEG2": options(),
@@ -36,8 +40,8 @@ OPTIONS = {
     "Simulation": options(n_subjects=1, train_concepts=2, test_concepts=2),
 }
 DOWNLOADS = ("OpenCLIP", "Timm", "SegmentColour")
-# `Stored` has no pixels to check. These backbones need a file, and are checked in test_backbones.
-ELSEWHERE = ("Stored", "MERU", "HyCoCLIP")
+# `Stored` has no pixels to check. The others need a file, and have tests of their own.
+ELSEWHERE = ("Stored", "Depth", "MERU", "HyCoCLIP")
 
 
 @pytest.mark.parametrize(

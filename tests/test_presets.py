@@ -94,7 +94,8 @@ CHANGED_FOR_LABS = {
 }
 
 
-@pytest.mark.parametrize("layers", RELEASED)
+# ATM now has its authors' settings, as the changelog says.
+@pytest.mark.parametrize("layers", [layers for layers in RELEASED if "atm" not in layers])
 def test_a_preset_resolves_as_it_did_in_0_2_1(layers):
     setup, released = Setup(Layers(layers.split())), dict(RELEASED[layers])
     assert released.pop("fused_steps") is False

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from commands import configured
+from fakes import extracted
 from PIL import Image
 
 from brainalign._utils.files import file_digest
@@ -20,13 +21,12 @@ from brainalign.augmentations import (
     Original,
     Smoothing,
 )
+from brainalign.data.features import Computation, features_of
 from brainalign.data.readers.things.eeg2_images import Eeg2Images
-from brainalign.data.stimuli import ready_features
 from brainalign.encoders import EEGProject
 from brainalign.geometries import Sphere
 from brainalign.spec import DataSpec
 from brainalign.vision import OpenCLIP
-from brainalign.vision.extraction import FeatureExtractor
 from brainalign.vision.images import read_image
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -128,7 +128,9 @@ def test_the_neurobridge_preset_is_the_authors_model():
     cli = configured("--config=neurobridge.yaml", *widths)
     model, data = cli.model, cli.data
     stimuli = Eeg2Images(Path(), None, Path("responses"))
-    features, _ = ready_features(Path("f.npz"), stimuli, {"train": ids}, data.backbone, data.views)
+    shown = dict.fromkeys(("train", "test"), dict.fromkeys(ids, "a"))
+    how = Computation(data.backbone, Path(), torch.device("cpu"))
+    features = features_of(shown, stimuli, data.views, Path("f.npz"), how).of
     gallery = {"image": torch.from_numpy(features["train"]["image"]).double()}
 
     layers = {name: ours for name, ours in LAYERS.items() if name.startswith("encoder")}
@@ -166,8 +168,7 @@ def test_clip_features(tmp_path, model, stem):
     paths = [REFERENCE / "views" / f"{name}.png" for name in ("source", *(v.name for v in VIEWS))]
     files = {file_digest(path): path for path in paths}
     views = {view.name: view for view in VIEWS}
-    extractor = FeatureExtractor(OpenCLIP(model), views, tmp_path, torch.device("cpu"))
-    features = extractor.extract(list(files), files)
+    features = extracted(OpenCLIP(model), views, files.values(), tmp_path)
 
     def cosine(a, b):
         return a @ b / np.linalg.norm(a) / np.linalg.norm(b)

@@ -227,7 +227,7 @@ def test_a_crash_is_reported_with_its_log(cli, things, mishap, message):
 
 def test_a_worker_loads_the_data_once(cli, things, monkeypatch):
     calls = []
-    for home, name in (module, "place"), (preparation, "extracted_features"):
+    for home, name in (module, "place"), (preparation, "features_of"):
         real = getattr(home, name)
         monkeypatch.setattr(home, name, lambda *a, f=real: calls.append(f.__name__) or f(*a))
     kept = MemoryCache()
@@ -235,7 +235,7 @@ def test_a_worker_loads_the_data_once(cli, things, monkeypatch):
         words = f"--data.subjects=[{subject}]", f"--seed_everything={seed}"
         fitting.fit(configured(*cli.SMALL, *words), kept)
     # The training and the test signals of each subject.
-    assert calls == ["extracted_features", *["place"] * 4]
+    assert calls == ["features_of", *["place"] * 4]
 
 
 @pytest.mark.parametrize(

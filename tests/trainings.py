@@ -16,7 +16,21 @@ SMALL = *Cli.SMALL[1:], "--plugins=fakes", "--model.encoder.dropout=0"
 DDP = "--config=ddp.yaml", "--trainer.devices=2"
 
 
+TERMS = (
+    "--data.views.text=Text",
+    "--model.terms=[{class_path: ViewContrast, init_args: {view: text, first_epoch: 2}},"
+    " {class_path: Prototypes, init_args: {first_epoch: -1, rising_epochs: 3}},"
+    " {class_path: MSE, init_args: {last_epoch: 1}}, EntailmentCone]",
+)
+
+
 METHODS = {
+    "terms": ["--config=hyfi.yaml", *TERMS, "--model.geometry=PoincareBall"],
+    "branches": [
+        *("--config=hyfi.yaml", "--model=BranchAlignment", "--model.views=[semantic,perceptual]"),
+        "--model.front=[{class_path: PerSubject, init_args: {layer: ChannelMix}}]",
+        *("--data.subjects=[1,2]", "--data.test_subjects=[1]"),
+    ],
     "hyfi": ["--config=hyfi.yaml", "--data.augmentations=[TimeShift]", "--data.val_fraction=0.25"],
     "t from the brain": ["--config=hyfi.yaml", "--model.gate_input=brain"],
     "hyperbolic": ["--config=hyfi.yaml", "--config=hyperbolic.yaml"],
@@ -104,6 +118,14 @@ TUNABLE = (
         "centroid": [*METHODS["centroid"][1:], "--model.schedule=cosine"],
         "teachers": METHODS["teachers, several positives"][1:],
         "hyperbolic": ["--config=hyperbolic.yaml"],
+        "terms": METHODS["terms"][1:],
+        "branches": [
+            *METHODS["branches"][1:3],
+            "--model.front=[ChannelMix, TimeMix, Offset, ResponseNorm, GraphAttention, Transformer,"
+            " ATMAttention, SpectralGate]",
+            *("--model.encoder=PooledTSConv", "--model.brain_projector=Noise", *MORE_SAMPLES),
+            "--data.rate=1000",
+        ],
         "flat": ["--model.geometry=Euclidean"],
         "spherical MLP": ["--config=spherical.yaml", "--model.brain_projector=MLP"],
     }

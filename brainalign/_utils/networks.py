@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,3 +35,18 @@ def weights_digest(network: nn.Module, *more: Tensor) -> str:
     for tensor in (*network.state_dict().values(), *more):
         content.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
     return content.hexdigest()
+
+
+def as_built(network: nn.Module, options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with each factory replaced by the part that `network` keeps under its name.
+
+    A plain `ModuleList` holds parts that one factory made. A subclass of it is a list of options.
+    """
+
+    def described(part: Any) -> Any:
+        if type(part) is nn.ModuleList:
+            return described(part[0])
+        return list(part) if isinstance(part, nn.ModuleList) else part
+
+    children = dict(network.named_children())
+    return {name: value and described(children.get(name, value)) for name, value in options.items()}

@@ -5,13 +5,17 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from brainalign._utils.layers import FullPrecisionModule, in_full_precision, scalar_parameter
+from brainalign._utils.layers import FullPrecisionModule, in_full_precision, scalar_parameter, widen
+from brainalign._utils.networks import as_built
 from brainalign.alignment.losses import Loss
+from brainalign.alignment.terms import Pairs, Term, Terms
 from brainalign.data.batches import Batch
 from brainalign.encoders import Encoder
 from brainalign.errors import UserError
+from brainalign.front_layers.base import Front, FrontFactory
 from brainalign.mixers import Mixer
 from brainalign.projectors import Identity, Projector
 from brainalign.spec import DataSpec
@@ -33,6 +37,8 @@ class Alignment(GradientMethod):
         loss: The contrastive loss.
         brain_projector: Applied to the encoder's output.
         mixer: Made anew for each view that is a stack, to turn it into one vector.
+        front: Layers before the encoder, in order.
+        terms: Further terms of the training loss.
     """
 
     learn_brain_scale = False
@@ -45,13 +51,22 @@ class Alignment(GradientMethod):
         loss: Loss,
         brain_projector: ProjectorFactory = Identity,
         mixer: MixerFactory | None = None,
+        front: list[FrontFactory] | None = None,
+        terms: list[Term] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self._make_encoder = encoder
         self._make_brain_projector = brain_projector
         self._make_mixer = mixer
+        self._make_front = front or []
         self.loss = loss
+        self.terms = Terms(terms)
+
+    @property
+    def training_roles(self) -> tuple[str, ...]:
+        of_terms = (role for term in self.terms for role in term.view_roles)
+        return tuple(dict.fromkeys([*self.view_roles, *of_terms]))
 
     @abstractmethod
     def build_image_side(self, spec: DataSpec) -> int:
@@ -63,9 +78,7 @@ class Alignment(GradientMethod):
 
     def build(self, spec: DataSpec) -> None:
         self.check_views(list(spec.views))
-        self.encoder = self._make_encoder(spec)
-        self.brain_projector = self._make_brain_projector(spec.embed_dim)
-        width, image_width = self.brain_projector.out_features, self.build_image_side(spec)
+        width, image_width = self.build_brain_side(spec), self.build_image_side(spec)
         if width != image_width:
             raise UserError(
                 f"--model: the brain side is {width} wide and the image side {image_width}. "
@@ -74,7 +87,20 @@ class Alignment(GradientMethod):
         self.brain_scale = Scale(width, self.learn_brain_scale)
         self.image_scale = Scale(width, self.learn_image_scale)
         self._build_mixers(spec)
+        for term in self.terms:
+            term.build(spec, width, self.geometry)
         self.spec = spec
+
+    def build_brain_side(self, spec: DataSpec) -> int:
+        self.encoder = self._make_encoder(spec)
+        self.front = Front(self._make_front, spec)
+        self.brain_projector = self._make_brain_projector(spec.embed_dim)
+        return self.brain_projector.out_features
+
+    def load_pretrained(self) -> None:
+        for part in self.modules():
+            if isinstance(part, Encoder):
+                part.load_pretrained()
 
     def mix(self, features: dict[str, Tensor]) -> dict[str, Tensor]:
         """The features with each stack (images, depth, width) mixed down to (images, width)."""
@@ -86,28 +112,43 @@ class Alignment(GradientMethod):
         return self.embed_images(self.mix(features))
 
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        return self.place_brain(self.brain_projector(self.encoder(signals, subjects)))
+        encoded = self.encoder(self.front(signals, subjects), subjects)
+        return self.place_brain(self.brain_projector(encoded))
 
     def place_brain(self, vectors: Tensor) -> Tensor:
         """Projected responses (batch, width) to points."""
         vectors = self.brain_scale(vectors)
         return self.geometry.lift(vectors) if self.lift_brain else vectors
 
-    def embed_pairs(
-        self, batch: Batch, features: Callable[[slice], dict[str, Tensor]]
-    ) -> tuple[Tensor, Tensor]:
-        """Points for a training batch's responses, and for the `features` of some of its rows."""
-        signals, subjects, n_rows = batch.signals, batch.subjects, len(batch.signals)
-        return (
-            self.embed_rows(
-                lambda rows: self.embed_brain(signals[rows], subjects[rows]), n_rows, "brain"
-            ),
-            self.embed_rows(lambda rows: self.embed_images(features(rows)), n_rows, "images"),
-        )
+    def features_of(self, batch: Batch, rows: slice) -> dict[str, Tensor]:
+        """What `embed_images` gets for some rows of a training batch."""
+        return self.mix(batch.paired_features(rows))
+
+    def embed_pairs(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The points of a training batch's responses, and those of their images."""
+
+        def brain(rows: slice) -> Tensor:
+            return self.embed_brain(batch.signals[rows], batch.subjects[rows])
+
+        def images(rows: slice) -> Tensor:
+            return self.embed_images(self.features_of(batch, rows))
+
+        n_rows = len(batch.signals)
+        return self.embed_rows(brain, n_rows, "brain"), self.embed_rows(images, n_rows, "images")
+
+    def plain_points(self, brain: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        """For terms, each side of the true pairs as one point of the geometry: (batch, width)."""
+        return brain, images
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        points = self.embed_pairs(batch, lambda rows: self.mix(batch.paired_features(rows)))
-        return self.pair_loss(*points, batch.targets)
+        points = self.embed_pairs(batch)
+        loss = self.pair_loss(*points, batch.targets)
+        if not self.terms:
+            return loss
+        brain, images = map(widen, self.plain_points(*points))
+        features = {role: widen(rows) for role, rows in batch.paired_features().items()}
+        labels = batch.targets, self._concepts[batch.targets], batch.subjects
+        return loss + self.terms(Pairs(brain, images, features, *labels, self.geometry, self.loss))
 
     def pair_loss(
         self, brain_points: Tensor, image_points: Tensor, targets: Tensor | None = None
@@ -118,16 +159,34 @@ class Alignment(GradientMethod):
     def logged_values(self, batch: Batch) -> dict[str, Tensor]:
         scales = {"brain_scale": self.brain_scale, "image_scale": self.image_scale}
         learned = {name: scale.log_value.exp() for name, scale in scales.items() if scale.learned}
-        return self.geometry.logged_values() | self.loss.logged_values() | learned
+        parts = self.geometry, self.loss, self.terms
+        return {
+            name: value for part in parts for name, value in part.logged_values().items()
+        } | learned
+
+    def on_train_start(self) -> None:
+        concepts = self.data.prepare().stages["train"].concept_numbers
+        self._concepts = torch.as_tensor(concepts, device=self.device)
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        if not self.terms:
+            return
+        epoch, n_epochs = self.current_epoch + 1, self.trainer.max_epochs or -1
+        n_concepts = len(self.data.prepare().stages["train"].concepts)
+        self.terms.start_epoch(epoch, n_epochs, n_concepts, self.brain_scale.log_value.detach())
+        # Figures from before the loss has its last form say nothing of when to stop.
+        if epoch <= self.terms.settled_from(n_epochs):
+            for stopping in self.trainer.early_stopping_callbacks:
+                stopping.best_score = torch.tensor(
+                    torch.inf if stopping.mode == "min" else -torch.inf
+                )
+
+    def check_schedule(self, n_epochs: int) -> None:
+        self.terms.check_epochs(n_epochs)
 
     def recipe_options(self) -> dict[str, Any]:
-        """A list holds parts that were all made by one option."""
-        options = super().recipe_options()
-        built = {name: self._modules.get(name, value) for name, value in options.items()}
-        return {
-            name: part[0] if isinstance(part, nn.ModuleList) else part
-            for name, part in built.items()
-        }
+        return as_built(self, super().recipe_options())
 
     def _build_mixers(self, spec: DataSpec) -> None:
         self._stacked = [role for role in self.view_roles if role in spec.stacks]

@@ -101,6 +101,11 @@ class InterpolatedAlignment(Alignment):
             return torch.cat([points, self.position({"brain": vectors})], 1)
         return points
 
+    def plain_points(self, brain: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        if self.gate_input != "brain":
+            return brain, images
+        return brain[:, :-1], self.geometry.interpolate(images[:, 0], images[:, 1], brain[:, -1:])
+
     def logged_values(self, batch: Batch) -> dict[str, Tensor]:
         if self.gate_input == "brain":
             # As in testing, so that looking changes no statistics and draws no dropout.
@@ -153,7 +158,7 @@ def compare_at_own_t(
     def row(query: Tensor, own_t: Tensor) -> Tensor:
         return measure(query[None], geometry.interpolate(start, end, own_t.expand(len(start), 1)))
 
-    # MemoryCache for the backward pass, the rows would take n x m x width of memory.
+    # Kept for the backward pass, the rows would take n x m x width of memory.
     rows = [checkpoint(row, *pair, use_reentrant=False) for pair in zip(queries, t, strict=True)]
     return torch.cat(rows)
 

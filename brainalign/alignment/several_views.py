@@ -1,5 +1,6 @@
 """Alignment with any number of views of each image: their points fused, or their scores."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,8 +11,9 @@ from brainalign._utils.layers import FullPrecisionLinear
 from brainalign.alignment.base import Alignment, ProjectorFactory
 from brainalign.data.batches import Batch
 from brainalign.errors import UserError
+from brainalign.front_layers.base import Front
 from brainalign.geometries import Geometry
-from brainalign.projectors import Linear
+from brainalign.projectors import Linear, Projector
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 from brainalign.training.method import Measure
@@ -55,12 +57,7 @@ class SeveralViewAlignment(Alignment):
     def build_image_side(self, spec: DataSpec) -> int:
         made = [self._make_image_projector(spec.views[role]) for role in self.view_roles]
         self.image_projector = nn.ModuleList(made)
-        if len(widths := {projector.out_features for projector in made}) > 1:
-            raise UserError(
-                f"--model: the views are projected to the widths {sorted(widths)}. "
-                "Set --model.image_projector.width."
-            )
-        return widths.pop()
+        return _one_width(made, "image")
 
     def view_points(self, features: dict[str, Tensor]) -> Tensor:
         """(images, views, width)."""
@@ -147,6 +144,9 @@ class FusedScoreAlignment(SeveralViewAlignment):
         fused = self.fused_weight * self.loss.of(self._fuse(each), targets)
         return sum((self.loss.of(affinities, targets) for affinities in each), fused)
 
+    def plain_points(self, brain: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        return brain, images[:, 0]
+
     def logged_values(self, batch: Batch) -> dict[str, Tensor]:
         weights = self.teacher_logits.softmax(0)
         return super().logged_values(batch) | self._named(weights)
@@ -154,3 +154,60 @@ class FusedScoreAlignment(SeveralViewAlignment):
     def _fuse(self, matrices: list[Tensor]) -> Tensor:
         weights = self.teacher_logits.to(matrices[0].dtype).softmax(0)
         return (weights[:, None, None] * torch.stack(matrices)).sum(0)
+
+
+@register
+class BranchAlignment(SeveralViewAlignment):
+    """As in CognitionCapturer, each view has a brain encoder of its own. Their scores are averaged.
+
+    The branches are trained side by side, each on its own loss. Terms act on the first.
+    """
+
+    tunable = True
+
+    def build_brain_side(self, spec: DataSpec) -> int:
+        specs = [replace(spec, views={role: spec.views[role]}) for role in self.view_roles]
+        made = [self._make_brain_projector(each.embed_dim) for each in specs]
+        self.encoder: Any = nn.ModuleList(map(self._make_encoder, specs))
+        self.front: Any = nn.ModuleList(Front(self._make_front, each) for each in specs)
+        self.brain_projector: Any = nn.ModuleList(made)
+        return _one_width(made, "brain")
+
+    def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
+        """A point for each branch: (batch, views, width)."""
+        vectors = [
+            project(encode(front(signals, subjects), subjects))
+            for front, encode, project in zip(
+                self.front, self.encoder, self.brain_projector, strict=True
+            )
+        ]
+        return self.place_brain(torch.stack(vectors, 1))
+
+    def embed_images(self, features: dict[str, Tensor]) -> Tensor:
+        return self.view_points(features)
+
+    def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:
+        return torch.stack(list(map(measure, brain.unbind(1), images.unbind(1)))).mean(0)
+
+    def pair_loss(
+        self, brain_points: Tensor, image_points: Tensor, targets: Tensor | None = None
+    ) -> Tensor:
+        each = map(self.geometry.affinity, brain_points.unbind(1), image_points.unbind(1))
+        return torch.stack([self.loss.of(affinities, targets) for affinities in each]).sum()
+
+    def plain_points(self, brain: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        return brain[:, 0], images[:, 0]
+
+    def points_by_kind(
+        self, brain: Tensor, features: dict[str, Tensor], targets: Tensor
+    ) -> dict[str, Tensor]:
+        return super().points_by_kind(brain.flatten(0, 1), features, targets)
+
+
+def _one_width(projectors: list[Projector], side: str) -> int:
+    if len(widths := {projector.out_features for projector in projectors}) > 1:
+        raise UserError(
+            f"--model: the views are projected to the widths {sorted(widths)}. "
+            f"Set --model.{side}_projector.width."
+        )
+    return widths.pop()

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brainalign._utils.layers import widen
 from brainalign.alignment.losses import InfoNCE
 from brainalign.alignment.one_view import EuclideanAlignment
 from brainalign.data.batches import Batch
@@ -43,6 +44,7 @@ class UncertaintyAlignment(EuclideanAlignment):
         self.running_scores = self.choices = torch.empty(0)
 
     def on_train_start(self) -> None:
+        super().on_train_start()
         if not len(self.choices):
             n_rows = len(self.data.prepare().stages["train"])
             self.running_scores = torch.ones(n_rows, dtype=torch.float32)
@@ -50,14 +52,18 @@ class UncertaintyAlignment(EuclideanAlignment):
         self.running_scores = self.running_scores.to(self.device)
         self.choices = self.choices.to(self.device)
 
-    def batch_loss(self, batch: Batch) -> Tensor:
-        features = self.mix(batch.paired_features())
+    def features_of(self, batch: Batch, rows: slice) -> dict[str, Tensor]:
+        features = super().features_of(batch, rows)
         views = torch.stack([features[role] for role in _ROLES], 1)
-        chosen = views.take_along_dim(self.choices[batch.rows, None, None], 1)[:, 0]
-        points = self.embed_pairs(batch, lambda share: {self.view: chosen[share]})
-        affinities = self.geometry.affinity(*points)
-        self.choose_views(batch.rows, (self.loss.scale * affinities.diagonal()).detach().float())
-        return self.loss.of(affinities, batch.targets)
+        chosen = self.choices[batch.rows[rows], None, None]
+        return {self.view: views.take_along_dim(chosen, 1)[:, 0]}
+
+    def embed_pairs(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        brain, images = super().embed_pairs(batch)
+        with torch.no_grad():
+            logits = self.loss.scale * (widen(brain) * widen(images)).sum(1)
+            self.choose_views(batch.rows, logits.float())
+        return brain, images
 
     def choose_views(self, rows: Tensor, logits: Tensor) -> None:
         """Take in the true pairs' logits (batch,) for these training rows (batch,)."""

@@ -2,6 +2,7 @@
 
 from brainalign.augmentations.blur import FoveaBlur, GaussianBlur
 from brainalign.augmentations.colour import Greyscale, SegmentColour
+from brainalign.augmentations.model_views import Depth
 from brainalign.augmentations.random import ColourJitter, GaussianNoise, RandomCrop, RandomView
 from brainalign.augmentations.resolution import LowResolution, Mosaic
 from brainalign.augmentations.signal import (
@@ -18,6 +19,7 @@ __all__ = [
     "Augmentation",
     "ChannelDropout",
     "ColourJitter",
+    "Depth",
     "FoveaBlur",
     "GaussianBlur",
     "GaussianNoise",

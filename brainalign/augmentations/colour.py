@@ -1,17 +1,13 @@
 """Views that simplify an image's colours."""
 
-from functools import cached_property
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from brainalign._utils.files import absolute, digest, file_digest
+from brainalign.augmentations.model_views import ModelView
 from brainalign.augmentations.view import View, from_pillow, to_pillow
-from brainalign.errors import UserError, check_range, import_extra
-from brainalign.registry import register, to_recipe
+from brainalign.errors import check_range
+from brainalign.registry import register
 
 
 @register
@@ -28,13 +24,15 @@ class Greyscale(View):
 
 
 @register
-class SegmentColour(View):
+class SegmentColour(ModelView):
     """Each region that SAM finds, filled with its mean colour. Needs the sam extra.
 
     Args:
         model: A SAM on Hugging Face, or a folder with one.
         points_per_side: The grid of points that prompts it.
     """
+
+    task = "mask-generation"
 
     def __init__(self, model: str = "facebook/sam-vit-base", points_per_side: int = 16) -> None:
         check_range("SegmentColour: points_per_side", points_per_side, 1, 64)
@@ -46,43 +44,13 @@ class SegmentColour(View):
         return "segment_colour"
 
     def apply(self, images: Tensor) -> Tensor:
-        segment = self._pipeline
-        segment.device = images.device
-        segment.model.to(images.device)
+        segment = self.pipeline_on(images.device)
         filled = []
         for picture in to_pillow(images):
             masks = segment(picture, points_per_crop=self.points_per_side)["masks"]
             regions = [torch.as_tensor(mask).cpu().numpy() for mask in masks]
             filled.append(fill_regions(np.asarray(picture), regions))
         return from_pillow(filled).to(images)
-
-    def fingerprint(self) -> str:
-        weights = sorted(self._folder.glob("*.safetensors"))
-        return digest([to_recipe(self), [file_digest(path) for path in weights]])
-
-    @cached_property
-    def _folder(self) -> Path:
-        from huggingface_hub import snapshot_download
-
-        if absolute(self.model).is_dir():
-            return absolute(self.model)
-        try:
-            return Path(snapshot_download(self.model, allow_patterns=["*.json", "*.safetensors"]))
-        except (OSError, ValueError) as error:
-            raise UserError(
-                f"SegmentColour: {self.model} is not a folder, and could not be fetched from "
-                "huggingface.co."
-            ) from error
-
-    @cached_property
-    def _pipeline(self) -> Any:
-        return import_extra("transformers", "sam").pipeline(
-            "mask-generation",
-            str(self._folder),
-            device="cpu",
-            trust_remote_code=False,
-            model_kwargs={"use_safetensors": True},
-        )
 
 
 def fill_regions(pixels: np.ndarray, masks: list[np.ndarray]) -> np.ndarray:

@@ -7,12 +7,12 @@ from tabulate import tabulate
 import brainalign
 from brainalign.config.files import presets
 from brainalign.config.plugin_files import import_plugins
+from brainalign.data.options import PLACES
 from brainalign.decoding import sharing
 from brainalign.evaluation.results import describe
 from brainalign.registry import plugins
 from brainalign.runs import scoring
 from brainalign.runs.folder import RunFolder
-from brainalign.runs.reopening import PLACES
 
 
 def evaluate(command: str, words: list[str]) -> None:

@@ -93,7 +93,7 @@ class BrainData(DataOptions, LightningDataModule):
         ]
         return {
             "responses": digest(contents)[:16],
-            "images": digest(rows.images)[:16],
+            "images": digest(rows.images + ([rows.templates.key] if rows.templates else []))[:16],
             "features": rows.features_digest[:16],
         }
 

@@ -20,6 +20,8 @@ from brainalign.vision import Backbone, Layers
 # Longer than any trial, and shorter than any window given in milliseconds.
 _MOST_SECONDS = 30
 CONTINUOUS_BASELINE = (-0.2, 0.0)
+# The options that name where data are, and may be given anew if those have moved.
+PLACES = ("root", "images", "features", "templates", "cache_dir")
 
 
 class DataOptions(Plugin, ABC):
@@ -48,6 +50,8 @@ class DataOptions(Plugin, ABC):
         test_repetitions: Repetitions averaged into each test query. Default: all.
         val_fraction: The share of training concepts held out for validation.
         split_seed: Chooses held-out concepts, whatever the run's seed.
+        templates: A folder with a folder of images for each test concept. As in NICE, a test image
+            is then scored as the mean of its concept's other images.
     """
 
     kind = "data"
@@ -80,6 +84,7 @@ class DataOptions(Plugin, ABC):
         test_repetitions: int | None = None,
         val_fraction: float = 0.0,
         split_seed: int = 0,
+        templates: str | None = None,
     ) -> None:
         super().__init__()
         if not views:
@@ -97,6 +102,7 @@ class DataOptions(Plugin, ABC):
         self.root = absolute(root or data_home() / self.folder_name)
         self.images = _existing(images, "images")
         self.features = _existing(features, "features")
+        self.templates = _existing(templates, "templates")
         self.cache_dir = absolute(cache_dir) if cache_dir else default_cache_dir()
         self.channels = channels
         self.window = window
@@ -167,7 +173,7 @@ class DataOptions(Plugin, ABC):
         return unused
 
     def resolved_options(self) -> dict[str, Any]:
-        paths = {name: getattr(self, name) for name in ("root", "images", "features", "cache_dir")}
+        paths = {name: getattr(self, name) for name in PLACES}
         train, test = self.chosen_subjects()
         subjects = {"subjects": train, "test_subjects": None if test == train else test}
         return {name: path and str(path) for name, path in paths.items()} | subjects

@@ -1,10 +1,13 @@
 """From a data set's files to its stages, with the cheap checks first."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
+from brainalign.data import templates
 from brainalign.data.cache import CachedResponses, cached_responses
+from brainalign.data.features import Computation, ImageFeatures, features_of, pictures_in
 from brainalign.data.names import subject_label
 from brainalign.data.options import DataOptions
 from brainalign.data.preprocessing.conversion import Rows
@@ -12,12 +15,13 @@ from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.timing import check_same_times
 from brainalign.data.preprocessing.whitening import MOST_SCALE_RATIO, scale_ratio
 from brainalign.data.readers.source import Source, Split, rate_of
-from brainalign.data.splits import block_leak, check_disjoint, find_twins, hold_out
+from brainalign.data.splits import block_leak, check_disjoint, hold_out
 from brainalign.data.stages import Stage, StageName, join
-from brainalign.data.stimuli import ImageFeatures, Stimuli, extracted_features, ready_features
+from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import DataSpec, Subject
+from brainalign.vision.text import has_text, picture_parts
 
 _MOST_LINES = 8
 
@@ -53,7 +57,7 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
         raise UserError(
             f"Missing from the data set: {listing(missing, limit=12)}.\nCopy or download them."
         )
-    if not data.features:
+    if not data.features and any(map(picture_parts, data.views.values())):
         for split, chosen in subjects.items():
             known = {image for subject in chosen for image in sources[subject].known_images(split)}
             stimuli.check(sorted(known), split)
@@ -74,23 +78,30 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
         held_out = hold_out(concepts, data.val_fraction, data.split_seed, "val_fraction")
 
     images = {split: list(concepts_of) for split, concepts_of in shown.items()}
-    found = _features(data, stimuli, images, device)
+    folders = [*filter(None, [data.images]), data.root, data.root / "images", data.root / "stimuli"]
+    how = Computation(data.backbone, data.cache_dir, device, folders)
+    found = _features(data, stimuli, shown, how)
     features = found.of
     notes = [note for one in responses.values() for note in one.notes]
     notes = data.reading_notes + notes + found.notes
     caveats = [caveat for one in responses.values() for caveat in one.caveats + one.faults]
     orders = [order for subject in test_subjects for order in sources[subject].presentations()]
-    if leak := block_leak(orders, shown, features):
+    if leak := block_leak(orders, shown, pictures_in(features, data.views)):
         caveats.append(_blocks(data, leak))
     if found.twins:
         caveats.append(_leak(data, found.twins, images))
 
-    training = rows["train"], shown["train"], features["train"]
+    texts = [role for role, view in data.views.items() if has_text(view)]
+    training = rows["train"], shown["train"], features["train"], texts
     stages: dict[StageName, Stage] = {
         "train": join(*training, keep=lambda concept: concept not in held_out),
         "val": join(*training, keep=lambda concept: concept in held_out),
-        "test": join(rows["test"], shown["test"], features["test"]),
+        "test": join(rows["test"], shown["test"], features["test"], texts),
     }
+    if data.templates:
+        others = templates.templates_for(stages["test"], data.templates, data.views, how)
+        stages["test"] = replace(stages["test"], templates=others)
+        caveats.append(templates.CAVEAT)
     first = responses[train_subjects[0]]
     spec = DataSpec(
         channels=tuple(first.channels),
@@ -141,28 +152,17 @@ def _leak(data: DataOptions, twins: set[tuple[int, int]], images: dict[Split, li
 
 
 def _features(
-    data: DataOptions, stimuli: Stimuli, images: dict[Split, list[str]], device: torch.device
+    data: DataOptions, stimuli: Stimuli, shown: dict[Split, dict[str, str]], how: Computation
 ) -> ImageFeatures:
     """Subjects who saw the same images share one reading."""
-    backbone, views, ready = data.backbone, data.views, data.features
-    made_by = [to_recipe(backbone), list(to_recipe(views).items())]
+    views, ready = data.views, data.features
+    key = [to_recipe(data.backbone), list(to_recipe(views).items()), ready, data.cache_dir]
+    key += [how.caption_folders, [list(each.items()) for each in shown.values()]]
     if ready:
-
-        def read() -> ImageFeatures:
-            features, notes = ready_features(ready, stimuli, images, backbone, views)
-            return ImageFeatures(
-                features, find_twins(features["train"], features["test"]), {}, notes
-            )
-
-        key = [made_by, ready, images, [stimuli.orders(split) for split in images]]
-        return data.memory.get("features", key, read)
-
-    def extract() -> ImageFeatures:
-        paths = {split: stimuli.files(ids, split) for split, ids in images.items()}
-        return extracted_features(paths, backbone, views, data.cache_dir, device)
-
-    places = [stimuli.places_of(ids, split) for split, ids in images.items()]
-    return data.memory.get("features", [made_by, data.cache_dir, places], extract)
+        key.append([stimuli.orders(split) for split in shown])
+    elif any(map(picture_parts, views.values())):
+        key.append([stimuli.places_of(list(ids), split) for split, ids in shown.items()])
+    return data.memory.get("features", key, partial(features_of, shown, stimuli, views, ready, how))
 
 
 def _convert(data: DataOptions, sources: dict[Subject, Source]) -> dict[Subject, CachedResponses]:

@@ -1,7 +1,7 @@
 """Subjects' responses joined with image features, for training, validation or testing."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -19,6 +19,21 @@ TITLES: dict[StageName, str] = {"train": "Training", "val": "Validation", "test"
 
 
 @dataclass(frozen=True)
+class Templates:
+    """Other images of the test concepts, as in NICE.
+
+    Attributes:
+        features: (other images, width) by view role.
+        owners: The gallery's image (other images,) that each stands for.
+        key: A digest of their names.
+    """
+
+    features: Features
+    owners: np.ndarray
+    key: str
+
+
+@dataclass(frozen=True)
 class Stage:
     """The rows of one stage.
 
@@ -28,7 +43,10 @@ class Stage:
         targets: Each row's position in `images`.
         images: The gallery: every image of the stage, once.
         concepts: The concepts of those images.
+        concept_numbers: Each image's position in `concepts`.
         features: (images, width) by view role.
+        text_roles: The roles whose features are those of words, which pictures may share.
+        templates: The other images that stand for each of the gallery's, if they are asked for.
     """
 
     blocks: list[Block]
@@ -36,7 +54,10 @@ class Stage:
     targets: np.ndarray
     images: list[str]
     concepts: list[str]
+    concept_numbers: np.ndarray
     features: Features
+    text_roles: Collection[str] = ()
+    templates: Templates | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -53,7 +74,11 @@ class Stage:
     @cached_property
     def picture_keys(self) -> dict[str, np.ndarray]:
         """A checksum (images,) of each image's features, by view role."""
-        return {role: row_keys(rows) for role, rows in self.features.items()}
+        return {
+            role: row_keys(rows)
+            for role, rows in self.features.items()
+            if role not in self.text_roles
+        }
 
 
 def norms_of(features: np.ndarray) -> np.ndarray:
@@ -66,6 +91,7 @@ def join(
     rows: Mapping[Subject, Rows],
     shown: dict[str, str],
     features: Features,
+    text_roles: Collection[str],
     keep: Callable[[str], bool] = lambda concept: True,
 ) -> Stage:
     """Pair, by id, the rows whose concept is kept with `features`, which follow `shown`."""
@@ -81,13 +107,18 @@ def join(
     picks = [feature_row[image] for image in gallery]
     # Stacks run to gigabytes, and are mostly in order already.
     in_order = picks == list(range(len(shown)))
+    concepts, numbers = np.unique(
+        np.array([shown[image] for image in gallery], object), return_inverse=True
+    )
     return Stage(
         blocks,
         subjects,
         np.array(targets, dtype=np.int64),
         gallery,
-        sorted({shown[image] for image in gallery}),
+        concepts.tolist(),
+        numbers,
         {role: values if in_order else values[picks] for role, values in features.items()},
+        text_roles,
     )
 
 

@@ -5,22 +5,21 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.lib import format as npy
 
-from brainalign._utils.files import file_digest, is_litter
+from brainalign._utils.files import file_digest
 from brainalign.augmentations import View
 from brainalign.augmentations.view import assembled
-from brainalign.data.names import image_id
+from brainalign.data.features import Computation, ComputedFeatures
+from brainalign.data.names import concept_of, image_id
 from brainalign.data.ready_features import check_finite, check_rows, open_features
-from brainalign.errors import UserError, listing, reading
+from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import Features
-from brainalign.vision import Backbone
-from brainalign.vision.extraction import FeatureExtractor
 from brainalign.vision.images import SUFFIXES
 
 IMAGES_AT_ONCE = 4096
@@ -39,28 +38,24 @@ class Candidates(ABC):
 
 
 class ImageFiles(Candidates):
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        backbone: Backbone,
-        views: Mapping[str, View],
-        cache_dir: Path,
-        device: torch.device,
-    ) -> None:
+    def __init__(self, paths: Sequence[Path], views: Mapping[str, View], how: Computation) -> None:
         self.ids = [image_id(str(path.absolute())) for path in paths]
         _check_ids(self.ids, "The candidates")
         if missing := [path for path in paths if not path.is_file()]:
             raise UserError(f"These images do not exist: {listing(missing, limit=3)}.")
-        self._digests = [file_digest(path) for path in paths]
-        self._files = dict(zip(self._digests, paths, strict=True))
-        self._extractor = FeatureExtractor(backbone, views, cache_dir, device)
-        self.key = [self._digests, self._extractor.key]
+        concepts = {image: concept_of(image) for image in self.ids}
+        if len(paths) > 1 == len(set(concepts.values())):
+            concepts = {image: image for image in self.ids}  # One folder names no concepts.
+        around = Path(os.path.commonpath([path.absolute().parent for path in paths]))
+        how = replace(how, caption_folders=[around, *around.parents[:2]])
+        self._computed = ComputedFeatures(views, concepts, paths, how)
+        self.key = self._computed.key
 
     def pieces(self) -> Iterator[Features]:
-        self._extractor.check(self._files)
-        self._extractor.fill(self._digests, self._files)
+        self._computed.check()
+        self._computed.fill()
         for start in range(0, len(self.ids), IMAGES_AT_ONCE):
-            yield self._extractor.features(self._digests[start : start + IMAGES_AT_ONCE])
+            yield self._computed.features(slice(start, start + IMAGES_AT_ONCE))
 
 
 class FeatureFile(Candidates):
@@ -104,23 +99,6 @@ class FeatureFile(Candidates):
                 else:
                     rows = whole[start : start + len(ids)]
                 yield check_finite(rows.astype(np.float32), ids, self._path)
-
-
-def images_under(folder: Path) -> list[Path]:
-    with reading(folder, "a folder of images", "Name the folder that holds them."):
-        next(folder.iterdir(), None)
-    # Concept folders may be links, which rglob would pass over.
-    found = (
-        Path(parent, name)
-        for parent, _, names in os.walk(folder, followlinks=True)
-        for name in names
-    )
-    return sorted(
-        path
-        for path in found
-        if path.suffix.lower() in SUFFIXES
-        and not any(is_litter(Path(part)) for part in path.relative_to(folder).parts)
-    )
 
 
 def _check_ids(ids: list[str], where: str) -> None:

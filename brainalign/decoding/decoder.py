@@ -16,10 +16,11 @@ from brainalign._utils.files import absolute, default_cache_dir, digest
 from brainalign._utils.networks import weights_digest
 from brainalign.config.plugin_code import code_digests
 from brainalign.config.plugin_files import import_trusted
+from brainalign.data.features import Computation
 from brainalign.data.readers.tables import column_name
 from brainalign.decoding.accuracy import accuracy_of
 from brainalign.decoding.calibration import Calibration
-from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles, images_under
+from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles
 from brainalign.decoding.gallery import Gallery
 from brainalign.decoding.inputs import SignalOptions
 from brainalign.decoding.model_input import ModelInput, Training
@@ -30,6 +31,7 @@ from brainalign.runs.reopening import preprocessing_in, with_weights
 from brainalign.spec import DataSpec, Features
 from brainalign.training.checkpoint import KEY, model_in, read_checkpoint
 from brainalign.training.compatibility import check_scale, code_caveats
+from brainalign.vision.images import images_under
 
 log = logging.getLogger(__name__)
 
@@ -190,7 +192,7 @@ class Decoder:
             images = images_under(absolute(images))
         backbone = from_recipe(with_weights(options["backbone"], self._weights))
         paths = [Path(path).expanduser() for path in images]
-        return ImageFiles(paths, backbone, views, self._cache_dir, self.model.device)
+        return ImageFiles(paths, views, Computation(backbone, self._cache_dir, self.model.device))
 
     @torch.inference_mode()
     def _embed_features(self, features: Features, source: Path | None) -> Tensor:

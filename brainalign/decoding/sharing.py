@@ -7,13 +7,15 @@ import numpy as np
 
 from brainalign._utils.files import absolute, atomic_file
 from brainalign.config.differences import among
-from brainalign.decoding.candidates import ImageFiles, images_under
+from brainalign.data.features import Computation
+from brainalign.data.options import PLACES
+from brainalign.decoding.candidates import ImageFiles
 from brainalign.errors import UserError
 from brainalign.registry import to_recipe
 from brainalign.runs.folder import RunFolder, checkpoint_at
-from brainalign.runs.reopening import PLACES
 from brainalign.runs.setup import Setup
 from brainalign.training.checkpoint import KEY, read_checkpoint, write_checkpoint
+from brainalign.vision.images import images_under
 
 _FOR_RESUMING = ("optimizer_states", "lr_schedulers", "loops", "callbacks")
 _FOR_FEATURES = (
@@ -31,7 +33,7 @@ def export(run: str | Path, output: str | Path) -> Path:
         raise UserError(f"--output: {output} exists, and is not an export.")
     checkpoint[KEY].setdefault("probabilities", folder.probabilities())
     options = checkpoint[KEY]["data"]["options"]
-    options |= {place: options[place] and Path(options[place]).name for place in PLACES}
+    options |= {place: options.get(place) and Path(options[place]).name for place in PLACES}
     write_checkpoint(
         {key: checkpoint[key] for key in checkpoint if key not in _FOR_RESUMING}, output
     )
@@ -61,7 +63,9 @@ def write_features(setup: Setup, images: Path, output: Path) -> Path:
     for part in (part for part in parts if to_recipe(part) != to_recipe(views[part.name])):
         raise UserError(f"--data.views: two are named {part.name}. Give their class a `name`.")
     device = setup.make_lone_trainer([], logger=False).strategy.root_device
-    files = ImageFiles(images_under(images), data.backbone, views, data.cache_dir, device)
+    files = ImageFiles(
+        images_under(images), views, Computation(data.backbone, data.cache_dir, device)
+    )
     pieces = list(files.pieces())
     arrays = {name: np.concatenate([piece[name] for piece in pieces]) for name in views}
     with atomic_file(output) as file:

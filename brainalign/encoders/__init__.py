@@ -6,7 +6,7 @@ from brainalign.encoders.braindecode import Braindecode
 from brainalign.encoders.convolutional import DeepNet, EEGNet, ShallowNet
 from brainalign.encoders.eeg_project import EEGProject
 from brainalign.encoders.spatial_filters import SpatialFilters
-from brainalign.encoders.ts_conv import TSConv
+from brainalign.encoders.ts_conv import PooledTSConv, TSConv
 
 __all__ = [
     "ATM",
@@ -15,6 +15,7 @@ __all__ = [
     "EEGNet",
     "EEGProject",
     "Encoder",
+    "PooledTSConv",
     "ShallowNet",
     "SpatialFilters",
     "TSConv",

@@ -18,6 +18,9 @@ class Encoder(Plugin, nn.Module, ABC):
     def forward(self, signals: Tensor, subjects: Tensor) -> Tensor:
         """(batch, n_chans, n_times) and subject indices (batch,) to (batch, embed_dim)."""
 
+    def load_pretrained(self) -> None:
+        """Put in published weights. A run calls this before training, and a checkpoint never."""
+
 
 class Head(nn.Module):
     """A linear layer, one residual block and LayerNorm."""

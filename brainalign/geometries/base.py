@@ -48,7 +48,7 @@ class Geometry(Plugin, FullPrecisionModule, ABC):
         """What the loss sees, shaped like `score`."""
         return self.score(x, y)
 
-    def on_hyperboloid(self, points: Tensor) -> tuple[Tensor, float] | None:
+    def on_hyperboloid(self, points: Tensor) -> tuple[Tensor, Tensor] | None:
         """If it is hyperbolic, of curvature -k: the points' space coordinates (n, width), and k."""
         return None
 

@@ -40,7 +40,7 @@ class Lorentz(Geometry):
     ) -> None:
         super().__init__()
         if curvature <= 0 or (loss_curvature is not None and loss_curvature <= 0):
-            raise UserError("Lorentz: curvature and loss_curvature must be above 0.")
+            raise UserError(f"{type(self).__name__}: curvature and loss_curvature must be above 0.")
         self.log_curvature = scalar_parameter(math.log(curvature), learn_curvature)
         self.loss_curvature = loss_curvature
 
@@ -74,8 +74,8 @@ class Lorentz(Geometry):
             squared = squared + 2 * shares[i] * shares[j] * _cosh_excess(each[i], each[j], k)
         return (weights[..., None] * points).sum(-2) * squared.rsqrt()
 
-    def on_hyperboloid(self, points: Tensor) -> tuple[Tensor, float]:
-        return points, self.curvature.item()
+    def on_hyperboloid(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        return points, self.curvature
 
     def logged_values(self) -> dict[str, Tensor]:
         return {"curvature": self.curvature}

@@ -45,15 +45,10 @@ class ClosedFormMethod(Method):
     @torch.no_grad()
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        prepared = self.data.prepare()
-        train = prepared.stages["train"]
-        concept_of: dict[str, str] = {}
-        for subject in prepared.spec.subjects:
-            concept_of |= prepared.responses[subject].rows["train"].shown
-        number = {concept: at for at, concept in enumerate(train.concepts)}
+        train = self.data.prepare().stages["train"]
         # The run's seed has no part in it, so that a study's seeds agree.
         with seeded(0, self.device):
-            self.solve(train, torch.tensor([number[concept_of[image]] for image in train.images]))
+            self.solve(train, torch.from_numpy(train.concept_numbers))
 
     def on_train_start(self) -> None:
         self.trainer.should_stop = True

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
+from brainalign.alignment.terms import LOGGED_AS
 from brainalign.data.names import subject_id, subject_label
 from brainalign.evaluation.results import marks
 from brainalign.report.finished_run import FinishedRun
@@ -104,7 +105,8 @@ def top_k(groups: Groups) -> Iterator[Part]:
 def training(groups: Groups) -> Iterator[Part]:
     logs = {name: [run.history() for run in runs] for name, runs in groups.items()}
     present = pd.concat([log for of_group in logs.values() for log in of_group])
-    if not (curves := [name for name in _CURVES if name in present]):
+    terms = [name for name in present if name.startswith(LOGGED_AS)]
+    if not (curves := [name for name in _CURVES if name in present] + terms):
         raise LeftOut("The run's folder holds no log of its epochs.")
     n_columns = min(2, len(curves))
     figure = new_figure(0.6 + 2 * (n_rows := -(-len(curves) // n_columns)))
@@ -120,7 +122,7 @@ def training(groups: Groups) -> Iterator[Part]:
                 axes.plot(
                     log.index + 1, log[curve], ".-" if len(log) < 10 else "-", **style, label=label
                 )
-        axes.set(xlabel="Epoch", ylabel=curve)
+        axes.set(xlabel="Epoch", ylabel=shortened(curve.removeprefix(LOGGED_AS), 24))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if len(logs) > 1:
         figure.legend(loc="outside upper center", ncols=2)

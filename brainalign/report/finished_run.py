@@ -96,10 +96,11 @@ class FinishedRun:
             raise LeftOut("The image files are not there. --data.images names them.") from error
 
     def _is_repeated_by(self, probe: Probe) -> bool:
-        """Within the rounding of half precision. A probe does without any calibration."""
+        """Within the rounding of half precision. A probe does without calibration and templates."""
         stored = torch.from_numpy(self.stored["scores"]).float()
         found = probe.scores(probe.signals, probe.subjects)[: len(stored)].float()
-        return self.metrics["transductive"] or bool((found - stored).std() <= 0.25 * stored.std())
+        is_plain = not (self.metrics["transductive"] or probe.stage.templates)
+        return not is_plain or bool((found - stored).std() <= 0.25 * stored.std())
 
     @cached_property
     def _checkpoint(self) -> dict[str, Any]:

@@ -95,6 +95,6 @@ def _hyperbolic_points(run: FinishedRun) -> tuple[dict[str, Tensor], float]:
     for kind, points in run.model.points_by_kind(*run.probe.embedded()).items():
         if (found := run.model.geometry.on_hyperboloid(points)) is None:
             raise LeftOut("This model's space is not hyperbolic.")
-        root_k = found[1] ** 0.5
+        root_k = float(found[1]) ** 0.5
         rescaled[kind] = found[0].cpu().double() * root_k
     return rescaled, root_k

@@ -16,6 +16,7 @@ from brainalign.report.finished_run import FinishedRun
 from brainalign.report.parts import WIDTH, Drawing, LeftOut, Part, new_figure, shortened
 from brainalign.studies.tables import Table
 from brainalign.vision.images import read_image
+from brainalign.vision.text import has_text
 
 _ROWS, _NEAREST, _MOST_VIEWS = 4, 5, 4
 # A picture (3, size, size), the words above it, and whether it is framed.
@@ -47,7 +48,8 @@ def retrievals(run: FinishedRun) -> Iterator[Part]:
 def views(run: FinishedRun) -> Iterator[Part]:
     files, probe = run.image_files, run.probe
     ids = probe.stage.images
-    for number, (role, view) in enumerate(list(probe.data.views.items())[:_MOST_VIEWS], start=1):
+    drawable = [(role, view) for role, view in probe.data.views.items() if not has_text(view)]
+    for number, (role, view) in enumerate(drawable[:_MOST_VIEWS], start=1):
         features = torch.nn.functional.normalize(probe.features[role].flatten(1).cpu())
         grid = []
         for image in evenly(np.arange(len(ids)), _ROWS - 1):

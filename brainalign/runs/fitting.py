@@ -20,19 +20,24 @@ from brainalign.config.plugin_code import code_digests
 from brainalign.config.plugin_files import remember
 from brainalign.config.values import as_list
 from brainalign.data.cache import MemoryCache
+from brainalign.data.options import PLACES
 from brainalign.data.summary import summarise
 from brainalign.errors import UserError, listing
 from brainalign.runs import option_checks
 from brainalign.runs.folder import RunFolder, checkpoint_at
 from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
-from brainalign.runs.reopening import PLACES
 from brainalign.runs.scoring import score, validation_scores
 from brainalign.runs.setup import Setup
 from brainalign.runs.tracking import apart_if_transductive, finishing_wandb
 from brainalign.training.callbacks import BestCheckpoint, LastCheckpoint
 from brainalign.training.checkpoint import KEY, read_checkpoint
 from brainalign.training.cluster import check_tasks, without_hpc_checkpoints
-from brainalign.training.compatibility import WEIGHT_FILES, check_fits, check_test_scale, start_from
+from brainalign.training.compatibility import (
+    FEATURE_FILES,
+    check_fits,
+    check_test_scale,
+    start_from,
+)
 from brainalign.training.loop import DivergedError
 from brainalign.training.method import load_model
 from brainalign.training.migration import EARLIER_READING
@@ -42,7 +47,7 @@ _INCIDENTAL = (
     *("plugins", "cuda_graphs", "wandb", "data.placement"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.default_root_dir"),
     *(f"data.{place}" for place in PLACES),
-    WEIGHT_FILES,
+    *FEATURE_FILES,
 )
 # How the processes that DDP starts learn the name of a new folder.
 _SHARED_FOLDER = "BRAINALIGN_DDP_RUN_DIR"

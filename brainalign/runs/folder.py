@@ -14,11 +14,11 @@ import yaml
 from brainalign._utils.files import absolute, atomic_file, write_json
 from brainalign._utils.text import one_line
 from brainalign.config.files import read_options
+from brainalign.data.options import PLACES
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import true_columns
 from brainalign.evaluation.probabilities import fit_sharpness
 from brainalign.evaluation.results import Result, marked_caveats
-from brainalign.runs.reopening import PLACES
 from brainalign.training.migration import earlier_reading
 
 FORMAT_VERSION = 2

@@ -30,7 +30,12 @@ _FOR_TRAINING = (
     *("trainer.accumulate_grad_batches", "trainer.strategy", "trainer.num_nodes"),
 )
 _FOR_STEPS = ("min_epochs", "min_steps", "gradient_clip_val", "limit_train_batches")
-_FOR_TESTING = ("data.test_subjects", "data.test_repetitions", "model.calibration")
+_FOR_TESTING = (
+    "data.test_subjects",
+    "data.test_repetitions",
+    "data.templates",
+    "model.calibration",
+)
 
 
 def check_new_run(setup: Setup) -> None:
@@ -83,7 +88,7 @@ def _check_no_step_options(setup: Setup) -> None:
 
 
 def check_views(setup: Setup) -> None:
-    read = setup.model.view_roles
+    read = setup.model.training_roles
     if unread := [role for role in setup.data.views if role not in read]:
         raise UserError(
             f"--data.views: {type(setup.model).__name__} does not read {listing(unread)}.\n"
@@ -103,6 +108,7 @@ def check_steps(setup: Setup, trainer: Trainer) -> None:
     if setup.config.cuda_graphs and (need := graphs_need(setup.model, trainer)):
         raise UserError(f"--cuda_graphs true needs {need}. Drop it.")
     data = setup.data
+    setup.model.check_schedule(trainer.max_epochs or 0)
     if isinstance(setup.model, Optimization):
         setup.model.optimizers_for(trainer, bool(data.val_fraction))
     if any(each.needs_groups for each in data.augmentations) and data.prepare().spec.n_subjects < 2:

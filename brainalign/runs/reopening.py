@@ -6,13 +6,11 @@ from typing import Any
 import torch
 
 from brainalign.data import BrainData
+from brainalign.data.options import PLACES
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.errors import UserError, suggestion
 from brainalign.registry import from_recipe
 from brainalign.spec import Subject
-
-# The options that name where data are, and may be given anew if those have moved.
-PLACES = ("root", "images", "features", "cache_dir")
 
 
 def check_places(moved: Mapping[str, Any]) -> None:

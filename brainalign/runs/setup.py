@@ -32,7 +32,6 @@ from brainalign.training.cluster import cluster_environment
 from brainalign.training.method import Method
 from brainalign.training.optimizers import SHARED_OPTIONS
 from brainalign.training.steps import FastPaths
-from brainalign.vision import Backbone
 
 
 class Setup:
@@ -111,8 +110,7 @@ class Setup:
     def resolved_config(self) -> dict[str, Any]:
         """The options in a form that repeats the run from any folder, in any later release."""
         config = self.plain(self.config)
-        config["data"]["init_args"] |= self.data.resolved_options()
-        _resolve_backbones(config["data"], self.data)
+        _resolve_files(config["data"], self.data)
         return config
 
     def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
@@ -184,18 +182,18 @@ def _with_plain_enums(value: Any) -> Any:
     return value.value if is_enum else mapped(_with_plain_enums, value)
 
 
-def _resolve_backbones(config: Any, made: Any) -> None:
-    """Walk a part's configuration beside the part, since a view may have a backbone of its own."""
-    if isinstance(made, Backbone) and (options := made.resolved_options()):
-        config["init_args"] |= options
-    elif isinstance(made, Plugin):
-        _resolve_backbones(config.get("init_args", {}), made.recipe_options())
+def _resolve_files(config: Any, made: Any) -> None:
+    """Walk a part's configuration beside the part, since a view may name weights or captions."""
+    if isinstance(made, Plugin):
+        if options := made.resolved_options():
+            config["init_args"] |= options
+        _resolve_files(config.get("init_args", {}), made.recipe_options())
     elif isinstance(made, dict) and isinstance(config, dict):
         for name in made.keys() & config.keys():
-            _resolve_backbones(config[name], made[name])
+            _resolve_files(config[name], made[name])
     elif isinstance(made, list) and isinstance(config, list):
         for pair in zip(config, made, strict=False):
-            _resolve_backbones(*pair)
+            _resolve_files(*pair)
 
 
 def _with_short_names(value: Any) -> Any:

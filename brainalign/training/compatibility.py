@@ -21,7 +21,8 @@ from brainalign.training.history import History
 from brainalign.training.method import Method
 from brainalign.training.optimizers import OPTIMISER_OPTIONS
 
-WEIGHT_FILES = "*.backbone.weights"
+# Files that features are computed from.
+FEATURE_FILES = ("*.backbone.weights", "*.captions")
 # How far the typical feature vector may be longer or shorter than nearly all those in training.
 _NORM_MARGIN = 1.25
 
@@ -43,7 +44,7 @@ def mismatch(
     moved = "features" not in changed_parts(
         record["trained_on"]["train"], data.identities()["train"]
     )
-    ignored = (*ignored, "model.calibration", *[WEIGHT_FILES] * moved)
+    ignored = (*ignored, "model.calibration", *FEATURE_FILES * moved)
     return differences(with_defaults(stored), current, ignored)
 
 
@@ -148,7 +149,9 @@ def start_from(path: Path, model: Method, data: BrainData) -> list[str]:
     """
     checkpoint = read_checkpoint(path)
     record = checkpoint[KEY]
-    if changed := mismatch(record, model, data, ignored=(*OPTIMISER_OPTIONS, "data.subjects")):
+    if changed := mismatch(
+        record, model, data, ignored=(*OPTIMISER_OPTIONS, "data.subjects", "model.terms")
+    ):
         raise UserError(
             f"--init_from: {path} was trained with other settings (checkpoint -> now):\n{changed}\n"
             "Use its method, channels, window and rate."

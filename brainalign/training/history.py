@@ -57,7 +57,7 @@ class History:
         check_disjoint(met, scored.concepts, "concepts", path)
         if stage != "test":
             return
-        keys = np.stack(list(scored.picture_keys.values()))
+        keys = np.array([*scored.picture_keys.values()]).reshape(-1, len(scored.images))
         if (seen := np.isin(keys, self.trained_pictures.numpy()).any(0)).any():
             raise UserError(
                 f"{path} was trained on these test images, under other names: "

@@ -101,8 +101,19 @@ class Method(Plugin, LightningModule, ABC):
         """An array or a tensor, on this model's device and in its precision."""
         return torch.as_tensor(values, dtype=self.dtype, device=self.device)  # type: ignore[arg-type]
 
+    @property
+    def training_roles(self) -> tuple[str, ...]:
+        """`view_roles`, and any that only training reads."""
+        return self.view_roles
+
+    def load_pretrained(self) -> None:
+        """Put in any published weights that a new run starts from."""
+
+    def check_schedule(self, n_epochs: int) -> None:
+        """Refuse options that a run of so many epochs would never reach."""
+
     def check_views(self, roles: list[str]) -> None:
-        if missing := [role for role in self.view_roles if role not in roles]:
+        if missing := [role for role in self.training_roles if role not in roles]:
             raise UserError(
                 f"--data.views: {type(self).__name__} needs a view named {missing[0]}, and there "
                 f"are only {', '.join(roles)}."
@@ -138,6 +149,7 @@ class Method(Plugin, LightningModule, ABC):
             torch.manual_seed(self.seed)
             try:
                 self.build(spec)
+                self.load_pretrained()
             except (TypeError, ValueError) as error:
                 if isinstance(error, TypeError) and "unexpected keyword" not in str(error):
                     raise
@@ -168,14 +180,14 @@ class Method(Plugin, LightningModule, ABC):
         self.predict_step(batch)
 
     def on_validation_epoch_end(self) -> None:
-        self._log_metrics("val_{}", self._keep_scores(None))
+        self._log_metrics("val_{}", self._keep_scores(is_test=False))
 
     def on_test_epoch_end(self) -> None:
         pattern = "test_{}_transductive" if self.transductive else "test_{}"
-        self._log_metrics(pattern, self._keep_scores(self.calibration))
+        self._log_metrics(pattern, self._keep_scores(is_test=True))
 
     def on_predict_epoch_end(self) -> None:
-        self._keep_scores(self.calibration)
+        self._keep_scores(is_test=True)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[checkpoints.KEY] = self.record
@@ -191,16 +203,27 @@ class Method(Plugin, LightningModule, ABC):
         """Lightning's version imports whatever class a checkpoint names."""
         return load_model(checkpoint_path)
 
-    def _keep_scores(self, calibration: Calibration | None) -> Tensor:
+    def _keep_scores(self, is_test: bool) -> Tensor:
         """Returns the targets (queries,)."""
         points, scores, targets = map(torch.cat, zip(*self._ranked, strict=True))
+        stage, gallery = self.data.prepare().stages["test"], self._gallery
+        templates = stage.templates if is_test else None
+        if templates:
+            gallery = self.embed_gallery(
+                {role: self.as_input(rows) for role, rows in templates.features.items()}
+            )
+            scores = self.score(points, gallery)
         self.scores = scores.cpu()
-        if calibration:
-            subjects = self.data.prepare().stages["test"].subjects[: len(points)]
+        if is_test and self.calibration:
+            subjects = stage.subjects[: len(points)]
             for subject in set(subjects):
                 rows = torch.tensor([who == subject for who in subjects])
-                calibrated = self.compare(points[rows], self._gallery, calibration.score)
+                calibrated = self.compare(points[rows], gallery, self.calibration.score)
                 self.scores[rows] = calibrated.to(self.scores)
+        if templates:
+            owners = torch.from_numpy(templates.owners)
+            sums = self.scores.new_zeros(len(points), len(stage.images))
+            self.scores = sums.index_add_(1, owners, self.scores) / owners.bincount()
         return targets.cpu()
 
     def _log_metrics(self, pattern: str, targets: Tensor) -> None:

@@ -1,6 +1,7 @@
 """What every vision backbone offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -43,6 +44,12 @@ class Backbone(Plugin, ABC):
     @abstractmethod
     def load(self) -> nn.Module:
         """A network from RGB images (batch, 3, 224, 224) in 0 to 1, to features (batch, width)."""
+
+    def load_text(self, device: torch.device) -> Callable[[list[str]], Tensor]:
+        """A function from sentences to their features (sentences, width), for `Text` views."""
+        raise UserError(
+            f"Text: {self.name} has no text tower. Give the view a backbone that has, as OpenCLIP."
+        )
 
     def layers(
         self, network: Any, images: Tensor, numbers: list[int], with_output: bool

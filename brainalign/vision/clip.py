@@ -1,5 +1,6 @@
-"""The image towers of open_clip."""
+"""The image and text towers of open_clip."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import starmap, zip_longest
 from typing import Any
@@ -16,7 +17,7 @@ from brainalign.vision.pretrained import Pretrained, with_preprocessing
 
 @register
 class OpenCLIP(Pretrained):
-    """A CLIP image tower, fetched by name from Hugging Face.
+    """A CLIP model, fetched by name from Hugging Face.
 
     Args:
         model: An open_clip architecture.
@@ -62,6 +63,36 @@ class OpenCLIP(Pretrained):
         self.fill(tower, self.read_weights("visual."))
         tower.to(memory_format=torch.channels_last)
         return with_preprocessing(tower, release["mean"], release["std"], tower.image_size)
+
+    def load_text(self, device: torch.device) -> Callable[[list[str]], Tensor]:
+        from open_clip import get_model_config, get_tokenizer
+        from open_clip.model import _build_text_tower
+
+        config = get_model_config(self.model)
+        settings = config["text_cfg"]
+        # Other towers are not causal, or need their tokenizer's files.
+        if settings.keys() - {"context_length", "vocab_size", "width", "heads", "layers"}:
+            return super().load_text(device)
+        quick_gelu = self._release.get("quick_gelu") or config.get("quick_gelu", False)
+        tower = _build_text_tower(config["embed_dim"], settings, quick_gelu)
+        parts = ("token_embedding", "positional_embedding", "transformer", "ln_final", "text_proj")
+        weights = self.read_weights("text.") or self.read_weights()
+        self.fill(tower, {name: weights[name] for name in weights if name.startswith(parts)})
+        tokenizer = get_tokenizer(self.model)
+        tower.eval().to(device)
+
+        def embed(sentences: list[str]) -> Tensor:
+            tokens = tokenizer(sentences, context_length=tower.context_length + 1)
+            lengths = tokens.argmax(1) + 1
+            if lengths.max() > tower.context_length:
+                raise UserError(
+                    f"Text: {self.name} reads up to {tower.context_length - 2} tokens, and this "
+                    f"has more: {sentences[lengths.argmax()][:60]!r}... Shorten it."
+                )
+            # No token sees those after it, so the padding need not be computed.
+            return tower(tokens[:, : lengths.max()].to(device))
+
+        return embed
 
     def layers(
         self, network: Any, images: Tensor, numbers: list[int], with_output: bool

@@ -14,13 +14,13 @@ from brainalign._utils.files import digest, lock_for
 from brainalign._utils.progress import progress_bar
 from brainalign._utils.resources import map_ahead
 from brainalign.augmentations import View
-from brainalign.augmentations.view import assembled
 from brainalign.errors import UserError
 from brainalign.registry import to_recipe
 from brainalign.vision.backbone import Backbone, Tap
 from brainalign.vision.feature_cache import FeatureCache
 from brainalign.vision.images import DECODING_VERSION, check_headers, read_images
 from brainalign.vision.layers import Layers
+from brainalign.vision.text import picture_parts
 
 # An interruption loses at most this many images.
 IMAGES_PER_SHARD = 128
@@ -32,11 +32,10 @@ class FeatureExtractor:
     def __init__(
         self, backbone: Backbone, views: Mapping[str, View], cache_dir: Path, device: torch.device
     ) -> None:
-        self._views = views
         self._runners: dict[str, _Runner] = {}
         # By the recipe of each part of a view.
         self.caches: dict[str, FeatureCache] = {}
-        for part in (part for view in views.values() for part in view.parts()):
+        for part in (part for view in views.values() for part in picture_parts(view)):
             layers = part if isinstance(part, Layers) else Layers(view=part)
             source = layers.backbone or backbone
             if _key(source) not in self._runners:
@@ -59,11 +58,6 @@ class FeatureExtractor:
             map_ahead(check_headers, _shards([files[image] for image in files if image in missing]))
         )
 
-    def extract(self, images: Sequence[str], files: Mapping[str, Path]) -> dict[str, np.ndarray]:
-        """Features (n, width), or (n, depth, width) for a stack, by role."""
-        self.fill(images, files)
-        return self.features(images)
-
     def fill(self, images: Sequence[str], files: Mapping[str, Path]) -> None:
         # A layer that a backbone lacks is found before another backbone's long work.
         needed = [runner for runner in self._runners.values() if runner.missing(images)]
@@ -72,12 +66,9 @@ class FeatureExtractor:
         for runner in needed:
             runner.fill(images, files)
 
-    def features(self, images: Sequence[str]) -> dict[str, np.ndarray]:
-        """Those of images that are in the cache."""
-        return {
-            role: assembled(view, lambda part: self.caches[_key(part)].get(images))
-            for role, view in self._views.items()
-        }
+    def features(self, part: View, images: Sequence[str]) -> np.ndarray:
+        """(images, width) for a plain part of a view, once the images are in the cache."""
+        return self.caches[_key(part)].get(images)
 
 
 @dataclass

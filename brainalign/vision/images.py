@@ -1,5 +1,6 @@
 """Image files to pixels."""
 
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from brainalign._utils.files import is_litter
 from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError, reading
 
@@ -65,3 +67,20 @@ def read_images(paths: Sequence[Path], sizes: Sequence[int]) -> dict[int, np.nda
     """The pictures as (n, 3, size, size), by size."""
     by_size = zip(sizes, *(read_image(path, sizes) for path in paths), strict=True)
     return {size: np.stack(pictures) for size, *pictures in by_size}
+
+
+def images_under(folder: Path) -> list[Path]:
+    with reading(folder, "a folder of images", "Name the folder that holds them."):
+        next(folder.iterdir(), None)
+    # Concept folders may be links, which rglob would pass over.
+    found = (
+        Path(parent, name)
+        for parent, _, names in os.walk(folder, followlinks=True)
+        for name in names
+    )
+    return sorted(
+        path
+        for path in found
+        if path.suffix.lower() in SUFFIXES
+        and not any(is_litter(Path(part)) for part in path.relative_to(folder).parts)
+    )

@@ -10,6 +10,7 @@ from brainalign.augmentations.view import Original, View, stacked
 from brainalign.errors import UserError
 from brainalign.registry import register
 from brainalign.vision.backbone import Backbone, Layer
+from brainalign.vision.text import Text
 
 
 @register
@@ -32,7 +33,7 @@ class Layers(View):
         backbone: Backbone | None = None,
     ) -> None:
         self.view = view or Original()
-        if self.view.members() or isinstance(self.view, Layers):
+        if self.view.members() or isinstance(self.view, Layers | Text):
             raise UserError("Layers takes one plain view. For several, make a Stack of Layers.")
         if layers == [] or np.min(layers or 0) < 0:
             raise UserError(f"Layers: name at least one layer, counted from 0, and not {layers}.")

@@ -1,4 +1,4 @@
-# Grid: every contrastive method on THINGS-EEG2, within subject and then with one subject left out.
+# Grid: the main contrastive methods on THINGS-EEG2, within subject and then with one subject left out.
 grid:
   config:
     - nice.yaml

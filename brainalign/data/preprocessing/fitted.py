@@ -172,7 +172,7 @@ class Preprocessing:
         return torch.tensor([at not in bad for at in picks])
 
     def _held(self, trials: Trials, whitening: Whitening) -> tuple[Tensor, ...]:
-        """The pieces in one block. MemoryCache one by one, they would fragment the heap."""
+        """The pieces in one block. Kept one by one, they would fragment the heap."""
         shape = len(trials.images), len(whitening.channels), len(self.times)
         # NumPy asks for huge pages, which fill faster.
         block = torch.from_numpy(np.empty(shape, np.float32))

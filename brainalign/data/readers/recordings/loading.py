@@ -92,8 +92,8 @@ def _check_one_modality(found: Found, reading: Reading, root: Path) -> None:
 
 
 _MOST_NAMES = 12
-# BIDS' tables that say nothing of trials or channels.
-_OTHER_TABLES = re.compile(r"(participants|scans|sessions|electrodes|beh|physio)\.tsv$")
+# Tables that say nothing of trials or channels.
+_OTHER_TABLES = re.compile(r"(participants|scans|sessions|electrodes|beh|physio)\.tsv$|^captions\.")
 
 
 def account(found: Found, read: Sequence[TrialFile], root: Path) -> list[str]:

@@ -11,6 +11,8 @@ import pandas as pd
 
 from brainalign._utils.checksums import cached_folder
 from brainalign._utils.files import digest, write_json
+from brainalign._utils.text import write_csv
+from brainalign.data.captions import CAPTIONS
 from brainalign.data.readers.recordings.module import SIMULATION_MARKER, Recordings
 from brainalign.data.readers.simulation import eeg
 from brainalign.data.readers.simulation.pictures import CONCEPTS, draw
@@ -22,8 +24,8 @@ from brainalign.spec import Subject
 
 log = logging.getLogger(__name__)
 
-# Raise this when the pictures or the signals change.
-_VERSION = 1
+# Raise this when the pictures, the captions or the signals change.
+_VERSION = 2
 _REPETITIONS = {"train": 4, "test": 12}
 
 
@@ -90,12 +92,13 @@ def _write(design: Design, folder: Path) -> None:
     log.info("Simulating %d subjects", design.n_subjects)
     rng = np.random.default_rng(design.seed)
     splits = ["train"] * design.train_concepts + ["test"] * design.test_concepts
-    trials, strengths = [], []
+    trials, strengths, captions = [], [], []
     for split, number in zip(splits, rng.permutation(len(CONCEPTS)), strict=False):
         concept = CONCEPTS[number]
         picture, image = draw(concept, rng), f"images/{concept.name}/{concept.name}.png"
         (folder / image).parent.mkdir(parents=True)
         picture.save(folder / image)
+        captions.append({"image": image, "caption": concept.caption})
         trials += [{"image": image, "split": split}] * _REPETITIONS[split]
         strengths += [eeg.source_strengths(picture, concept)] * _REPETITIONS[split]
 
@@ -106,4 +109,5 @@ def _write(design: Design, folder: Path) -> None:
             signals, info, tmin=eeg.TIMES[0], metadata=pd.DataFrame(trials), verbose="error"
         )
         epochs.save(folder / f"sub-{subject:02d}-epo.fif", verbose="error")
+    write_csv(pd.DataFrame(captions), folder / f"{CAPTIONS}.csv")
     write_json(folder / SIMULATION_MARKER, asdict(design))

@@ -42,6 +42,10 @@ class Concept:
     def name(self) -> str:
         return f"{self.colour}_{self.shape}_on_{self.ground}"
 
+    @property
+    def caption(self) -> str:
+        return f"{self.colour} {self.shape} against a plain {self.ground} background"
+
 
 CONCEPTS = [
     Concept(shape, colour, ground)

@@ -1,0 +1,231 @@
+"""The features of images under each view: ready-made, or computed from pixels and words."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from brainalign._utils.files import digest, file_digest
+from brainalign.augmentations import Stored, View
+from brainalign.augmentations.view import assembled
+from brainalign.data.captions import sentences_of
+from brainalign.data.readers.source import Split
+from brainalign.data.ready_features import (
+    features_by_id,
+    features_by_position,
+    find_feature_file,
+    stored_views,
+)
+from brainalign.data.splits import find_twins
+from brainalign.data.stimuli import Stimuli
+from brainalign.errors import UserError
+from brainalign.spec import Features
+from brainalign.vision import Backbone, Text
+from brainalign.vision.extraction import FeatureExtractor
+from brainalign.vision.images import same_pixels
+from brainalign.vision.text import TextTower, has_text, picture_parts
+
+
+@dataclass(frozen=True)
+class Computation:
+    """What features are computed with.
+
+    Attributes:
+        caption_folders: Where to look for captions, if a view names none.
+    """
+
+    backbone: Backbone
+    cache_dir: Path
+    device: torch.device
+    caption_folders: Sequence[Path] = ()
+
+
+class ComputedFeatures:
+    """Those of some images. Making this refuses what it can, and `fill` does the long work.
+
+    Args:
+        concepts: Each image's, by its id.
+        paths: Their files, if any view needs pixels.
+    """
+
+    def __init__(
+        self,
+        views: Mapping[str, View],
+        concepts: Mapping[str, str],
+        paths: Sequence[Path],
+        how: Computation,
+    ) -> None:
+        self._views = views
+        parts = [part for view in views.values() for part in view.parts()]
+        self._sentences = {
+            part: sentences_of(part, concepts, how.caption_folders)
+            for part in parts
+            if isinstance(part, Text)
+        }
+        self._towers = {
+            part: TextTower(part.backbone or how.backbone, how.cache_dir, how.device)
+            for part in self._sentences
+        }
+        self.digests = [file_digest(path) for path in paths]
+        self._files = dict(zip(self.digests, paths, strict=True))
+        self._extractor = FeatureExtractor(how.backbone, views, how.cache_dir, how.device)
+
+    @property
+    def key(self) -> list[object]:
+        """Changes whenever the features would."""
+        texts = [[self._towers[part].cache.folder.name, s] for part, s in self._sentences.items()]
+        return [self.digests, self._extractor.key, *texts]
+
+    def check(self) -> None:
+        """Refuse files that are no images, and words that cannot be embedded."""
+        self._extractor.check(self._files)
+        for part, sentences in self._sentences.items():
+            self._towers[part].features([max(sentences, key=len)])
+
+    def fill(self) -> None:
+        self._extractor.fill(self.digests, self._files)
+
+    def of_part(self, part: View, rows: slice = slice(None)) -> np.ndarray:
+        if isinstance(part, Text):
+            return self._towers[part].features(self._sentences[part][rows])
+        return self._extractor.features(part, self.digests[rows])
+
+    def features(self, rows: slice = slice(None)) -> Features:
+        fetch = partial(self.of_part, rows=rows)
+        return {role: assembled(view, fetch) for role, view in self._views.items()}
+
+
+@dataclass(frozen=True)
+class ImageFeatures:
+    """The features of both splits' images.
+
+    Attributes:
+        twins: The rows of each test image and training image that are one picture.
+        origins: If all were computed, a digest of the images, views and weights for each split.
+        notes: What was assumed about them.
+    """
+
+    of: dict[Split, Features]
+    twins: set[tuple[int, int]]
+    origins: dict[Split, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def features_of(
+    shown: Mapping[Split, Mapping[str, str]],
+    stimuli: Stimuli,
+    views: Mapping[str, View],
+    ready: Path | None,
+    how: Computation,
+) -> ImageFeatures:
+    """Whatever `ready` has is read, and the rest is computed. `shown` has the images' concepts."""
+    stored = {
+        split: stored_views(ready, how.backbone.name, split) if ready else [] for split in shown
+    }
+    lacking = _to_compute(views, [name for each in stored.values() for name in each], bool(ready))
+    needs_pixels = any(map(picture_parts, lacking.values()))
+    try:
+        paths = {
+            split: stimuli.files(list(ids), split) if needs_pixels else []
+            for split, ids in shown.items()
+        }
+    except UserError as error:
+        if not ready:
+            raise
+        names = ", ".join(view.name for view in lacking.values() if picture_parts(view))
+        raise UserError(f"{ready} has no {names}, which must then be computed.\n{error}") from None
+    computed = {
+        split: ComputedFeatures(lacking, shown[split], paths[split], how) for split in shown
+    }
+    for step in ComputedFeatures.check, ComputedFeatures.fill:
+        # Split by split: a feature's last bits can depend on the batch it was computed in.
+        for each in computed.values():
+            step(each)
+
+    notes, identify = [], cache(stimuli.identify)
+    to_compute = [part for view in lacking.values() for part in view.parts()]
+
+    def fetch(split: Split, view: View) -> np.ndarray:
+        if ready is None or view in to_compute:
+            return computed[split].of_part(view)
+        rows, note = _read(ready, view, list(shown[split]), split, stimuli, identify, how.backbone)
+        notes.extend(note)
+        return rows
+
+    features = {
+        split: {
+            role: assembled(view, partial(fetch, split), stored[split])
+            for role, view in views.items()
+        }
+        for split in shown
+    }
+    for role, view in views.items():
+        if len({rows[role].shape[-1] for rows in features.values()}) > 1:
+            raise UserError(f"{ready}: training and test features of {view.name} differ in width.")
+    if ready and lacking:
+        notes.append(f"{ready.name} lacks {', '.join(part.name for part in to_compute)}: computed.")
+
+    def are_same(tested: int, trained: int) -> bool:
+        return needs_pixels and same_pixels(paths["test"][tested], paths["train"][trained])
+
+    pictures = pictures_in(features, views)
+    twins = find_twins(pictures["train"], pictures["test"], are_same)
+    row_of = {content: row for row, content in enumerate(computed["train"].digests)}
+    twins |= {(row, row_of[d]) for row, d in enumerate(computed["test"].digests) if d in row_of}
+    origins = {} if ready else {split: digest(each.key) for split, each in computed.items()}
+    return ImageFeatures(features, twins, origins, notes)
+
+
+def pictures_in(
+    features: Mapping[Split, Features], views: Mapping[str, View]
+) -> dict[Split, Features]:
+    """Without the roles that hold text, since different pictures may have the same words."""
+    return {
+        split: {role: rows for role, rows in each.items() if not has_text(views[role])}
+        for split, each in features.items()
+    }
+
+
+def _to_compute(views: Mapping[str, View], stored: Collection[str], ready: bool) -> dict[str, View]:
+    """Views, or the text in them. One view's pictures are all ready or all computed."""
+    if not ready:
+        return dict(views)
+    lacking: list[View] = []
+    is_used = False
+    for view in views.values():
+        if view.name in stored:
+            is_used = True
+            continue
+        known = {each.name for each in (*view.members(), *view.parts()) if each.name in stored}
+        is_used |= bool(known)
+        texts = [part for part in view.parts() if isinstance(part, Text)]
+        pictures = picture_parts(view)
+        is_ready = known - {text.name for text in texts} or any(
+            isinstance(p, Stored) for p in pictures
+        )
+        lacking += [text for text in texts if text.name not in known] + (
+            [] if is_ready else pictures
+        )
+    # A file with none of the views is the wrong one, and reading it says what it has.
+    return {str(at): part for at, part in enumerate(lacking)} if is_used else {}
+
+
+def _read(
+    path: Path,
+    view: View,
+    ids: list[str],
+    split: Split,
+    stimuli: Stimuli,
+    identify: Callable[[str], str],
+    backbone: Backbone,
+) -> tuple[np.ndarray, list[str]]:
+    """The features, and notes on what was assumed about them."""
+    if not path.is_dir():
+        return features_by_id(path, view.name, ids, identify), []
+    orders = stimuli.orders(split) | {"the order of the responses' images": ids}
+    file = find_feature_file(path, backbone.name, view.name, split)
+    rows, note = features_by_position(file, ids, orders)
+    return rows, [note]
