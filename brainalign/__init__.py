@@ -50,6 +50,8 @@ __all__ = sorted(_HOMES.keys() - {"open"})
 
 
 def __getattr__(name: str) -> Any:
+    if name == "analysis":
+        return import_module("brainalign.analysis")
     if name not in _HOMES:
         raise AttributeError(f"module 'brainalign' has no attribute {name!r}")
     return getattr(import_module(f"brainalign.{_HOMES[name]}"), name)

@@ -8,11 +8,13 @@ from typing import Any
 import docstring_parser
 
 import brainalign
-from brainalign.testing import check_plugin
+from brainalign import analysis, testing
 
+HOMES = brainalign, analysis, testing
 SECTIONS = {
     "Runs and studies": "fit study open features Run Study",
     "Trained models": "load Decoder load_model ensemble Ensemble",
+    "Analyses": " ".join(analysis.__all__),
     "Base classes": "register DataSpec Encoder FrontLayer Projector Mixer Geometry Loss Term "
     "ViewTerm Pairs Calibration View RandomView Augmentation Backbone Alignment DataSet",
     "Checks and errors": "check_plugin UserError",
@@ -49,10 +51,10 @@ def reference() -> str:
     for title, names in SECTIONS.items():
         parts.append(f"## {title}")
         for name in names.split():
-            thing = check_plugin if name == "check_plugin" else getattr(brainalign, name)
-            home = "brainalign.testing" if thing is check_plugin else "brainalign"
+            home = next(home for home in HOMES if hasattr(home, name))
+            thing = getattr(home, name)
             is_class = inspect.isclass(thing)
-            parts += [f"### {name}", *([] if is_class else [call(f"{home}.{name}", thing)])]
+            parts += [f"### {name}", *([] if is_class else [call(f"{home.__name__}.{name}", thing)])]
             parts += [described(thing), *(members(thing) if is_class else [])]
     return "\n\n".join(parts) + "\n"
 

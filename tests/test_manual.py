@@ -48,7 +48,7 @@ def places(cli, things, study, monkeypatch):
     """What the pages take for granted, on small data and with a stand-in for each backbone."""
     stand_ins.put_in(monkeypatch.setattr)
     monkeypatch.setattr("brainalign.registry._plugins", plugins())
-    monkeypatch.setattr("brainalign.report.contents._OF_ONE_RUN", {})
+    monkeypatch.setattr("brainalign.report.contents._details", lambda *_: [])
     monkeypatch.syspath_prepend(".")
     for root in "DIR", "my_study":
         study.write_epochs(Path(root), unit=1)

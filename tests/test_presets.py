@@ -84,13 +84,14 @@ def hash_of(labels):
 
 RELEASED = json.loads((Path(__file__).parent / "data" / "presets_0.2.1.json").read_text())
 # The defaults that the changelog lists as changed, and the options that it lists as new.
-CHANGED = {"data.baseline": "auto", "model.scheduler_interval": "epoch"}
+CHANGED = {"data.baseline": "auto", "model.scheduler_interval": "epoch", "data.train_fraction": 1.0}
 CHANGED_FOR_LABS = {
     **dict.fromkeys(("data.rate", "data.filter", "data.exclude", "data.onsets_from"), "auto"),
     "data.trials_from": "table",
     "data.onset_unit": "s",
     "data.resampling": "exact",
     "data.whiten_by": "session",
+    "data.allow_seen_images": False,
 }
 
 

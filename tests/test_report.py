@@ -5,19 +5,19 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from fakes import CHANNELS, Study
 from matplotlib.figure import Figure
 from wandb_files import TRACKED, read_back
 
+from brainalign import analysis
 from brainalign.analysis.horopca import horopca, on_disk
+from brainalign.evaluation.statistics import wilson
 from brainalign.geometries import Lorentz
 from brainalign.report import writing
 from brainalign.report.accuracy import published_tables
-from brainalign.report.finished_run import FinishedRun
-from brainalign.runs.folder import RunFolder
-from brainalign.studies.statistics import wilson
 
 LEARN = "--trainer.max_epochs=30", "--model.learning_rate=0.02", "--early_stopping=null"
 
@@ -77,20 +77,14 @@ class Planted(Study):
         return signals.astype(np.float16)
 
 
-def evidence(run):
-    return FinishedRun(RunFolder(run.path), {}, torch.device("cpu"))
-
-
 def test_masking_finds_a_planted_signal(cli):
     study = Planted(n_train=100, n_test=40)
     study.write_ubp(Path("data/things-eeg2"))
     features = f"--data.features={study.write_npz('features.npz')}"
     run = cli.fit(features, "--data.batch_size=100", *LEARN, "--model.learning_rate=0.005")
-    probe = evidence(run).probe
-    by_channel, by_window = probe.loss_by_channel(), probe.loss_by_window()
-    assert by_channel["Oz"] > 0.3 and by_channel.drop("Oz").abs().max() <= 0.1
-    planted = by_window["start"].between(0.015, 0.025)
-    assert by_window["loss"][planted].min() > max(0.1, by_window["loss"][~planted].abs().max())
+    by_channel, by_window = analysis.masked_channels(run.path), analysis.masked_windows(run.path)
+    assert by_channel["channel"][by_channel["matters"]].tolist() == ["Oz"]
+    assert by_window["start"][by_window["matters"]].tolist() == pytest.approx([0.016, 0.02, 0.024])
 
 
 def test_the_repetition_curve_is_what_those_runs_would_score(cli):
@@ -98,7 +92,7 @@ def test_the_repetition_curve_is_what_those_runs_would_score(cli):
     study.write_images(Path("data/things-eeg2"))
     study.write_ubp(Path("data/things-eeg2"))
     both = "--data.subjects=[1,2]", "--trainer.max_epochs=5", "--model.learning_rate=0.02"
-    curve = evidence(cli.fit(*both)).probe.accuracy_by_repetitions()["mrr"]
+    curve = analysis.accuracy_by_repetitions(cli.fit(*both).path)["mrr"]
     runs = (cli.fit(*both, f"--data.test_repetitions={n}", name=f"{n}") for n in (1, 2, 4))
     assert curve.tolist() == pytest.approx([run.metrics["mrr"] for run in runs])
 
@@ -113,13 +107,18 @@ def test_a_runs_page_is_whole_and_its_names_stay_text(cli):
     page = Page(run.path)
     assert all(link.startswith(("data:", "#")) for link in page.links)
     assert not page.tags & {"script", "b"} and "_<script>=1+1$^$" in page.text
-    assert not any(word in page.text for word in ("Left out", "Published", "are simulated", "url("))
+    assert not any(word in page.text for word in ("Published", "are simulated", "url("))
     stimuli = {"successes", "failures", "t_extremes", "view_1", "view_2"}
     others = {"accuracy", "top_k", "training", "scores", "root_distances", "t", "poincare_disk"}
-    others |= {"repetitions", "masked_windows", "masked_channels"}
-    assert page.figures == stimuli | others
+    others |= {"repetitions", "masked_windows", "masked_channels", "time", "similarity", "ways"}
+    assert page.figures == stimuli | others and page.text.count("Left out") == 1
+    assert all(
+        len(pd.read_csv(run.path / "report_figures" / f"{name}.csv")) for name in page.figures
+    )
+    opening = page.text[: page.text.index("Wilson")]
+    assert all(word in opening for word in ("above chance", "single trials", "250 Hz", "Backbone"))
     low, high = wilson(round(8 * run.metrics["top1"]), 8)
-    assert f"{100 * run.metrics['top1']:.1f}{100 * low:.1f} to {100 * high:.1f}" in page.text
+    assert f"{100 * run.metrics['top1']:.1f} ({100 * low:.1f} to {100 * high:.1f})" in page.text
 
     def uploaded():
         return {path.name.rsplit("_", 2)[0] for path in run.path.glob("wandb/**/report/*.png")}
@@ -143,8 +142,9 @@ def test_sections_that_do_not_apply_say_why(cli, study):
     shutil.rmtree("data")
     shutil.rmtree("run/report_figures")
     cli("report", "run")
-    assert Page("run").figures == {"accuracy", "top_k", "scores"}
+    assert Page("run").figures == {"accuracy", "top_k", "scores", "ways"}
     assert "data cannot be read" in Page("run").text
+    assert "Did you mean masking" in cli.error("report", "run", "--without", "masks")
     Path("run/report.html").write_text("mine")
     assert "not a report from brainalign" in cli.error("report", "run")
     assert "neither a run's folder" in cli.error("report", ".")
@@ -158,7 +158,7 @@ def test_a_studys_page_labels_simulated_data_on_every_figure(cli, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda own, *_, **__: labels.append(own.get_supxlabel()))
     assert "Report (simulated)" in cli("report", "study")
     page = Page("study")
-    assert len(labels) >= 3 * 13 and set(labels) == {"Simulated data"}
+    assert len(labels) >= 16 and set(labels) == {"Simulated data"}
     assert "i" not in page.tags and "<i>$^$" in page.text and "paired t-tests" in page.text
     assert "4 of 6 finished" in page.text and "show 2 of the 3 variants" in page.text
     assert "no finished run" in cli.error("report", "study", "--run=runs/9")

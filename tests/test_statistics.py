@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from brainalign._utils import text
-from brainalign.studies.statistics import holm, interval, paired_p
+from brainalign.evaluation.statistics import holm, interval, paired_p
 from brainalign.studies.summary import Summary
 from brainalign.studies.tables import as_terminal, with_caveats
 
@@ -12,6 +12,7 @@ def results(**variants):
     """Each variant is top-1 by subject and seed."""
     rows = [
         {"subject": subject + 1, "seed": seed, "top1": value, "top5": 1.0, "name": name}
+        | {"pairwise": 1.0, "mrr": 1.0}
         | {"simulated": False, "transductive": False, "_variant": name, "_data_set": "eeg"}
         | {"_gallery": "g", "_content": f"{name}{subject}", "caveats": []}
         for name, values in variants.items()

@@ -37,7 +37,11 @@ def latex(text: str) -> str:
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     with atomic_file(path) as file:
-        table.rename(columns=_not_a_formula).map(_not_a_formula).to_csv(file, index=False)
+        safe = table.rename(columns=_not_a_formula)
+        for at, kind in enumerate(safe.dtypes):
+            if not pd.api.types.is_numeric_dtype(kind):
+                safe.isetitem(at, safe.iloc[:, at].map(_not_a_formula))
+        safe.to_csv(file, index=False)
 
 
 def read_own_table(path: Path, remedy: str | None = None) -> pd.DataFrame:

@@ -52,6 +52,7 @@ def study(
     epochs: Any = None,
     seeds: Iterable[int] | None = None,
     protocol: Literal["intra", "loso", "joint"] | None = None,
+    folds: int | None = None,
     devices: int | list[int] | None = None,
     workers_per_device: int | Literal["auto"] = 1,
     slurm: Mapping[str, Any] | None = None,
@@ -64,6 +65,7 @@ def study(
         epochs: As for `fit`.
         seeds: Default: 0.
         protocol: Default: the preset's.
+        folds: Cross-validate over this many folds of the concepts, and pool them for each subject.
         devices: How many GPUs or CPU workers, or a list of GPUs. Default: every GPU.
         workers_per_device: Or auto, for up to 4 on a GPU with room for them.
         slurm: Submit a job array with these sbatch options.
@@ -72,7 +74,7 @@ def study(
     hardware = Hardware(None if devices in ("auto", -1) else devices, workers_per_device, slurm)
     hardware.warm_up()
     folder = StudyFolder(study_dir or new_folder("studies"))
-    drive(Plan(folder, _with_epochs(layers, epochs), seeds, protocol), hardware)
+    drive(Plan(folder, _with_epochs(layers, epochs), seeds, protocol, folds), hardware)
     return Study(folder.path)
 
 

@@ -12,8 +12,8 @@ from brainalign.decoding import Decoder, load
 from brainalign.decoding.decoder import ranking_table
 from brainalign.errors import UserError
 from brainalign.evaluation.ensembles import fit_weights, standardised
-from brainalign.evaluation.metrics import retrieval_metrics, true_columns
-from brainalign.evaluation.results import metrics_by_subject
+from brainalign.evaluation.metrics import true_columns
+from brainalign.evaluation.results import figures_of
 from brainalign.runs.folder import RunFolder
 from brainalign.studies.tables import as_html, as_terminal, of_run
 
@@ -58,10 +58,12 @@ class Ensemble:
         self.scores = tests[0] | {"scores": scores.numpy()}
         self.scores |= {name: np.array(value) for name, value in marks.items()}
         self.scores["caveats"] = np.array(caveats, str)
-        self.metrics: dict[str, Any] = retrieval_metrics(scores, targets) | marks
+        self.metrics = figures_of(scores, targets, tests[0]["subjects"].tolist()) | marks
         self.metrics |= {name: results[0][name] for name in ("n_queries", "gallery_size")}
-        by_subject = metrics_by_subject(scores, targets, tests[0]["subjects"].tolist())
-        self.metrics |= {"by_subject": by_subject, "caveats": caveats}
+        self.metrics |= {
+            "zero_shot": all(each["zero_shot"] for each in results),
+            "caveats": caveats,
+        }
 
     def rank(self, epochs: Any, images: Any, top_k: int = 5, **options: Any) -> pd.DataFrame:
         """As `Decoder.rank`, without probabilities. `images` are files, a folder or an `.npz`."""

@@ -15,7 +15,8 @@ from brainalign.decoding.sharing import export
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.scoring import evaluate
 from brainalign.studies.folder import StudyFolder
-from brainalign.studies.summary import Summary
+from brainalign.studies.results import results_of
+from brainalign.studies.summary import Summary, summary_of
 from brainalign.studies.tables import Table, as_html, as_terminal, of_run, overview, with_caveats
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,8 @@ class _Folder:
         """Write the page of figures, and return its path.
 
         Args:
-            options: The command's: `run`, `wandb`, `wandb_images`, `plugins` and `accelerator`,
+            options: The command's: `analyses`, `without`, `categories`, `distractors`, `run`,
+                `wandb`, `wandb_images`, `plugins` and `accelerator`,
                 and for what has moved, `root`, `images`, `features`, `cache_dir` and `weights`.
         """
         # Matplotlib takes a second to import, which most runs never need.
@@ -99,7 +101,7 @@ class Study(_Folder):
 
     @property
     def results(self) -> pd.DataFrame:
-        """A row for each run and scored subject, as in `results.csv`."""
+        """A row for each variant, subject and seed, as in `results.csv`."""
         read_own_table(file := StudyFolder(self.path).results_file)  # It refuses a damaged one.
         return pd.read_csv(file, keep_default_na=False, na_values=[""])
 
@@ -122,7 +124,7 @@ class Study(_Folder):
 
     def _summary(self) -> Summary:
         folder = StudyFolder(self.path)
-        return Summary(folder.results_of(folder.runs()), folder.axes())
+        return summary_of(folder, results_of(folder, folder.runs()))
 
     def _tables(self) -> list[Table]:
         return with_caveats(self._summary())

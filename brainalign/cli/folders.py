@@ -27,6 +27,10 @@ def evaluate(command: str, words: list[str]) -> None:
 def report(command: str, words: list[str]) -> None:
     parser = _parser(command, "Write DIR/report.html, for a run or a study.", "DIR")
     add, flag = parser.add_argument, ("true", "false")
+    add("--analyses", nargs="+", metavar="NAME", help="Only these of the slower ones, or none.")
+    add("--without", nargs="+", metavar="NAME", help="Leave these out.")
+    add("--categories", metavar="FILE", help="A table of each image's or concept's category.")
+    add("--distractors", metavar="DIR", help="Also score with these images in the gallery.")
     add("--run", help="For a study: the run to look into, as results.csv names it.")
     add("--wandb", choices=flag, help="Send the figures, if the run used W&B.")
     add("--wandb.images", dest="wandb_images", choices=flag, help="Also those that show stimuli.")

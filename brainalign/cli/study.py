@@ -28,7 +28,7 @@ def run(command: str, words: list[str]) -> None:
         return print(brainalign.study(*options_in(rest), **options))
     folder, layers = StudyFolder(options["study_dir"]), Layers(options_in(rest))
     with quiet_libraries():
-        runs = Plan(folder, layers, options["seeds"], options["protocol"]).runs
+        runs = Plan(folder, layers, options["seeds"], options["protocol"], options["folds"]).runs
     for run in runs:
         varied = (f"--{name}={as_text(value)}" for name, value in run.variant.options)
         print(folder.name_of(run.folder.path), *varied)
@@ -45,6 +45,7 @@ def _parse(command: str, words: list[str]) -> tuple[dict[str, Any], list[str]]:
     add("--study_dir", required=True, help="Where the runs and the tables go.")
     add("--seeds", type=partial(_numbers, option="--seeds"), help="As in '[0, 1]'. Default: 0.")
     add("--protocol", choices=("intra", "loso", "joint"), help="Default: the preset's.")
+    add("--folds", type=int, metavar="K", help="Cross-validate over K folds of the concepts.")
     add("--devices", type=_devices, help="How many GPUs or CPU workers, or GPUs as in '[0, 2]'.")
     add("--workers_per_device", default="1", metavar="N", help="Or auto, for up to 4 on a GPU.")
     sbatch = "Submit a job array with these sbatch options, as in partition=gpu gres=gpu:1."

@@ -10,7 +10,19 @@ from brainalign.errors import UserError
 
 MAX_VARIANTS = 1000
 _RESERVED = ("run_dir", "seed_everything", "data.subjects", "data.test_subjects", "ckpt_path")
-_COLUMNS = ("subject", "seed", "top1", "top5", "simulated", "transductive", "caveats", "run")
+_COLUMNS = (
+    "subject",
+    "seed",
+    "top1",
+    "top5",
+    "simulated",
+    "transductive",
+    "caveats",
+    "run",
+    "pairwise",
+    "mrr",
+    "p_value",
+)
 
 
 @dataclass(frozen=True)

@@ -66,12 +66,6 @@ class BrainData(DataOptions, LightningDataModule):
             self._prepared = prepare(self, device or self._device)
         return self._prepared
 
-    def content_key(self) -> str:
-        """The same for DataModules that prepare the same rows and features."""
-        recipe = to_recipe(self)
-        options = {name: value for name, value in recipe["options"].items() if name not in _SERVING}
-        return digest([recipe["plugin"], options, list(self.views)])
-
     def prepare_from(self, memory: MemoryCache, device: torch.device) -> Prepared:
         """Prepare with whatever an earlier run has left in `memory`, and leave the rest there."""
 
@@ -80,7 +74,7 @@ class BrainData(DataOptions, LightningDataModule):
             return prepare(self, device)
 
         self.memory = memory
-        self._prepared = memory.get("prepared", self.content_key(), afresh)
+        self._prepared = memory.get("prepared", content_key(to_recipe(self)), afresh)
         return self._prepared
 
     def identity(self, stage: StageName) -> Identity:
@@ -178,3 +172,9 @@ class BrainData(DataOptions, LightningDataModule):
         # Signals that were changed once belong to this run's seed, and serve no other.
         key = object() if change else (device, self.placement)
         return replace(self.memory.get(name, key, load), batch_size=self.batch_size)
+
+
+def content_key(recipe: dict[str, Any]) -> str:
+    """The same for the recipes of DataModules that prepare the same rows and features."""
+    options = {name: value for name, value in recipe["options"].items() if name not in _SERVING}
+    return digest([recipe["plugin"], options, list(options["views"])])

@@ -50,6 +50,8 @@ class DataOptions(Plugin, ABC):
         test_repetitions: Repetitions averaged into each test query. Default: all.
         val_fraction: The share of training concepts held out for validation.
         split_seed: Chooses held-out concepts, whatever the run's seed.
+        train_fraction: The share of the training images that is used. A smaller one is part of a
+            larger.
         templates: A folder with a folder of images for each test concept. As in NICE, a test image
             is then scored as the mean of its concept's other images.
     """
@@ -63,6 +65,8 @@ class DataOptions(Plugin, ABC):
     draws_test_set = False
     # A stored run on a test set that leaks can still be looked into, with a caveat.
     refuses_leaks = True
+    # Whether the user has asked for a test on the training images, in other sessions.
+    allow_seen_images = False
 
     def __init__(
         self,
@@ -84,6 +88,7 @@ class DataOptions(Plugin, ABC):
         test_repetitions: int | None = None,
         val_fraction: float = 0.0,
         split_seed: int = 0,
+        train_fraction: float = 1.0,
         templates: str | None = None,
     ) -> None:
         super().__init__()
@@ -97,6 +102,10 @@ class DataOptions(Plugin, ABC):
         _check_spans(window=window, baseline=None if baseline == "auto" else baseline)
         if not 0 <= val_fraction < 1:
             raise UserError(f"--data.val_fraction must be from 0 to below 1, not {val_fraction}.")
+        if not 0 < train_fraction <= 1:
+            raise UserError(
+                f"--data.train_fraction must be above 0 and up to 1, not {train_fraction}."
+            )
         self.views = views
         self.backbone = backbone
         self.root = absolute(root or data_home() / self.folder_name)
@@ -114,6 +123,7 @@ class DataOptions(Plugin, ABC):
             "test": test_repetitions,
         }
         self.val_fraction = val_fraction
+        self.train_fraction = train_fraction
         self.split_seed = split_seed
         self.subject_choice = SubjectChoice(protocol, subjects, test_subjects)
         self.memory = MemoryCache()
@@ -165,7 +175,9 @@ class DataOptions(Plugin, ABC):
     def unused_options(self) -> dict[str, str]:
         """Once the files are open: each option that is set and has no effect, with the reason."""
         unused = {}
-        if self.split_seed and not (self.val_fraction or self.draws_test_set):
+        if self.split_seed and not (
+            self.val_fraction or self.draws_test_set or self.train_fraction < 1
+        ):
             unused["data.split_seed"] = "no concepts are drawn, so it has no effect. Drop it."
         for part in (part for view in self.views.values() for part in view.parts()):
             if isinstance(part, Layers) and part.layers is None and part.pooling != "class":

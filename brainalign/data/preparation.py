@@ -1,5 +1,6 @@
 """From a data set's files to its stages, with the cheap checks first."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +16,7 @@ from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.timing import check_same_times
 from brainalign.data.preprocessing.whitening import MOST_SCALE_RATIO, scale_ratio
 from brainalign.data.readers.source import Source, Split, rate_of
-from brainalign.data.splits import block_leak, check_disjoint, hold_out
+from brainalign.data.splits import block_leak, check_disjoint, hold_out, shuffled
 from brainalign.data.stages import Stage, StageName, join
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
@@ -24,6 +25,7 @@ from brainalign.spec import DataSpec, Subject
 from brainalign.vision.text import has_text, picture_parts
 
 _MOST_LINES = 8
+_SEEN = "The result is not zero-shot: the test images were trained on, in other sessions."
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,7 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
         for split, each in rows.items()
     }
     _check_split(data, rows, shown)
-    held_out: set[str] = set()
-    if data.val_fraction:
-        concepts = shown["train"].values()
-        held_out = hold_out(concepts, data.val_fraction, data.split_seed, "val_fraction")
-
+    trained, validated = _training_images(data, shown["train"])
     images = {split: list(concepts_of) for split, concepts_of in shown.items()}
     folders = [*filter(None, [data.images]), data.root, data.root / "images", data.root / "stimuli"]
     how = Computation(data.backbone, data.cache_dir, device, folders)
@@ -86,16 +84,18 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
     notes = data.reading_notes + notes + found.notes
     caveats = [caveat for one in responses.values() for caveat in one.caveats + one.faults]
     orders = [order for subject in test_subjects for order in sources[subject].presentations()]
-    if leak := block_leak(orders, shown, pictures_in(features, data.views)):
+    if data.allow_seen_images:
+        caveats.append(_SEEN)
+    elif leak := block_leak(orders, shown, pictures_in(features, data.views)):
         caveats.append(_blocks(data, leak))
-    if found.twins:
+    if found.twins and not data.allow_seen_images:
         caveats.append(_leak(data, found.twins, images))
 
     texts = [role for role, view in data.views.items() if has_text(view)]
     training = rows["train"], shown["train"], features["train"], texts
     stages: dict[StageName, Stage] = {
-        "train": join(*training, keep=lambda concept: concept not in held_out),
-        "val": join(*training, keep=lambda concept: concept in held_out),
+        "train": join(*training, keep=trained.__contains__),
+        "val": join(*training, keep=validated.__contains__),
         "test": join(rows["test"], shown["test"], features["test"], texts),
     }
     if data.templates:
@@ -115,6 +115,18 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
     notes, caveats = (list(dict.fromkeys(said)) for said in (notes, caveats))
     unused = data.unused_options()
     return Prepared(spec, layout, responses, stages, notes, caveats, unused, found.origins)
+
+
+def _training_images(data: DataOptions, shown: dict[str, str]) -> tuple[set[str], set[str]]:
+    """Those to train on, and those to validate on."""
+    held_out: set[str] = set()
+    if data.val_fraction:
+        held_out = hold_out(shown.values(), data.val_fraction, data.split_seed, "val_fraction")
+    trained = [image for image in shown if shown[image] not in held_out]
+    if data.train_fraction < 1:
+        count = math.ceil(data.train_fraction * len(trained))
+        trained = shuffled(trained, data.split_seed, "train_fraction")[:count]
+    return set(trained), {image for image in shown if shown[image] in held_out}
 
 
 def _rate(responses: CachedResponses) -> float:
@@ -217,7 +229,10 @@ def _check_split(
             size = data.repetitions[split]
             hint = f" --data.{split}_repetitions needs {size} of one image." if size else ""
             raise UserError(f"{data.root}: there are no {split} trials for {listing(empty)}.{hint}")
-    check_disjoint(shown["train"].values(), shown["test"].values(), "concepts", data.root)
-    check_disjoint(shown["train"], shown["test"], "images", data.root)
+    if not data.allow_seen_images:
+        check_disjoint(shown["train"].values(), shown["test"].values(), "concepts", data.root)
+        check_disjoint(shown["train"], shown["test"], "images", data.root)
+    elif not set(shown["train"].values()) & set(shown["test"].values()):
+        raise UserError("--data.allow_seen_images: no test concept is trained on. Drop it.")
     if len(shown["test"]) < 2:
         raise UserError(f"{data.root} has only one test image, and ranking needs two or more.")

@@ -13,9 +13,14 @@ from brainalign.errors import UserError, listing
 from brainalign.spec import Features
 
 
+def shuffled(names: Iterable[str], seed: int, purpose: str) -> list[str]:
+    """The distinct names in a seeded order, which for any two does not depend on the others."""
+    return sorted(set(names), key=lambda name: digest([purpose, seed, name]))
+
+
 def hold_out(concepts: Iterable[str], fraction: float, seed: int, option: str) -> set[str]:
     """A seeded choice of whole concepts, at least two, that does not depend on their order."""
-    ranked = sorted(set(concepts), key=lambda concept: digest([option, seed, concept]))
+    ranked = shuffled(concepts, seed, option)
     count = max(2, round(fraction * len(ranked)))
     if count >= len(ranked):
         raise UserError(
@@ -23,6 +28,17 @@ def hold_out(concepts: Iterable[str], fraction: float, seed: int, option: str) -
             "on. Lower the fraction, or check how the concepts are named."
         )
     return set(ranked[:count])
+
+
+def fold_of(concepts: Iterable[str], fold: tuple[int, int], seed: int) -> set[str]:
+    """The concepts of one fold, given as its number from 1 and the number of folds."""
+    ranked = shuffled(concepts, seed, "folds")
+    if len(ranked) < 2 * fold[1]:
+        raise UserError(
+            f"--folds: {len(ranked)} concepts do not make {fold[1]} folds of two or more. "
+            "Take fewer folds, or check how the concepts are named."
+        )
+    return set(ranked[fold[0] - 1 :: fold[1]])
 
 
 def check_disjoint(train: Iterable[str], test: Iterable[str], what: str, where: object) -> None:

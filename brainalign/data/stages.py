@@ -92,10 +92,10 @@ def join(
     shown: dict[str, str],
     features: Features,
     text_roles: Collection[str],
-    keep: Callable[[str], bool] = lambda concept: True,
+    keep: Callable[[str], bool] = lambda image: True,
 ) -> Stage:
-    """Pair, by id, the rows whose concept is kept with `features`, which follow `shown`."""
-    gallery = sorted(image for image, concept in shown.items() if keep(concept))
+    """Pair, by id, the rows whose image is kept with `features`, which follow `shown`."""
+    gallery = sorted(filter(keep, shown))
     column = {image: position for position, image in enumerate(gallery)}
     blocks, subjects, targets = [], [], []
     for subject, of_subject in rows.items():

@@ -34,6 +34,10 @@ class Stimuli(ABC):
         """Before any signals are read: refuse if images that are known to be needed are missing."""
         self.files(images, split)
 
+    def categories(self) -> dict[str, str]:
+        """Each image's, if the data set says."""
+        return {}
+
     def identify(self, path: str) -> str:
         """The id of the image that a data file names."""
         return image_id(path)

@@ -6,6 +6,7 @@ from brainalign._utils.text import one_line
 from brainalign.data.cache import CachedResponses
 from brainalign.data.module import BrainData
 from brainalign.data.names import subject_label
+from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.stages import TITLES
 from brainalign.errors import listing
 
@@ -18,7 +19,9 @@ def summarise(data: BrainData) -> str:
         "Channels": f"{spec.n_chans}: {listing(spec.channels, limit=17)}",
         "Window": f"{spec.times[0]:g} to {spec.times[-1]:g} s, "
         f"{spec.n_times} samples at {spec.sfreq:g} Hz",
-        "Cleaning": "; ".join(dict.fromkeys(map(_cleaning, prepared.responses.values()))),
+        "Cleaning": "; ".join(
+            dict.fromkeys(cleaning_of(each.preprocessing) for each in prepared.responses.values())
+        ),
         "Features": f"from {data.features or data.backbone.name}",
     }
     for role, features in prepared.stages["train"].features.items():
@@ -42,8 +45,8 @@ def summarise(data: BrainData) -> str:
     return "\n".join(f"{title:<12} {one_line(text)}" for title, text in rows)
 
 
-def _cleaning(responses: CachedResponses) -> str:
-    treatment, recorded = responses.treatment, responses.preprocessing.recorded
+def cleaning_of(preprocessing: Preprocessing) -> str:
+    treatment, recorded = preprocessing.treatment, preprocessing.recorded
     low, high = treatment.filter or (None, None)
     resampled = recorded and treatment.rate and not np.isclose(recorded.rate, treatment.rate)
     steps = [

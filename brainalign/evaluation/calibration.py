@@ -49,6 +49,7 @@ class CSLS(Calibration):
     def _whitened(self, points: Tensor) -> Tensor:
         """By the symmetric inverse root, which keeps both sides on the same axes."""
         centred = points - points.mean(0)
-        variances, axes = torch.linalg.eigh(centred.T @ centred / len(points))
-        shrunk = torch.lerp(variances, variances.mean(), self.shrinkage).clamp_min(1e-30)
-        return functional.normalize(centred @ (axes * shrunk.rsqrt()) @ axes.T)
+        left, sizes, axes = torch.linalg.svd(centred, full_matrices=False)
+        variances = sizes.square() / len(points)
+        shrunk = torch.lerp(variances, variances.sum() / points.shape[1], self.shrinkage)
+        return functional.normalize((left * sizes * shrunk.clamp_min(1e-30).rsqrt()) @ axes)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+FIGURES = ("top1", "top5", "mrr", "median_rank", "pairwise")
+
 
 def true_columns(stored: Mapping[str, Any]) -> Tensor:
     """Each query's place in the gallery (queries,), from the arrays of a file of scores."""
@@ -26,7 +28,10 @@ def retrieval_metrics(scores: Tensor, targets: Tensor) -> dict[str, float]:
     A query's rank is the number of images that do not score strictly below the true one. If the
     true one's score is not finite, it ranks last, and is a miss however small the gallery.
     """
-    (ranks, scored), size = ranks_of(scores.cpu(), targets.cpu()), scores.shape[1]
+    return metrics_of_ranks(*ranks_of(scores.cpu(), targets.cpu()), scores.shape[1])
+
+
+def metrics_of_ranks(ranks: Tensor, scored: Tensor, size: int) -> dict[str, float]:
     counted = ranks.double().where(scored, torch.inf)
     return {
         "top1": (counted <= 1).double().mean().item(),
@@ -35,3 +40,9 @@ def retrieval_metrics(scores: Tensor, targets: Tensor) -> dict[str, float]:
         "median_rank": ranks.double().quantile(0.5).item(),
         "pairwise": ((size - ranks.double()).mean() / (size - 1)).item(),
     }
+
+
+def by_image(values: Tensor, targets: Tensor) -> Tensor:
+    """Values (..., queries) to their means (..., images), which are the independent units."""
+    _, places, counts = targets.unique(return_inverse=True, return_counts=True)
+    return values.new_zeros(*values.shape[:-1], len(counts)).index_add_(-1, places, values) / counts

@@ -18,6 +18,7 @@ from brainalign.data.names import subject_id, subject_label
 from brainalign.data.stages import StageName
 from brainalign.errors import listing
 from brainalign.evaluation.metrics import retrieval_metrics
+from brainalign.evaluation.significance import p_value
 
 # These two are also marked by their names, right beside each figure.
 _MARKS = {
@@ -58,13 +59,13 @@ class Result:
         prepared = self.data.prepare()
         stage, (n_queries, gallery_size) = prepared.stages[self.stage], self.scores.shape
         targets = torch.from_numpy(stage.targets[:n_queries])
-        return retrieval_metrics(self.scores, targets) | {
-            "by_subject": metrics_by_subject(self.scores, targets, stage.subjects[:n_queries]),
+        return figures_of(self.scores, targets, stage.subjects[:n_queries]) | {
             "n_train": len(prepared.stages["train"]),
             "n_queries": n_queries,
             "gallery_size": gallery_size,
             "transductive": self.transductive,
             "simulated": self.data.simulated,
+            "zero_shot": not self.data.allow_seen_images,
             "caveats": self.caveats,
             **self.trained_with,
             "data": {
@@ -95,15 +96,30 @@ class Result:
             )
 
 
-def metrics_by_subject(scores: Tensor, targets: Tensor, subjects: list[Any]) -> dict[str, Any]:
-    labels = np.array([subject_label(subject_id(subject)) for subject in subjects])
-    rows_of = {label: labels == label for label in dict.fromkeys(labels.tolist())}
-    return {name: retrieval_metrics(scores[rows], targets[rows]) for name, rows in rows_of.items()}
+def figures_of(scores: Tensor, targets: Tensor, subjects: list[Any]) -> dict[str, Any]:
+    """The metrics and the p-value of all the queries, and `by_subject` those of each one's."""
+
+    def figures(rows: Any) -> dict[str, float]:
+        some = scores[rows], targets[rows]
+        return retrieval_metrics(*some) | {"p_value": p_value(*some)}
+
+    label_of = {subject: subject_label(subject_id(subject)) for subject in subjects}
+    labels, whole = np.array([label_of[subject] for subject in subjects]), figures(slice(None))
+    each = {
+        name: figures(labels == name) if len(label_of) > 1 else whole for name in label_of.values()
+    }
+    return whole | {"by_subject": each}
+
+
+def p_text(p: float) -> str:
+    """Permutations cannot show how far below their own resolution it lies."""
+    return "p <= 0.001" if p <= 0.001 else f"p = {p:.2g}"
 
 
 def marks(metrics: Mapping[str, Any]) -> str:
     """What must be said wherever these figures are shown."""
-    return "".join(f" ({mark})" for mark in _MARKS if metrics[mark])
+    named = [mark for mark in _MARKS if metrics[mark]]
+    return "".join(f" ({mark})" for mark in named + ["not zero-shot"] * (not metrics["zero_shot"]))
 
 
 def marked_caveats(metrics: Mapping[str, Any]) -> list[str]:
@@ -120,9 +136,10 @@ def describe(metrics: dict[str, Any], title: str = "Test") -> str:
     size = metrics["gallery_size"]
     subjects = listing(map(subject_label, metrics["data"]["test_subjects"]))
     label = marks(metrics)
+    p = f", {p_text(metrics['p_value'])}" if "p_value" in metrics else ""
     return (
         f"{title} result{label}: {subjects}, {metrics['n_queries']:,} queries, {size:,}-way, "
-        f"top-1 chance {1 / size:.1%}\n"
+        f"top-1 chance {1 / size:.1%}{p}\n"
         f"  top-1 {metrics['top1']:.1%}   top-5 {metrics['top5']:.1%}   MRR {metrics['mrr']:.3f}   "
         f"median rank {metrics['median_rank']:g}   pairwise {metrics['pairwise']:.1%}{label}"
     ) + caveat_lines(metrics["caveats"])

@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from brainalign.alignment.terms import LOGGED_AS
+from brainalign.analysis.finished_run import FinishedRun, NotApplicableError
 from brainalign.data.names import subject_id, subject_label
-from brainalign.evaluation.results import marks
-from brainalign.report.finished_run import FinishedRun
-from brainalign.report.parts import CHANCE, Drawing, LeftOut, Part, new_figure, shortened
-from brainalign.studies.statistics import interval, wilson
+from brainalign.evaluation.results import marks, p_text
+from brainalign.evaluation.statistics import interval, wilson
+from brainalign.report.parts import CHANCE, Drawing, Part, error_bars, new_figure, shortened
 from brainalign.studies.summary import VariantSummary
 from brainalign.studies.tables import Table
 
@@ -24,37 +24,48 @@ _MOST_CELLS = 1000
 
 
 def of_run(run: FinishedRun) -> Iterator[Part]:
-    subjects, ranks = run.stored["subjects"], run.stored["ranks"]
-    names = list(dict.fromkeys(subjects.tolist()))
-    labels = [subject_label(subject_id(name)) for name in names]
-    rows = [
-        [label, str((subjects == name).sum())] for label, name in zip(labels, names, strict=True)
-    ]
-    figure = new_figure(2.8)
+    stored, found = run.stored, []
+    for subject in map(subject_id, dict.fromkeys(stored["subjects"].tolist())):
+        rows = np.array([subject_id(who) == subject for who in stored["subjects"].tolist()])
+        n_images, ranks = len(np.unique(stored["targets"][rows])), stored["ranks"][rows]
+        row = {"subject": subject_label(subject), "queries": len(ranks)}
+        for k in 1, 5:
+            share = (ranks <= k).mean()
+            names = f"top{k}", f"top{k}_low", f"top{k}_high"
+            row |= zip(names, (share, *wilson(share * n_images, n_images)), strict=True)
+        found.append(row | {"p_value": run.p_value_of(subject)})
+    numbers, figure = pd.DataFrame(found), new_figure(2.3)
     for axes, k in zip(figure.subplots(1, 2), (1, 5), strict=True):
-        hits = [ranks[subjects == name] <= k for name in names]
-        found = 100 * np.array([[hit.mean(), *wilson(hit.sum(), len(hit))] for hit in hits])
-        axes.bar(labels, found[:, 0], 0.6, yerr=abs(found[:, 1:] - found[:, :1]).T, capsize=3)
-        _finish(axes, k, [run.metrics["gallery_size"]], labels)
-        for row, (mean, low, high) in zip(rows, found, strict=True):
-            row += [f"{mean:.1f}", f"{low:.1f} to {high:.1f}"]
+        shown = numbers.rename(columns={f"top{k}_low": "low", f"top{k}_high": "high"})
+        errors = error_bars(shown, f"top{k}")
+        axes.bar(shown["subject"], 100 * shown[f"top{k}"], 0.6, yerr=errors, capsize=3)
+        _finish(axes, k, [1 / run.metrics["gallery_size"]], shown["subject"].tolist())
     if run.metrics["transductive"]:
         figure.supylabel("Transductive")
-    yield Drawing(
-        "accuracy",
-        figure,
-        "With 95 % Wilson intervals over the queries. The dotted line is chance.",
-    )
-    head = ["subject", "queries", "top-1", "interval", "top-5", "interval"]
-    yield Table(f"Accuracy in %{marks(run.metrics)}", [head, *rows])
+    caption = "With 95 % Wilson intervals over the images. The dotted line is chance."
+    yield Drawing("accuracy", figure, caption, numbers)
+    cells = [
+        [
+            row["subject"],
+            *(
+                "{:.1f} ({:.1f} to {:.1f})".format(
+                    *(100 * row[f"top{k}{end}"] for end in ("", "_low", "_high"))
+                )
+                for k in (1, 5)
+            ),
+            p_text(row["p_value"]),
+        ]
+        for _, row in numbers.iterrows()
+    ]
+    head = ["subject", "top-1", "top-5", "against chance"]
+    yield Table(f"Accuracy in %{marks(run.metrics)}", [head, *cells])
 
 
-def of_study(
-    variants: list[VariantSummary], groups: Groups, transductive: bool
-) -> Iterator[Drawing]:
+def of_study(variants: list[VariantSummary], transductive: bool) -> Iterator[Drawing]:
     subjects = list(dict.fromkeys(who for one in variants for who in one.by_subject("top1").index))
     labels = [*map(subject_label, subjects), "mean"]
-    figure, width = new_figure(5 + 0.2 * len(variants)), 0.8 / len(variants)
+    numbers = []
+    figure, width = new_figure(4.2 + 0.2 * len(variants)), 0.8 / len(variants)
     for axes, k in zip(figure.subplots(2), (1, 5), strict=True):
         for number, variant in enumerate(variants):
             by_seed = variant.rows.groupby("subject", sort=False)[f"top{k}"]
@@ -65,20 +76,22 @@ def of_study(
             places = np.arange(len(labels)) + (number + 0.5) * width - 0.4
             label = shortened(variant.name, 40) if k == 1 else None
             axes.bar(places, heights, width, yerr=errors, label=label and f" {label}")
-        _finish(axes, k, [runs[0].metrics["gallery_size"] for runs in groups.values()], labels)
+            drawn = {"subject": labels, "accuracy": heights / 100, "error_bar": errors / 100}
+            numbers.append(pd.DataFrame({"variant": variant.name, "k": k} | drawn))
+        _finish(axes, k, [variant.rows["_chance"].mean() for variant in variants], labels)
     figure.legend(loc="outside upper center", ncols=2)
     caption = (
         "A subject's bar shows the SD over seeds, and the mean's a 95 % interval over subjects."
     )
     if transductive:
         figure.supylabel("Transductive")
-    yield Drawing("accuracy" + "_transductive" * transductive, figure, caption)
+    yield Drawing("accuracy" + "_transductive" * transductive, figure, caption, pd.concat(numbers))
 
 
-def _finish(axes: Any, k: int, gallery_sizes: list[int], labels: list[str]) -> None:
-    for number, size in enumerate(sorted(set(gallery_sizes))):
+def _finish(axes: Any, k: int, chances: list[float], labels: list[str]) -> None:
+    for number, level in enumerate(sorted(set(chances))):
         chance = "chance" if k == 1 and number == 0 else None
-        axes.axhline(100 * min(1, k / size), **CHANCE, label=chance)
+        axes.axhline(100 * min(1, k * level), **CHANCE, label=chance)
     axes.set_xticks(range(len(labels)), labels, rotation=60 if len(labels) > 4 else 0)
     axes.set(ylabel=f"Top-{k} accuracy (%)", xlim=(-0.8, len(labels) - 0.2))
     axes.set_ylim(0, min(100, axes.get_ylim()[1]))
@@ -86,11 +99,12 @@ def _finish(axes: Any, k: int, gallery_sizes: list[int], labels: list[str]) -> N
 
 def top_k(groups: Groups) -> Iterator[Part]:
     figure = new_figure()
-    axes = figure.subplots()
+    axes, numbers = figure.subplots(), []
     for name, runs in groups.items():
-        ks = np.arange(1, runs[0].metrics["gallery_size"] + 1)
+        ks = np.arange(1, max(run.metrics["gallery_size"] for run in runs) + 1)
         hits = [np.sort(run.stored["ranks"]).searchsorted(ks, "right") for run in runs]
         curve = 100 * np.mean([counts / counts[-1] for counts in hits], axis=0)
+        numbers.append(pd.DataFrame({"variant": name, "k": ks, "accuracy": curve / 100}))
         axes.plot(ks, curve, label=f" {shortened(name, 40)}")
     for number, size in enumerate({runs[0].metrics["gallery_size"] for runs in groups.values()}):
         ks = np.arange(1, size + 1)
@@ -99,15 +113,23 @@ def top_k(groups: Groups) -> Iterator[Part]:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     figure.legend(loc="outside upper center", ncols=2)
-    yield Drawing("top_k", figure, "How often the seen image is among the k best.")
+    yield Drawing(
+        "top_k", figure, "How often the seen image is among the k best.", pd.concat(numbers)
+    )
 
 
 def training(groups: Groups) -> Iterator[Part]:
     logs = {name: [run.history() for run in runs] for name, runs in groups.items()}
-    present = pd.concat([log for of_group in logs.values() for log in of_group])
+    present = pd.concat(
+        log.assign(
+            run="/".join(run.folder.path.parts[-3:]) if len(groups) + len(runs) > 2 else name
+        )
+        for name, runs in groups.items()
+        for run, log in zip(runs, logs[name], strict=True)
+    )
     terms = [name for name in present if name.startswith(LOGGED_AS)]
     if not (curves := [name for name in _CURVES if name in present] + terms):
-        raise LeftOut("The run's folder holds no log of its epochs.")
+        raise NotApplicableError("The run's folder holds no log of its epochs.")
     n_columns = min(2, len(curves))
     figure = new_figure(0.6 + 2 * (n_rows := -(-len(curves) // n_columns)))
     for place, curve in enumerate(curves, start=1):
@@ -126,7 +148,17 @@ def training(groups: Groups) -> Iterator[Part]:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if len(logs) > 1:
         figure.legend(loc="outside upper center", ncols=2)
-    yield Drawing("training", figure, "Each line is one run.")
+    caption = (
+        "Each line is one run. A loss term is shown before its weight."
+        if terms
+        else "Each line is one run."
+    )
+    yield Drawing(
+        "training",
+        figure,
+        caption,
+        present[["run", *curves]].set_axis(present.index + 1).reset_index(),
+    )
 
 
 def score_matrix(run: FinishedRun) -> Iterator[Part]:
@@ -141,7 +173,9 @@ def score_matrix(run: FinishedRun) -> Iterator[Part]:
     figure.colorbar(shown, label="Score")
     who = subject_label(subject_id(stored["subjects"][0]))
     caption = f"{len(rows):,} queries of {who}, sorted so that the true pairs lie on the diagonal."
-    yield Drawing("scores", figure, caption)
+    numbers = pd.DataFrame(stored["scores"][rows, :columns], columns=stored["gallery"][:columns])
+    numbers.insert(0, "query", stored["queries"][rows], allow_duplicates=True)
+    yield Drawing("scores", figure, caption, numbers)
 
 
 # Each data set's title, subjects and training images.

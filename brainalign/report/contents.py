@@ -1,117 +1,190 @@
 """Which sections a run's report has, and which a study's."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
+from brainalign.analysis.finished_run import FinishedRun, NotApplicableError
 from brainalign.data.names import subject_label
-from brainalign.errors import UserError, listing
+from brainalign.errors import UserError, listing, suggestion
 from brainalign.evaluation.results import unmarked
-from brainalign.report import accuracy, geometry, pictures, signals
+from brainalign.report import accuracy, answer, controls, geometry, information, pictures, signals
 from brainalign.report.accuracy import published_tables
-from brainalign.report.finished_run import FinishedRun
-from brainalign.report.parts import Drawing, LeftOut, Part, Section
+from brainalign.report.parts import Drawing, Part, Section
 from brainalign.runs.folder import RunFolder
-from brainalign.studies.folder import StudyFolder, check_alike
-from brainalign.studies.summary import Summary
+from brainalign.studies.folder import StudyFolder
+from brainalign.studies.results import check_alike, results_of
+from brainalign.studies.summary import summary_of
 from brainalign.studies.tables import tables
 
 log = logging.getLogger(__name__)
 
 # A figure has only so many colours.
 _MOST_VARIANTS = 10
-_OF_ONE_RUN = {
-    "Score matrix": accuracy.score_matrix,
-    "Retrievals": pictures.retrievals,
-    "Distance from the root": geometry.root_distances,
-    "The position t": geometry.positions,
-    "Images with extreme t": geometry.extreme_positions,
-    "Views and their nearest images": pictures.views,
-    "The Poincaré disk": geometry.disk,
-    "Repetitions": signals.repetitions,
-    "Masked time windows": signals.windows,
-    "Masked channels": signals.channels,
-}
+# The parts that need the run's data. The last two are made only if they are asked for.
+ANALYSES = (
+    *("repetitions", "time", "masking", "categories", "similarity", "pictures", "geometry"),
+    *("queries", "training_size"),
+)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The report's options that say what it holds."""
+
+    analyses: Collection[str] | None = None
+    without: Collection[str] = ()
+    categories: str | None = None
+    distractors: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in {*(self.analyses or ()), *self.without} - {*ANALYSES, "none", "all"}:
+            raise UserError(f"There is no analysis {name}. {suggestion(name, ANALYSES)}")
+        if {"none", "all"} & {*self.without}:
+            raise UserError("--without takes names. For no analyses, use --analyses none.")
+        if self.categories and not self.wants("categories", False):
+            raise UserError("--categories is for the analysis that is left out. Drop one.")
+
+    def wants(self, name: str, transductive: bool) -> bool:
+        usual = ANALYSES[: -1 if transductive else -2]
+        chosen = usual if self.analyses is None else self.analyses
+        return (name in chosen or "all" in chosen) and name not in self.without
 
 
 @dataclass
 class Report:
-    """`detailed` is the run whose model is looked into."""
+    """`answer` begins with the verdict, and `detailed` is the run whose model is looked into."""
 
     title: str
+    answer: list[str]
     facts: dict[str, str]
     sections: list[Section]
     simulated: bool
     caveats: list[str]
     detailed: FinishedRun
 
+    @property
+    def drawings(self) -> list[Drawing]:
+        return [drawing for section in self.sections for drawing in section.drawings]
 
-def of_run(run: FinishedRun) -> Report:
+
+def of_run(run: FinishedRun, choices: Choices) -> Report:
     groups = {"this run" + " (transductive)" * run.metrics["transductive"]: [run]}
-    sections = [
-        _section("Accuracy", chain(accuracy.of_run(run), published_tables([run]))),
-        _section("Top-k curve", accuracy.top_k(groups)),
-        _section("Training", accuracy.training(groups)),
-        *_details(run, ""),
-    ]
+    first = _section("Accuracy", chain(accuracy.of_run(run), published_tables([run])))
+    sections = [first, *_details(run, groups, choices, "")]
+    found = {each.name: each.numbers for section in sections for each in section.drawings}
     simulated, caveats = run.metrics["simulated"], unmarked(run.metrics["caveats"])
-    return Report(run.folder.path.name, _facts(run), sections, simulated, caveats, run)
+    opening = answer.of_run(run, found), answer.facts_of(run)
+    return Report(run.folder.path.name, *opening, sections, simulated, caveats, run)
 
 
 def of_study(
-    study: StudyFolder, look: Callable[[RunFolder], FinishedRun], chosen: str | None
+    study: StudyFolder,
+    look: Callable[[RunFolder], FinishedRun],
+    chosen: str | None,
+    choices: Choices,
 ) -> Report:
-    results = study.results_of(study.runs())
-    finished = results.dropna(subset="top1")["run"].unique().tolist()
-    if not finished:
+    planned = study.runs()
+    runs = {
+        study.name_of(each.folder.path): look(each.folder)
+        for each in planned
+        if each.folder.finished
+    }
+    if not runs:
         raise UserError(f"No run in {study.path} has finished. Repeat its `brainalign study`.")
-    runs = {name: look(RunFolder(study.path / name)) for name in finished}
     check_alike([run.folder for run in runs.values()])
-    # The first, and never the best.
-    name = chosen.strip("/") if chosen else finished[0]
-    if name not in runs:
-        raise UserError(f"--run: {name} is no finished run. Choose from {listing(finished)}.")
+    # The first, and never the best. A cross-validation's name stands for its first fold.
+    wanted = chosen.strip("/") if chosen else "runs"
+    if not (name := next(iter(_under(wanted, runs)), None)):
+        raise UserError(f"--run: {wanted} is no finished run. Choose from {listing(runs)}.")
 
-    summary = Summary(results, study.axes())
+    results = results_of(study, planned)
+    for row in results.index[results["p_value"].isna() & results["top1"].notna()]:
+        results.loc[row, "p_value"] = runs[results["run"][row]].p_value_of(results["subject"][row])
+    summary = summary_of(study, results)
     whole = [variant for variant in summary.variants if not variant.obstacle]
     overview = _section("Accuracy", chain(tables(summary), published_tables(list(runs.values()))))
     groups: accuracy.Groups = {}
     for transductive in False, True:
         if alike := [one for one in whole[:_MOST_VARIANTS] if one.transductive == transductive]:
-            members = {one.name: [runs[n] for n in one.rows["run"].unique()] for one in alike}
-            overview.drawings += accuracy.of_study(alike, members, transductive)
-            groups |= members
+            overview.drawings += accuracy.of_study(alike, transductive)
+            for one in alike:
+                names = (each for row in one.rows["run"].unique() for each in _under(row, runs))
+                groups[one.name] = [runs[each] for each in names]
     if len(groups) < len(summary.variants):
         overview.remarks.append(
             f"The figures show {len(groups)} of the {len(summary.variants)} variants: at most "
             f"{_MOST_VARIANTS}, and none with missing or unlike runs."
         )
-    groups = groups or {name: [runs[name]]}
-    sections = [
-        overview,
-        _section("Top-k curve", accuracy.top_k(groups)),
-        _section("Training", accuracy.training(groups)),
-        *_details(runs[name], f"This shows one run, {name}."),
-    ]
+    details = _details(
+        runs[name], groups or {name: [runs[name]]}, choices, f"This shows one run, {name}."
+    )
+    folds = f", {summary.folds} folds" if summary.folds else ""
     facts = {
-        "Runs": f"{len(finished)} of {results['run'].nunique()} finished",
+        "Runs": f"{len(runs)} of {len(planned)} finished: {len(summary.variants)} variant(s), "
+        f"{summary.n_seeds} seed(s){folds}",
         "Subjects": listing(map(subject_label, summary.subjects), limit=12),
-        "Seeds": str(summary.n_seeds),
-        "Variants": str(len(summary.variants)),
     }
+    # One run stands for each variant.
+    each = [answer.facts_of(members[0]) for members in groups.values()]
+    for fact in "Model", "Data", "Window", "Cleaning", "Backbone":
+        if values := list(dict.fromkeys(one[fact] for one in each if fact in one)):
+            facts[fact] = (
+                values[0]
+                if len(values) == 1
+                else f"By variant: {' | '.join(values[:3])}" + " | ..." * (len(values) > 3)
+            )
     caveats = [f"{caveat} ({whose})" for caveat, whose in summary.caveats.items()]
-    return Report(study.path.name, facts, sections, summary.simulated, caveats, runs[name])
+    opening = answer.of_study(summary), facts
+    return Report(
+        study.path.name, *opening, [overview, *details], summary.simulated, caveats, runs[name]
+    )
 
 
-def _details(run: FinishedRun, remark: str) -> list[Section]:
-    sections = [_section(title, make(run)) for title, make in _OF_ONE_RUN.items()]
-    if run.metrics["transductive"]:
-        for section in sections[-3:]:
-            section.remarks.append("This is without the run's calibration.")
-    for section in sections:
-        if remark and section.drawings:
+def _under(name: str, runs: Iterable[str]) -> list[str]:
+    return [each for each in runs if f"{each}/".startswith(f"{name}/")]
+
+
+def _details(
+    run: FinishedRun, groups: accuracy.Groups, choices: Choices, remark: str
+) -> list[Section]:
+    """Each part is a generator, which does nothing unless it is wanted."""
+    leading = [
+        ("Repetitions", "repetitions", controls.repetitions(run)),
+        ("Time", "time", signals.over_time(run)),
+        ("Channels", "masking", signals.channels(run)),
+        ("Categories", "categories", information.categories(run, choices.categories)),
+        ("Similarity with each view", "similarity", information.similarity(run)),
+        ("Distractors", "", controls.distractors(run, choices.distractors)),
+        ("Queries scored together", "queries", controls.queries(run)),
+        ("Amount of training data", "training_size", controls.training_size(run)),
+    ]
+    folded = [
+        ("Masked time windows", "masking", signals.windows(run)),
+        ("N-way accuracy", "", controls.ways(run)),
+        ("Top-k curve", None, accuracy.top_k(groups)),
+        ("Retrievals", "pictures", pictures.retrievals(run)),
+        ("Training", None, accuracy.training(groups)),
+        ("Score matrix", "", accuracy.score_matrix(run)),
+        ("Views and their nearest images", "pictures", pictures.views(run)),
+        ("Distance from the root", "geometry", geometry.root_distances(run)),
+        ("The position t", "geometry", geometry.positions(run)),
+        ("Images with extreme t", "geometry", geometry.extreme_positions(run)),
+        ("The Poincaré disk", "geometry", geometry.disk(run)),
+    ]
+    is_special = run.metrics["transductive"] or run.has_templates
+    sections = []
+    for at, (title, name, parts) in enumerate([*leading, *folded]):
+        if name and not choices.wants(name, run.metrics["transductive"]):
+            continue
+        section = _section(title, parts)
+        section.folded = at >= len(leading)
+        if section.has_content and (name in ("repetitions", "masking") or title == "Distractors"):
+            section.remarks += ["This is without the run's calibration or templates."] * is_special
+        if section.has_content and remark and name is not None:
             section.remarks.insert(0, remark)
+        sections += [section] * bool(section.has_content or section.remarks)
     return sections
 
 
@@ -124,20 +197,6 @@ def _section(title: str, parts: Iterable[Part]) -> Section:
                 section.drawings.append(part)
             else:
                 section.tables.append(part)
-    except LeftOut as reason:
-        section.remarks.append(str(reason) if section.tables else f"Left out. {reason}")
+    except NotApplicableError as reason:
+        section.remarks.append(str(reason))
     return section
-
-
-def _facts(run: FinishedRun) -> dict[str, str]:
-    metrics, data = run.metrics, run.metrics["data"]
-    model = run.folder.config()["model"]
-    encoder = model.get("init_args", {}).get("encoder")
-    return {
-        "Model": " with ".join(part["class_path"] for part in (model, encoder) if part),
-        "Data": f"{data['name']} ({data['layout']})",
-        "Trained on": f"{metrics['n_train']:,} rows of "
-        + listing(map(subject_label, data["subjects"]), 12),
-        "Task": f"{metrics['gallery_size']:,}-way" + ", transductive" * metrics["transductive"],
-        "Chosen by": metrics["selected_by"].replace("_", " "),
-    }

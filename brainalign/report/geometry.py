@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib.patches import Circle
 from torch import Tensor
 
+from brainalign.analysis.finished_run import FinishedRun, NotApplicableError
 from brainalign.analysis.horopca import horopca, on_disk
-from brainalign.report.finished_run import FinishedRun
-from brainalign.report.parts import Drawing, LeftOut, Part, new_figure
+from brainalign.report.parts import Drawing, Part, new_figure
 from brainalign.report.pictures import evenly, picture, picture_grid
 
 _EXTREMES, _MOST_ON_DISK = 6, 150
@@ -27,7 +28,15 @@ def root_distances(run: FinishedRun) -> Iterator[Part]:
         )
     axes.set(xlabel="Distance from the root", ylabel="Share of the points (%)")
     figure.legend(loc="outside upper center", ncols=4)
-    yield Drawing("root_distances", figure, "Test responses and images, as in HyFI's Figure 5.")
+    caption = (
+        "How far the test responses and images lie from the origin of the hyperbolic space. Points "
+        "near it are close to everything, and so carry little detail. HyFI expects an interpolated "
+        "image to lie nearer than its views (its Figure 5)."
+    )
+    numbers = pd.concat(
+        pd.DataFrame({"kind": name.strip(), "distance": each}) for name, each in distances.items()
+    )
+    yield Drawing("root_distances", figure, caption, numbers)
 
 
 def disk(run: FinishedRun) -> Iterator[Part]:
@@ -53,18 +62,30 @@ def disk(run: FinishedRun) -> Iterator[Part]:
     whole.set_axis_off()
     near.set_title("Enlarged")
     figure.legend(loc="outside upper center", ncols=5, markerscale=2)
-    caption = "By HoroPCA (Chami et al. 2021), centred on the root, as in HyFI's Figure 10."
-    yield Drawing("poincare_disk", figure, caption)
+    caption = (
+        "The hyperbolic space flattened to a disk by HoroPCA (Chami et al. 2021), with its origin "
+        "in the middle. The rim is infinitely far away. Responses should lie among the images that "
+        "they are compared with (HyFI's Figure 10)."
+    )
+    kinds = [name.strip() for name, rows in points.items() for _ in rows]
+    numbers = pd.DataFrame({"kind": kinds, "x": projected[:, 0], "y": projected[:, 1]})
+    yield Drawing("poincare_disk", figure, caption, numbers)
 
 
 def positions(run: FinishedRun) -> Iterator[Part]:
-    t, _ = _positions(run)
+    t, images = _positions(run)
     figure = new_figure(2.6)
     axes = figure.subplots()
     axes.hist(t, 50, range=(0, 1))
     axes.set(xlabel="t, from the semantic view (0) to the perceptual (1)", ylabel="Count")
-    caption = f"The mean is {t.mean():.2f} on the test set. As in HyFI's Figure 6."
-    yield Drawing("t", figure, caption)
+    caption = (
+        "The model places each image between its two views, and t says where. A high t leans on "
+        f"how the image looks, and a low one on what it shows. The mean is {t.mean():.2f} (HyFI's "
+        "Figure 6)."
+    )
+    yield Drawing(
+        "t", figure, caption, pd.DataFrame({"image": run.stored["gallery"][images], "t": t})
+    )
 
 
 def extreme_positions(run: FinishedRun) -> Iterator[Part]:
@@ -74,17 +95,20 @@ def extreme_positions(run: FinishedRun) -> Iterator[Part]:
         [(picture(files[images[row]]), f"t = {t[row]:.3f}", False) for row in rows[:_EXTREMES]]
         for rows in (order, order[::-1])
     ]
-    caption = "The images with the lowest t (above) and the highest (below)."
-    yield Drawing(
-        "t_extremes", picture_grid(grid, [""] * len(grid[0])), caption, shows_stimuli=True
+    caption = (
+        "The images that lie nearest to their semantic view (above) and their perceptual (below)."
     )
+    shown = np.concatenate([order[:_EXTREMES], order[::-1][:_EXTREMES]])
+    numbers = pd.DataFrame({"image": run.stored["gallery"][images[shown]], "t": t[shown]})
+    figure = picture_grid(grid, [""] * len(grid[0]))
+    yield Drawing("t_extremes", figure, caption, numbers, shows_stimuli=True)
 
 
 @torch.no_grad()
 def _positions(run: FinishedRun) -> tuple[np.ndarray, np.ndarray]:
     """Each t, and the image that it belongs to."""
     if (found := run.model.positions(*run.probe.embedded())) is None:
-        raise LeftOut("This model does not interpolate between two views.")
+        raise NotApplicableError("This model does not interpolate between two views.")
     return found[0].cpu().numpy(), found[1].cpu().numpy()
 
 
@@ -94,7 +118,7 @@ def _hyperbolic_points(run: FinishedRun) -> tuple[dict[str, Tensor], float]:
     rescaled = {}
     for kind, points in run.model.points_by_kind(*run.probe.embedded()).items():
         if (found := run.model.geometry.on_hyperboloid(points)) is None:
-            raise LeftOut("This model's space is not hyperbolic.")
+            raise NotApplicableError("This model's space is not hyperbolic.")
         root_k = float(found[1]) ** 0.5
         rescaled[kind] = found[0].cpu().double() * root_k
     return rescaled, root_k

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from brainalign.studies.tables import Table
@@ -22,17 +24,17 @@ WIDTH = 6.4
 CHANCE: dict[str, Any] = {"color": "0.35", "linestyle": ":", "linewidth": 1.2}
 
 
-class LeftOut(Exception):
-    """A section does not apply. The message is its one line of explanation."""
-
-
 @dataclass
 class Drawing:
-    """A figure, with the name of its files. One that shows stimuli is uploaded only if asked."""
+    """A figure and its numbers, with the name of their files.
+
+    One that shows stimuli is uploaded only if asked.
+    """
 
     name: str
     figure: Figure
     caption: str
+    numbers: pd.DataFrame
     shows_stimuli: bool = False
 
 
@@ -42,6 +44,12 @@ class Section:
     drawings: list[Drawing] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    # Whether the reader has to open it.
+    folded: bool = False
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self.drawings or self.tables)
 
 
 Part = Drawing | Table
@@ -54,3 +62,19 @@ def new_figure(height: float = 3.4) -> Figure:
 
 def shortened(name: str, length: int) -> str:
     return name if len(name) <= length else f"{name[: length - 1]}…"
+
+
+def error_bars(table: pd.DataFrame, column: str) -> np.ndarray:
+    """From the columns `low` and `high`, in points: (2, rows)."""
+    return 100 * table[["low", "high"]].sub(table[column], axis=0).abs().fillna(0).to_numpy().T
+
+
+def marked(significant: pd.Series) -> list[str]:
+    """The colours of bars."""
+    return ["C0" if each else "0.72" for each in significant]
+
+
+def table_of(title: str, numbers: pd.DataFrame, heads: dict[str, str]) -> Table:
+    """Of these columns, with fractions in %."""
+    shown = numbers[list(heads)].map(lambda x: f"{100 * x:.1f}" if isinstance(x, float) else str(x))
+    return Table(title, [list(heads.values()), *shown.to_numpy().tolist()])

@@ -5,21 +5,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from brainalign._utils.text import one_line
+from brainalign.analysis.finished_run import FinishedRun, NotApplicableError
 from brainalign.augmentations import View
 from brainalign.data.names import concept_name
 from brainalign.errors import UserError
-from brainalign.report.finished_run import FinishedRun
-from brainalign.report.parts import WIDTH, Drawing, LeftOut, Part, new_figure, shortened
+from brainalign.report.parts import WIDTH, Drawing, Part, new_figure, shortened
 from brainalign.studies.tables import Table
 from brainalign.vision.images import read_image
 from brainalign.vision.text import has_text
 
 _ROWS, _NEAREST, _MOST_VIEWS = 4, 5, 4
-# A picture (3, size, size), the words above it, and whether it is framed.
+# A picture with the words beneath it, in units of a column's width.
+_ROW_HEIGHT = 1.2
+# A picture (3, size, size), the words beneath it, and whether it is framed.
 Cell = tuple[np.ndarray, str, bool]
 
 
@@ -28,12 +32,16 @@ def retrievals(run: FinishedRun) -> Iterator[Part]:
     ids, ranks = stored["gallery"].tolist(), stored["ranks"]
     rows = [["outcome", "seen", "its rank", "ranked first"]]
     for outcome, fitting in ("successes", ranks == 1), ("failures", ranks > 1):
-        grid = []
+        grid, numbers = [], []
         for query in evenly(np.flatnonzero(fitting), _ROWS):
             seen = stored["targets"][query]
             best = np.argsort(-stored["scores"][query], kind="stable")[:_NEAREST]
             found = [(picture(files[at]), title_of(ids[at], ids), at == seen) for at in best]
             grid.append([(picture(files[seen]), title_of(ids[seen], ids), False), *found])
+            numbers += [
+                (query, ids[seen], rank, ids[at], stored["scores"][query, at])
+                for rank, at in enumerate(best, start=1)
+            ]
             rows.append([outcome, ids[seen], str(ranks[query]), ids[best[0]]])
         if grid:
             heads = ["Seen", *(f"Rank {rank}" for rank in range(1, len(grid[0])))]
@@ -41,7 +49,8 @@ def retrievals(run: FinishedRun) -> Iterator[Part]:
                 f"{len(grid)} of the {fitting.sum():,} {outcome}, evenly spaced. The seen image is "
                 "framed where it is among the best."
             )
-            yield Drawing(outcome, picture_grid(grid, heads), caption, shows_stimuli=True)
+            table = pd.DataFrame(numbers, columns=["query", "seen", "rank", "image", "score"])
+            yield Drawing(outcome, picture_grid(grid, heads), caption, table, shows_stimuli=True)
     yield Table("The queries shown", rows)
 
 
@@ -51,11 +60,12 @@ def views(run: FinishedRun) -> Iterator[Part]:
     drawable = [(role, view) for role, view in probe.data.views.items() if not has_text(view)]
     for number, (role, view) in enumerate(drawable[:_MOST_VIEWS], start=1):
         features = torch.nn.functional.normalize(probe.features[role].flatten(1).cpu())
-        grid = []
+        grid, numbers = [], []
         for image in evenly(np.arange(len(ids)), _ROWS - 1):
             likeness = features @ features[image]
             likeness[image] = -torch.inf
             nearest = likeness.topk(min(_NEAREST - 1, len(ids) - 1)).indices.tolist()
+            numbers += [(ids[image], ids[at], float(likeness[at])) for at in nearest]
             viewed = _viewed(files[image], view.parts()[-1])
             first = [(picture(files[image]), title_of(ids[image], ids), False), (viewed, "", False)]
             grid.append(
@@ -67,21 +77,24 @@ def views(run: FinishedRun) -> Iterator[Part]:
             f"The view {role} ({shortened(view.name, 80)}), and the other test images that are "
             f"nearest by the cosine of its features.{last}"
         )
-        yield Drawing(f"view_{number}", picture_grid(grid, heads), caption, shows_stimuli=True)
+        table = pd.DataFrame(numbers, columns=["image", "neighbour", "cosine"])
+        yield Drawing(
+            f"view_{number}", picture_grid(grid, heads), caption, table, shows_stimuli=True
+        )
 
 
 def _viewed(path: Path, view: View) -> np.ndarray:
     try:
         return view(torch.tensor(picture(path, view.input_size))[None])[0].numpy()
     except UserError as error:
-        raise LeftOut(f"The view {view.name} cannot be drawn here.") from error
+        raise NotApplicableError(f"The view {view.name} cannot be drawn here.") from error
 
 
 def picture(path: Path, size: int = 160) -> np.ndarray:
     try:
         return read_image(path, [size])[0]
     except UserError as error:
-        raise LeftOut(f"{path.name} cannot be read as an image.") from error
+        raise NotApplicableError(f"{path.name} cannot be read as an image.") from error
 
 
 def title_of(image: str, gallery: Sequence[str]) -> str:
@@ -99,14 +112,26 @@ def evenly(values: np.ndarray, count: int) -> list[int]:
 
 
 def picture_grid(grid: list[list[Cell]], heads: list[str]) -> Figure:
-    figure = new_figure(0.45 + len(grid) * (WIDTH / max(len(heads), 5) + 0.2))
-    places = figure.subplots(len(grid), len(heads), squeeze=False)
-    for row, cells in zip(places, grid, strict=True):
-        for axes, (pixels, title, framed) in zip(row, cells, strict=True):
-            axes.imshow(pixels.transpose(1, 2, 0))
-            axes.set(xticks=[], yticks=[])
-            axes.set_xlabel(title, fontsize=7, labelpad=2)
-            axes.spines[:].set(visible=framed, color="#009e73", linewidth=3.5)
-    for axes, head in zip(places[0], heads, strict=True):
-        axes.set_title(head, fontsize=9)
+    """On one pair of axes, since laying out thirty takes a second."""
+    width = max(len(heads), 5)
+    figure = new_figure(0.5 + len(grid) * _ROW_HEIGHT * WIDTH / width)
+    figure.set_layout_engine("none")
+    margin = 0.25 / figure.get_figheight()
+    axes = figure.add_axes((0, margin, 1, 1 - 2 * margin))
+    for row, cells in enumerate(grid):
+        for column, (pixels, title, framed) in enumerate(cells):
+            left, top = column + 0.05, row * _ROW_HEIGHT
+            extent = left, left + 0.9, top + 0.9, top
+            axes.imshow(pixels.transpose(1, 2, 0), extent=extent, interpolation="none")
+            axes.text(column + 0.5, top + 0.94, title, fontsize=7, ha="center", va="top")
+            if framed:
+                axes.add_patch(
+                    Rectangle(
+                        (left, top), 0.9, 0.9, fill=False, color="#009e73", lw=3.5, clip_on=False
+                    )
+                )
+    for column, head in enumerate(heads):
+        axes.text(column + 0.5, -0.05, head, fontsize=9, ha="center", va="bottom")
+    axes.set(xlim=(0, width), ylim=(len(grid) * _ROW_HEIGHT, 0))
+    axes.set_axis_off()
     return figure

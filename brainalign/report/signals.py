@@ -1,82 +1,127 @@
-"""Which part of the responses the accuracy rests on."""
+"""When and where the responses hold their information."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 
-from brainalign.report.finished_run import FinishedRun
-from brainalign.report.parts import CHANCE, Drawing, LeftOut, Part, new_figure
-from brainalign.studies.tables import Table
+from brainalign import analysis
+from brainalign.analysis.finished_run import FinishedRun, NotApplicableError
+from brainalign.report.answer import significant_spans
+from brainalign.report.parts import CHANCE, Drawing, Part, error_bars, marked, new_figure, table_of
 
-_LOSS = "Loss in top-1 accuracy (points)"
-_FEWEST_SENSORS, _MOST_NAMED, _CHANNELS_LISTED = 4, 20, 5
+_LOSS = "Loss in MRR (points)"
+_FEWEST_SENSORS, _MOST_NAMED, _CHANNELS_LISTED = 4, 20, 8
 
 
-def repetitions(run: FinishedRun) -> Iterator[Part]:
-    found = run.probe.accuracy_by_repetitions()
-    if len(found) < 2:
-        raise LeftOut("The files hold only one response to each test image.")
-    figure = new_figure()
-    axes = figure.subplots()
-    for k in 1, 5:
-        axes.plot(found.index, 100 * found[f"top{k}"], "o-", label=f"top-{k}")
-    axes.axhline(100 / run.metrics["gallery_size"], **CHANCE, label="top-1 chance")
-    axes.set(xscale="log", xlabel="Repetitions averaged", ylabel="Accuracy (%)", ylim=(0, None))
-    axes.set_xticks(found.index, list(map(str, found.index)))
-    axes.minorticks_off()
-    figure.legend(loc="outside upper center", ncols=3)
-    yield Drawing(
-        "repetitions", figure, "Each query is the mean of so many successive repetitions."
+def over_time(run: FinishedRun) -> Iterator[Part]:
+    found = analysis.accuracy_over_time(run)
+    figure = new_figure(2.9)
+    axes, middles = figure.subplots(), 500 * (found["start"] + found["end"])
+    for window in found[found["significant"]].itertuples():
+        axes.axvspan(1000 * window.start, 1000 * window.end, color="#fdf0cf", linewidth=0)
+    axes.fill_between(middles, 100 * found["low"], 100 * found["high"], alpha=0.25, linewidth=0)
+    axes.plot(middles, 100 * found["pairwise"], ".-")
+    axes.axhline(50, **CHANCE)
+    axes.set(xlabel="Time from the stimulus (ms)", ylabel="Pairwise accuracy (%)")
+    spans = significant_spans(found)
+    caption = (
+        "A linear model is fitted in each window, apart from the run's own. The band is a 95 % "
+        "interval over images. "
+        + (
+            f"Significant clusters are shaded: {spans}. Their edges are approximate."
+            if spans
+            else "No cluster is significant."
+        )
     )
+    yield Drawing("time", figure, caption, found)
 
 
 def windows(run: FinishedRun) -> Iterator[Part]:
-    found = run.probe.loss_by_window()
+    found = analysis.masked_windows(run)
     figure = new_figure(3)
     axes = figure.subplots()
-    widths = 1000 * (found["end"] - found["start"])
-    axes.bar(1000 * found["start"], 100 * found["loss"], widths, align="edge", edgecolor="white")
+    middles, widths = 500 * (found["start"] + found["end"]), 900 * (found["end"] - found["start"])
+    errors, colours = error_bars(found, "loss"), marked(found["matters"])
+    axes.bar(middles, 100 * found["loss"], widths, yerr=errors, color=colours)
     axes.axhline(0, color="0.2", linewidth=0.8)
     axes.set(xlabel="Masked window (ms from the stimulus)", ylabel=_LOSS)
-    caption = "A masked window is replaced by the subject's mean test response, in all channels."
-    yield Drawing("masked_windows", figure, caption)
+    caption = (
+        "What the run's model loses when a window is replaced by the mean test response, with 95 % "
+        "intervals over images. Blue bars are significant after Holm's correction."
+    )
+    yield Drawing("masked_windows", figure, caption, found)
 
 
 def channels(run: FinishedRun) -> Iterator[Part]:
+    found = analysis.masked_channels(run)
+    named = found[found["matters"]].nlargest(_CHANNELS_LISTED, "loss")
+    caption = "What the run's model loses when one channel is replaced by its mean test response. "
+    if len(named):
+        caption += f"{found['matters'].sum()} of {len(found)} matter, after Holm's correction."
+        title = f"The channels that matter most{' (simulated)' * run.metrics['simulated']}"
+        heads = {"channel": "channel", "loss": "loss in points", "low": "95 % from", "high": "to"}
+        yield table_of(title, named, heads)
+    else:
+        caption += "No single channel's loss stands out from noise. Neighbours may share a signal."
+    try:
+        figure, origin = _scalp_map(run, found.set_index("channel"))
+        caption += f" Positions are {origin}." + " Rings mark those that matter." * bool(len(named))
+    except NotApplicableError as reason:
+        figure, caption = _bars(found), f"{caption} Lines are 95 % intervals. {reason}"
+    yield Drawing("masked_channels", figure, caption, found)
+
+
+def _bars(found: pd.DataFrame) -> Figure:
+    figure = new_figure(3)
+    axes, errors = figure.subplots(), error_bars(found, "loss")
+    axes.bar(
+        found.index + 1,
+        100 * found["loss"],
+        yerr=errors,
+        color=marked(found["matters"]),
+        error_kw={"linewidth": 0.7},
+    )
+    axes.set(xlabel="Channel", ylabel=_LOSS)
+    if len(found) <= _MOST_NAMED:
+        axes.set_xticks(found.index + 1, found["channel"], rotation=60)
+    return figure
+
+
+def _scalp_map(run: FinishedRun, found: pd.DataFrame) -> tuple[Figure, str]:
     import mne
 
-    losses = 100 * run.probe.loss_by_channel()
-    largest = losses.nlargest(_CHANNELS_LISTED)
-    rows = [[str(name), f"{loss:.1f}"] for name, loss in largest.items()]
-    label = " (simulated)" * run.metrics["simulated"]
-    yield Table(f"The channels that matter most{label}", [["channel", _LOSS], *rows])
-
-    info, origin = _sensors(run, losses.index.tolist())
-    figure, limit = new_figure(4.6), max(losses.abs().max(), 0.1)
+    info, origin = _sensors(run, found.index.tolist())
+    placed = found.loc[info["ch_names"]]
+    # The scale reaches to the intervals' ends, so that noise alone gives pale colours.
+    limit = 100 * max(found[["low", "high", "loss"]].abs().max().max(), 0.001)
+    figure = new_figure(3.8)
     axes = figure.subplots()
     try:
         with mne.use_log_level("error"):
             shown, _ = mne.viz.plot_topomap(
-                losses[info["ch_names"]].to_numpy(),
+                100 * placed["loss"].to_numpy(),
                 info,
                 axes=axes,
-                names=info["ch_names"] if len(info["ch_names"]) <= _MOST_NAMED else None,
+                names=info["ch_names"] if len(placed) <= _MOST_NAMED else None,
+                mask=placed["matters"].to_numpy(),
+                mask_params={
+                    "markerfacecolor": "none",
+                    "markersize": 16 if len(placed) <= _MOST_NAMED else 6,
+                },
                 cmap="RdBu_r",
                 vlim=(-limit, limit),
                 contours=0,
                 extrapolate="local",
-                res=256,
+                res=128,
                 show=False,
             )
     except (ValueError, RuntimeError) as error:
-        raise LeftOut("There is no scalp map, since the sensor positions overlap.") from error
+        raise NotApplicableError("There is no scalp map, since the sensors overlap.") from error
     figure.colorbar(shown, label=_LOSS, shrink=0.8)
-    caption = (
-        f"Each channel in turn is replaced by its mean test response. One query is worth "
-        f"{100 / len(run.probe.targets):.2g} points. Positions are {origin}."
-    )
-    yield Drawing("masked_channels", figure, caption)
+    return figure, origin
 
 
 def _sensors(run: FinishedRun, names: list[str]) -> tuple[Any, str]:
@@ -105,4 +150,4 @@ def _sensors(run: FinishedRun, names: list[str]) -> tuple[Any, str]:
     standard.set_montage("easycap-M1", match_case=False, on_missing="ignore", verbose="error")
     if info := placed(standard):
         return info, "the standard 10-10 ones for these names"
-    raise LeftOut("There is no scalp map, since the sensors have no positions.")
+    raise NotApplicableError("There is no scalp map, since the sensors have no positions.")

@@ -8,17 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image
 
 from brainalign._utils.files import atomic_file, lock_for
-from brainalign.config.plugin_files import import_trusted
+from brainalign._utils.text import write_csv
+from brainalign.analysis.finished_run import FinishedRun, opened
+from brainalign.config.values import as_list
 from brainalign.errors import UserError, reading
 from brainalign.report import contents
 from brainalign.report.contents import Report
-from brainalign.report.finished_run import FinishedRun
 from brainalign.report.parts import STYLE, Drawing
 from brainalign.runs.folder import RunFolder
-from brainalign.runs.reopening import check_places, device_for
+from brainalign.runs.reopening import check_places
 from brainalign.runs.tracking import Tracking, finishing_wandb
 from brainalign.studies.folder import StudyFolder
 
@@ -36,8 +40,7 @@ class Page:
             raise UserError(f"{self.path} is not a report from brainalign. Move it away.")
 
     def write(self, report: Report) -> None:
-        drawings = [drawing for section in report.sections for drawing in section.drawings]
-        sources = {drawing.name: self._save(drawing, report.simulated) for drawing in drawings}
+        sources = {each.name: self._save(each, report.simulated) for each in report.drawings}
         loader = PackageLoader("brainalign.report", ".")
         environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
         page = environment.get_template("page.html").render(
@@ -51,17 +54,30 @@ class Page:
         figure = drawing.figure
         if simulated:
             figure.supxlabel("Simulated data", x=0.99, ha="right", color="#b3261e", size=9)
-        for kind in "png", "pdf":
-            with atomic_file(self.figures / f"{drawing.name}.{kind}") as file:
-                figure.savefig(file, format=kind, dpi=_DOTS_PER_INCH)
+        # Saving would lay the figure out and draw it twice for each file.
+        (canvas := FigureCanvasAgg(figure)).figure.set_dpi(_DOTS_PER_INCH)
+        canvas.draw()
+        figure.set_layout_engine("none")
+        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        with atomic_file(png := self.figures / f"{drawing.name}.png") as file:
+            picture.save(file, "png", dpi=(_DOTS_PER_INCH,) * 2, compress_level=3)
+        with atomic_file(png.with_suffix(".pdf")) as file:
+            figure.savefig(file, format="pdf")
+        numbers = drawing.numbers.assign(simulated=True) if simulated else drawing.numbers
+        write_csv(numbers, png.with_suffix(".csv"))
+        if not drawing.shows_stimuli:
+            return f"data:image/png;base64,{base64.b64encode(png.read_bytes()).decode()}"
         # As PNG, photographs would make the page several times as large.
-        kind, content = "jpeg" if drawing.shows_stimuli else "png", io.BytesIO()
-        figure.savefig(content, format=kind, dpi=_DOTS_PER_INCH)
-        return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+        picture.save(content := io.BytesIO(), "jpeg")
+        return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def write_report(
     path: Path,
+    analyses: Any = None,
+    without: Any = None,
+    categories: Any = None,
+    distractors: Any = None,
     run: str | None = None,
     wandb: bool | None = None,
     wandb_images: bool | None = None,
@@ -71,6 +87,8 @@ def write_report(
 ) -> Path:
     study, folder, page = StudyFolder(path), RunFolder(path), Page(path)
     check_places(moved)
+    chosen = None if analyses is None else as_list(analyses)
+    choices = contents.Choices(chosen, as_list(without), categories, distractors)
     if run and not study.started:
         raise UserError(f"--run is for a study's folder, and {path} is a run's. Drop it.")
     if wandb or wandb_images:
@@ -82,17 +100,15 @@ def write_report(
     page.check_usable()
 
     def look(folder: RunFolder) -> FinishedRun:
-        folder.check_started()
-        import_trusted(plugins, folder.plugins())
-        return FinishedRun(folder, moved, device_for(accelerator))
+        return opened(folder.path, plugins, accelerator, **moved)
 
     with lock_for(page.path), matplotlib.rc_context(STYLE), warnings.catch_warnings():
         # A name in another script is whole in the page's tables.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         if study.started:
-            report = contents.of_study(study, look, run)
+            report = contents.of_study(study, look, run, choices)
         else:
-            report = contents.of_run(look(folder))
+            report = contents.of_run(look(folder), choices)
         page.write(report)
     if wandb is not False:
         _upload(report, page, path, bool(wandb_images))
@@ -119,8 +135,7 @@ def _upload(report: contents.Report, page: Page, path: Path, with_stimuli: bool)
                 f"report/{drawing.name}": wandb.Image(
                     page.figures / f"{drawing.name}.png", caption=drawing.caption
                 )
-                for section in report.sections
-                for drawing in section.drawings
+                for drawing in report.drawings
                 if with_stimuli or not drawing.shows_stimuli
             }
         )

@@ -136,6 +136,7 @@ class RunFolder:
         with reading(self.metrics_file, "a run's result", _TEST_AGAIN):
             metrics = json.loads(self.metrics_file.read_bytes())
             _check_has(metrics, _IN_METRICS)
+            metrics.setdefault("zero_shot", True)
             return metrics if "caveats" in metrics else upgraded_metrics(metrics, self.config())
 
     def scores(self) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from brainalign._utils.checksums import checksum
 from brainalign.config.plugin_code import changed_code
@@ -42,12 +43,15 @@ def checksum_of_start(path: Path | None) -> str | None:
     return checksum(path) if path and path.is_file() else None
 
 
+def inputs_in(metrics: dict[str, Any]) -> Inputs:
+    data = {stage: metrics["data"][stage] for stage in TITLES if stage in metrics["data"]}
+    return Inputs(data, metrics["code"], metrics["started_from"])
+
+
 def stored_inputs(folder: RunFolder) -> Inputs | None:
     """Those of the work that the folder holds, if it holds any."""
     if folder.finished:
-        metrics = folder.metrics()
-        data = {stage: metrics["data"][stage] for stage in TITLES if stage in metrics["data"]}
-        return Inputs(data, metrics["code"], metrics["started_from"])
+        return inputs_in(folder.metrics())
     if folder.last_checkpoint.is_file():
         record = read_checkpoint(folder.last_checkpoint)[KEY]
         return Inputs(record["trained_on"], record["code"], record["started_from"])

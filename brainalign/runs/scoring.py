@@ -15,6 +15,7 @@ from brainalign.config.plugin_files import import_trusted
 from brainalign.data import BrainData
 from brainalign.data.stages import changed_parts
 from brainalign.errors import UserError, listing
+from brainalign.evaluation.metrics import FIGURES
 from brainalign.evaluation.results import Result
 from brainalign.runs import option_checks
 from brainalign.runs.folder import RunFolder, checkpoint_at
@@ -27,7 +28,6 @@ from brainalign.training.compatibility import caveats_of, check_fits
 from brainalign.training.method import Method, load_model
 
 _MOST_VALIDATION_ROWS = 2000
-_FIGURES = ("top1", "top5", "mrr", "median_rank", "pairwise")
 
 
 def evaluate(
@@ -71,7 +71,7 @@ def _differences(stored: dict[str, Any], now: dict[str, Any], folder: RunFolder)
         remarks.append(
             f"The test {listing(changed)} differ from those behind {folder.metrics_file}."
         )
-    if not all(math.isclose(stored[name], now[name], abs_tol=1e-9) for name in _FIGURES):
+    if not all(math.isclose(stored[name], now[name], abs_tol=1e-9) for name in FIGURES):
         remarks.append(
             f"This does not repeat {folder.metrics_file}, which has top-1 {stored['top1']:.1%} and "
             f"MRR {stored['mrr']:.3f} on {stored['n_queries']:,} queries."

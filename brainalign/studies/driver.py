@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from brainalign._utils.files import claimed
@@ -23,7 +24,8 @@ from brainalign.studies import slurm
 from brainalign.studies.folder import PlannedRun, StudyFolder
 from brainalign.studies.job import carry_out
 from brainalign.studies.plan import Plan
-from brainalign.studies.summary import Summary
+from brainalign.studies.results import results_of
+from brainalign.studies.summary import Summary, summary_of
 from brainalign.studies.tables import (
     as_terminal,
     overview,
@@ -51,7 +53,7 @@ def drive(plan: Plan, hardware: Hardware) -> None:
         _check_started(plan.runs)
         inputs, data_bytes = _fill_caches(plan)
         study.write_plan(plan.record)
-        write_results(study, study.results_of(plan.runs))
+        _write_rows(plan)
         waiting = [run for run in plan.runs if not run.folder.finished]
         tasks = [
             Task(
@@ -71,9 +73,7 @@ def drive(plan: Plan, hardware: Hardware) -> None:
             with closing(outcomes):
                 failures = _follow(study, waiting, outcomes)
         finally:
-            results = study.results_of(plan.runs)
-            summary = Summary(results, study.axes())
-            write_results(study, results)
+            summary = summary_of(study, _write_rows(plan))
             write_summaries(study, summary)
         if plan.tracking:
             _track(study, plan, summary)
@@ -82,6 +82,14 @@ def drive(plan: Plan, hardware: Hardware) -> None:
         raise UserError(
             f"{len(failures)} of {len(plan.runs)} runs failed. The first:\n{failures[0]}"
         )
+
+
+def _write_rows(plan: Plan) -> pd.DataFrame:
+    study = plan.study
+    if plan.folds:
+        write_results(results_of(study, plan.runs, pooled=False), study.path / "folds.csv")
+    write_results(results := results_of(study, plan.runs), study.results_file)
+    return results
 
 
 def _check_started(runs: list[PlannedRun]) -> None:
@@ -113,7 +121,7 @@ def _fill_caches(plan: Plan) -> tuple[dict[Path, Inputs], int]:
             # The runs on these data will meet it again, and log it. The others can go on.
             print(f"Some data cannot be prepared: {error}", file=sys.stderr)
             continue
-        if plan.is_new:
+        if not any(run.folder.started for run in runs):
             option_checks.check_data(data)
         identities = data.identities()
         for run in runs:

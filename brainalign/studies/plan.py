@@ -13,7 +13,8 @@ import cloudpickle
 from brainalign.config.grid import Variant, variants
 from brainalign.config.layers import Layers, Option
 from brainalign.config.plugin_code import code_digests
-from brainalign.data import BrainData
+from brainalign.data import BrainData, Recordings
+from brainalign.data.module import content_key
 from brainalign.data.subjects import SubjectChoice
 from brainalign.errors import UserError
 from brainalign.registry import from_recipe, plugins, to_recipe
@@ -21,8 +22,11 @@ from brainalign.runs import fitting, option_checks
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.setup import Setup
 from brainalign.spec import Subject
-from brainalign.studies.folder import PlannedRun, StudyFolder
+from brainalign.studies.folder import PlannedRun, StudyFolder, fold_folders
+from brainalign.studies.growth import variant_folders
 from brainalign.training.cluster import srun_tasks
+
+_MOST_FOLDS = 100
 
 
 @dataclass(frozen=True)
@@ -44,66 +48,81 @@ class Plan:
     """A study's runs, by variant, subject and seed. Making it checks every variant."""
 
     def __init__(
-        self, study: StudyFolder, common: Layers, seeds: Any, protocol: str | None
+        self,
+        study: StudyFolder,
+        common: Layers,
+        seeds: Any,
+        protocol: str | None,
+        folds: Any = None,
     ) -> None:
         seeds = None if seeds is None else _checked(seeds)
+        if folds is not None and folds not in range(2, _MOST_FOLDS + 1):
+            raise UserError(f"--folds must be a whole number from 2 to {_MOST_FOLDS}, not {folds}.")
         if (tasks := srun_tasks()) > 1:
             raise UserError(f"srun has started {tasks} tasks, and a study is one. Use `srun -n 1`.")
         for option in {"run_dir", "seed_everything", "ckpt_path"}.intersection(common.typed):
             raise UserError(f"--{option} is for one run. A study takes --study_dir and --seeds.")
-        self.study = study
+        self.study, self._seeds, self.folds = study, seeds or [0], folds and int(folds)
         self.runs: list[PlannedRun] = []
-        # Options that a study has been run with are not refused afterwards.
-        self.is_new = not study.started_runs()
         self.shared: dict[Path, Shared] = {}
         # The data of the runs, by their content key.
         self._recipes: dict[str, dict[str, object]] = {}
         self._backbones: dict[Path, object] = {}
-        for number, variant in enumerate(variants(common.grid), start=1):
+        grid = json.loads(json.dumps(common.grid, default=str))
+        folders = variant_folders(grid, study.plan() if study.started else None)
+        begun = {study.name_of(path).split("/")[1] for path in study.started_runs()}
+        for name, variant in zip(folders, variants(common.grid), strict=True):
             setup = Setup(_layers(common, variant, protocol), "study")
             option_checks.check_selection(setup)
-            if self.is_new:
+            # Options that a study has been run with are not refused afterwards.
+            if name not in begun:
                 option_checks.check_new_run(setup)
-                _check_overridden(setup, seeds)
+                _check_overridden(setup, seeds, folds)
                 self._check_backbone(setup.data)
-            self._note_hardware(setup, first=number == 1)
-            data, tracking = setup.data, setup.made.wandb
-            known = plugins().values()
-            sent = [cls for cls in setup.classes if cls in known or cls.__module__ == "__main__"]
-            shared = Shared(
-                code_digests(setup.classes), fitting.start_of(setup), cloudpickle.dumps(sent)
-            )
-            plain = setup.plain(setup.config)
-            for train, test in data.subject_choice.folds(data.find_subjects(), data.root):
-                key = self._note_data(data, train, test)
-                joint = data.subject_choice.protocol == "joint"
-                for seed in seeds or [0]:
-                    path = study.run_folder(number, variant, None if joint else test[0], seed)
-                    config = deepcopy(plain)
-                    config |= {"seed_everything": seed, "run_dir": str(path)}
-                    config["data"]["init_args"] |= {"subjects": train, "test_subjects": test}
-                    if tracking:
-                        group = tracking.group or study.path.name
-                        config["wandb"] |= {"group": group, "name": study.name_of(path)}
-                    self.shared[path] = shared
-                    self.runs.append(PlannedRun(variant, test, seed, RunFolder(path), config, key))
+            self._note_hardware(setup, first=not self.runs)
+            self._add_runs(setup, variant, name)
         self.record = {
-            "grid": json.loads(json.dumps(common.grid, default=str)),
+            "grid": grid,
             "subjects": list(dict.fromkeys(each for run in self.runs for each in run.subjects)),
-            "seeds": seeds or [0],
+            "seeds": self._seeds,
+            "folders": folders,
+            "folds": self.folds,
+            "fine_tune": None,
         }
         study.check_plan(self.record, self.runs)
+
+    def _add_runs(self, setup: Setup, variant: Variant, name: str) -> None:
+        data, tracking, known = setup.data, setup.made.wandb, plugins().values()
+        sent = [cls for cls in setup.classes if cls in known or cls.__module__ == "__main__"]
+        shared = Shared(
+            code_digests(setup.classes), fitting.start_of(setup), cloudpickle.dumps(sent)
+        )
+        plain, is_joint = setup.plain(setup.config), data.subject_choice.protocol == "joint"
+        for train, test in data.subject_choice.folds(data.find_subjects(), data.root):
+            recipe = _recipe_of(data, train, test)
+            for seed in self._seeds:
+                place = self.study.run_folder(name, None if is_joint else test[0], seed)
+                for fold, path in fold_folders(place, self.folds).items():
+                    part = {"fold": (fold, self.folds)} if fold else {}
+                    config: dict[str, Any] = deepcopy(plain) | {
+                        "seed_everything": seed,
+                        "run_dir": str(path),
+                    }
+                    config["data"]["init_args"] |= {"subjects": train, "test_subjects": test} | part
+                    if tracking:
+                        group = tracking.group or self.study.path.name
+                        config["wandb"] |= {"group": group, "name": self.study.name_of(path)}
+                    key = self._note_data(recipe | {"options": recipe["options"] | part})
+                    self.shared[path] = shared
+                    self.runs.append(
+                        PlannedRun(variant, test, seed, RunFolder(path), fold, config, key)
+                    )
 
     def data_of(self, key: str) -> BrainData:
         return from_recipe(self._recipes[key])
 
-    def _note_data(self, data: BrainData, train: list[Subject], test: list[Subject]) -> str:
-        # The study's whole pool of subjects may be no valid choice for any one run.
-        pool = data.subject_choice
-        data.subject_choice = SubjectChoice(pool.protocol, train, test)
-        key = data.content_key()
-        self._recipes[key] = to_recipe(data)
-        data.subject_choice = pool
+    def _note_data(self, recipe: dict[str, Any]) -> str:
+        self._recipes[key := content_key(recipe)] = recipe
         return key
 
     def _check_backbone(self, data: BrainData) -> None:
@@ -128,6 +147,15 @@ class Plan:
             self.tracking = setup.made.wandb
 
 
+def _recipe_of(data: BrainData, train: list[Subject], test: list[Subject]) -> dict[str, Any]:
+    # The study's whole pool of subjects may be no valid choice for any one run.
+    pool = data.subject_choice
+    data.subject_choice = SubjectChoice(pool.protocol, train, test)
+    recipe = to_recipe(data)
+    data.subject_choice = pool
+    return recipe
+
+
 def _checked(seeds: Any) -> list[int]:
     numbers = list(seeds) if isinstance(seeds, Iterable) else []
     if not numbers or not all(
@@ -148,7 +176,7 @@ def _layers(common: Layers, variant: Variant, protocol: str | None) -> Layers:
     return Layers([*common.followed_by(varied).items, *chosen])
 
 
-def _check_overridden(setup: Setup, seeds: list[int] | None) -> None:
+def _check_overridden(setup: Setup, seeds: list[int] | None, folds: int | None) -> None:
     """The study sets these for each run, over whatever a file says."""
     config, tracking = setup.config, setup.made.wandb
     if config.run_dir or config.ckpt_path:
@@ -157,5 +185,9 @@ def _check_overridden(setup: Setup, seeds: list[int] | None) -> None:
         raise UserError(
             f"seed_everything is for one run. Add --seeds '[{config.seed_everything}]'."
         )
+    if folds and not isinstance(setup.data, Recordings):
+        raise UserError(f"--folds: {setup.data.data_set} has a fixed test set. Drop it.")
+    if folds and (config.data.init_args.fold or setup.data.allow_seen_images):
+        raise UserError("--folds goes with neither --data.fold nor --data.allow_seen_images.")
     if tracking and tracking.name:
         raise UserError("--wandb.name: a study names its runs itself. Use --wandb.group.")

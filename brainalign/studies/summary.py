@@ -8,10 +8,11 @@ import pandas as pd
 
 from brainalign.data.names import subject_label
 from brainalign.errors import listing
+from brainalign.evaluation.statistics import ALPHA, holm, interval, paired_p
 from brainalign.spec import Subject
-from brainalign.studies.statistics import holm, interval, paired_p
+from brainalign.studies.folder import StudyFolder
+from brainalign.studies.results import METRICS
 
-METRICS = ("top1", "top5")
 _COMPARISON = ("metric", "first", "second", "subjects", "difference", "low", "high", "p", "p_holm")
 
 
@@ -26,7 +27,7 @@ class Estimate:
 
 
 class VariantSummary:
-    """One variant's rows of `StudyFolder.results`."""
+    """One variant's rows of `results_of`."""
 
     def __init__(self, rows: pd.DataFrame, axes: list[str]) -> None:
         self.rows = rows
@@ -46,6 +47,12 @@ class VariantSummary:
     def by_subject(self, metric: str) -> pd.Series:
         return self.rows.groupby("subject", sort=False)[metric].mean()
 
+    def n_above_chance(self) -> int:
+        """The subjects for whom every seed's permutation test holds."""
+        return int(
+            (self.rows["p_value"] < ALPHA).groupby(self.rows["subject"], sort=False).all().sum()
+        )
+
     def estimate(self, metric: str) -> Estimate:
         values = self.by_subject(metric).to_numpy()
         low, high = np.clip(interval(values), 0, 1)
@@ -53,8 +60,8 @@ class VariantSummary:
 
 
 class Summary:
-    def __init__(self, results: pd.DataFrame, axes: list[str]) -> None:
-        self.axes = axes
+    def __init__(self, results: pd.DataFrame, axes: list[str], folds: int | None = None) -> None:
+        self.axes, self.folds = axes, folds
         self.subjects: list[Subject] = list(dict.fromkeys(results["subject"].tolist()))
         self.n_seeds = results["seed"].nunique()
         self.simulated = bool(results["simulated"].any())
@@ -119,3 +126,8 @@ def _obstacle(rows: pd.DataFrame) -> str:
         return "galleries differ"
     changed = rows.groupby("subject", sort=False)["_content"].nunique().max() > 1
     return "data differ" if changed or rows["_data_set"].nunique() > 1 else ""
+
+
+def summary_of(study: StudyFolder, results: pd.DataFrame) -> Summary:
+    plan = study.plan()
+    return Summary(results, list(plan["grid"]), plan["folds"])

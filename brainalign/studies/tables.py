@@ -4,6 +4,7 @@ import html
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,11 +13,17 @@ from tabulate import tabulate
 from brainalign._utils import text
 from brainalign._utils.files import atomic_file
 from brainalign.data.names import subject_label
-from brainalign.evaluation.results import marks, unmarked
+from brainalign.evaluation.results import marks, p_text, unmarked
 from brainalign.studies.folder import StudyFolder
-from brainalign.studies.summary import METRICS, Estimate, Summary, VariantSummary
+from brainalign.studies.results import HIDDEN_COLUMNS, METRICS
+from brainalign.studies.summary import Estimate, Summary, VariantSummary
 
 _MOST_COMPARISONS_SHOWN = 30
+_NAMES = {"top1": "top-1", "top5": "top-5", "pairwise": "pairwise", "mrr": "MRR"}
+_TITLES = {
+    ("top1", "top5"): "Top-1 / top-5 accuracy",
+    ("pairwise", "mrr"): "Pairwise accuracy / MRR",
+}
 
 
 @dataclass(frozen=True)
@@ -29,14 +36,14 @@ class Table:
     notes: tuple[str, ...] = ()
 
 
-def write_results(study: StudyFolder, results: pd.DataFrame) -> None:
-    shown = results.drop(columns=[name for name in results if name in study.HIDDEN_COLUMNS])
+def write_results(results: pd.DataFrame, path: Path) -> None:
+    shown = results.drop(columns=[name for name in results if name in HIDDEN_COLUMNS])
     shown["caveats"] = shown["caveats"].map(" ".join)
     if (transductive := shown["transductive"].eq(True)).any():
         for metric in METRICS:
             shown[f"{metric}_transductive"] = shown[metric].where(transductive)
             shown[metric] = shown[metric].mask(transductive)
-    text.write_csv(shown, study.results_file)
+    text.write_csv(shown, path)
 
 
 def write_summaries(study: StudyFolder, summary: Summary) -> None:
@@ -65,14 +72,15 @@ def of_run(metrics: dict[str, Any]) -> Table:
     rows = [
         [
             name,
-            *(_percent(found[metric]) for metric in (*METRICS, "pairwise")),
+            *(_percent(found[metric]) for metric in ("top1", "top5", "pairwise")),
             f"{found['mrr']:.3f}",
+            p_text(found["p_value"]) if "p_value" in found else "",
         ]
         for name, found in figures.items()
     ]
     size, caveats = metrics["gallery_size"], unmarked(metrics["caveats"])
     title = f"Test accuracy in %{marks(metrics)}, {size:,}-way, top-1 chance {100 / size:.1f}"
-    head = ["subject", "top-1", "top-5", "pairwise", "MRR"]
+    head = ["subject", "top-1", "top-5", "pairwise", "MRR", "against chance"]
     return Table(title, [head, *rows], tuple(f"Caveat: {caveat}" for caveat in caveats))
 
 
@@ -103,7 +111,7 @@ def tables(summary: Summary) -> list[Table]:
             variant for variant in summary.variants if variant.transductive == transductive
         ]:
             mark = " (simulated)" * summary.simulated + " (transductive)" * transductive
-            found.append(_accuracies(summary, variants, mark))
+            found += [_accuracies(summary, variants, mark, metrics) for metrics in _TITLES]
             if len(summary.subjects) > 1 or summary.n_seeds > 1:
                 found.append(_uncertainty(summary, variants, mark))
     if not summary.comparisons.empty:
@@ -117,16 +125,22 @@ def with_caveats(summary: Summary) -> list[Table]:
     return [replace(table, notes=notes) for table in tables(summary)]
 
 
-def _accuracies(summary: Summary, variants: list[VariantSummary], mark: str) -> Table:
+def _accuracies(
+    summary: Summary, variants: list[VariantSummary], mark: str, metrics: tuple[str, str]
+) -> Table:
     rows = [[*summary.axes, *map(subject_label, summary.subjects), "mean"]]
     for variant in variants:
-        mean = variant.obstacle or [variant.by_subject(metric).mean() for metric in METRICS]
-        cells = [*map(variant.of_subject, summary.subjects), mean]
+        mean = variant.obstacle or {metric: variant.by_subject(metric).mean() for metric in metrics}
         shown = [
-            cell if isinstance(cell, str) else " / ".join(map(_percent, cell)) for cell in cells
+            cell if isinstance(cell, str) else " / ".join(_percent(cell[name]) for name in metrics)
+            for cell in (*map(variant.of_subject, summary.subjects), mean)
         ]
         rows.append([*variant.labels, *shown])
-    return Table(f"Top-1 / top-5 accuracy in %{mark}, mean of {summary.n_seeds} seed(s)", rows)
+    title = f"{_TITLES[metrics]} in %{mark}, mean of {summary.n_seeds} seed(s)"
+    if summary.folds:
+        chance = _percent(pd.concat(variant.rows for variant in variants)["_chance"].mean())
+        title += f", over {summary.folds} folds with a top-1 chance of {chance}"
+    return Table(title, rows)
 
 
 def _uncertainty(summary: Summary, variants: list[VariantSummary], mark: str) -> Table:
@@ -137,7 +151,7 @@ def _uncertainty(summary: Summary, variants: list[VariantSummary], mark: str) ->
             _percent(estimate.seed_sd),
         ]
 
-    head = [name for top in ("top-1", "top-5") for name in (top, "interval", "seed SD")]
+    head = [name for metric in METRICS for name in (_NAMES[metric], "interval", "seed SD")]
     rows = [[*summary.axes, *head]]
     for variant in variants:
         if variant.obstacle:

@@ -64,7 +64,10 @@ def check_fits(
             f"Since {path} was written, {listing(parts)}.\nRestore them, or start a new run."
         )
     scored: StageName = "val" if stage == "val" else "test"
-    History.of(record).check_unseen(data, scored, path)
+    # With other training data, the very trials that are tested might have been trained on.
+    is_own = not changed_parts(record["trained_on"]["train"], data.identities()["train"])
+    if not (data.allow_seen_images and is_own and scored == "test"):
+        History.of(record).check_unseen(data, scored, path)
     if data.features or record["data"]["options"]["features"]:
         features = data.prepare().stages[scored].features
         check_scale(record["feature_norms"], features, model, data.features or data.root)

@@ -65,7 +65,8 @@ def convert(source: Source, treatment: Treatment, fitted: Mapping[str, Whitening
             files = source.read(session, split, treatment.span)
             first = next((trials for trials in files if trials.images), files[0])
             conversion = conversion or _Conversion(Preprocessing.starting_from(treatment, first))
-            conversion.add(session, split, files, fitted.get(session))
+            is_kept = split == "test" or session not in source.test_sessions
+            conversion.add(session, split, files, fitted.get(session), is_kept)
             del files, first  # Gigabytes, perhaps, that must go before the next ones come.
     source.release()
     assert conversion is not None
@@ -89,17 +90,25 @@ class _Conversion:
         self.n_read = 0
 
     def add(
-        self, session: str, split: Split, files: list[Trials], stored: Whitening | None
+        self,
+        session: str,
+        split: Split,
+        files: list[Trials],
+        stored: Whitening | None,
+        is_kept: bool,
     ) -> None:
         steps, averager = self.preprocessing, self.averagers[split]
         whitening = stored or self.sessions.get(session) or steps.unfitted(files)
         files = [steps.without_rejected(trials, whitening) for trials in files]
-        self._note(split, files)
+        self._note(split, files if is_kept else [replace(each, shown={}) for each in files])
         pieces: list[Iterable[Tensor]] = [steps.timed(trials, whitening) for trials in files]
         if split == "train" and not stored:
             self._check_has_trials(files)
             whitening, pieces = steps.fit(files, whitening)
         self.sessions[session] = whitening
+        if not is_kept:
+            self.dropped["used only to whiten a test session"] += sum(len(f.images) for f in files)
+            return
         for trials, timed in zip(files, pieces, strict=True):
             rows, start = averager.assign(trials.images), 0
             for signals in steps.whitened(trials, whitening, timed):

@@ -1,7 +1,7 @@
 """What a reader of some file layout hands to the rest of the pipeline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -135,6 +135,8 @@ class Source(ABC):
     sessions: Sequence[str] = (ONE_SESSION,)
     # Other sessions that were recorded, each with the one whose whitening it gets.
     whitened_with: Mapping[str, str] = {}
+    # Sessions that are only tested on. Their training trials give their whitening, and no rows.
+    test_sessions: Collection[str] = ()
 
     @property
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The concepts, the split and the image files of a lab's trials."""
+"""The concepts and the image files of a lab's trials."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -8,13 +8,12 @@ import pandas as pd
 
 from brainalign.data.names import concept_of
 from brainalign.data.readers.source import Split
-from brainalign.data.splits import hold_out
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
 
 
-def complete_labels(tables: Sequence[pd.DataFrame], test_fraction: float, seed: int) -> list[str]:
-    """Add the concepts and the split where they are not given, alike for all subjects.
+def complete_labels(tables: Sequence[pd.DataFrame], draws_split: bool) -> list[str]:
+    """Add the concepts where they are not given, alike for all subjects.
 
     Returns notes on what was assumed.
     """
@@ -32,7 +31,7 @@ def complete_labels(tables: Sequence[pd.DataFrame], test_fraction: float, seed: 
         by_folder = len(folders) > (2 if "split" in together else 1)
         for table in (*tables, together):
             table["concept"] = table["image"].map(concept_of) if by_folder else table["image"]
-        if not by_folder and "split" not in together:
+        if not by_folder and draws_split:
             notes.append(
                 "Each image was taken as its own concept, so the split is by image, and test "
                 "images may show what training images show. A column `concept` prevents it."
@@ -42,10 +41,6 @@ def complete_labels(tables: Sequence[pd.DataFrame], test_fraction: float, seed: 
         _check_one_each(together, "category")
         sizes = together.drop_duplicates("image")["category"].value_counts()
         notes.append(f"Images by category: {listing((f'{n:,} {c}' for c, n in sizes.items()), 8)}.")
-    if "split" not in together:
-        held_out = hold_out(together["concept"], test_fraction, seed, "test_fraction")
-        for table in tables:
-            table["split"] = table["concept"].isin(held_out).map({True: "test", False: "train"})
     for table in tables:
         _check_one_each(table, "path")
     return notes
@@ -70,6 +65,11 @@ class LabImages(Stimuli):
         together = pd.concat(tables).drop_duplicates(["image", "path"])
         self._paths = together.groupby("image")["path"].agg(list).to_dict()
         self._folders = folders
+        known = together.dropna(subset="category") if "category" in together else together[:0]
+        self._categories = dict(zip(known["image"], known.get("category", []), strict=True))
+
+    def categories(self) -> dict[str, str]:
+        return self._categories
 
     def file(self, image: str, split: Split) -> Path:
         found = {self._locate(path, image) for path in self._paths[image]}

@@ -17,6 +17,7 @@ from brainalign.data.readers.recordings.labels import LabImages, complete_labels
 from brainalign.data.readers.recordings.loading import account, open_files
 from brainalign.data.readers.recordings.options import Clock, Modality, OnsetUnit, Reading
 from brainalign.data.readers.recordings.sources import ContinuousLabFiles, LabFiles
+from brainalign.data.readers.recordings.splitting import Splitting
 from brainalign.data.readers.recordings.trial_files import ContinuousFile, TrialFile
 from brainalign.data.readers.source import ONE_SESSION, Source
 from brainalign.data.stimuli import Stimuli
@@ -63,6 +64,10 @@ class Recordings(BrainData):
         resampling: For continuous recordings. exact keeps a sample at the stimulus, and mne is
             mne.Epochs.resample.
         whiten_by: Whether each session has its own whitening, or each subject one.
+        test_sessions: Test on these sessions, and train on the others.
+        allow_seen_images: With test_sessions, train and test on all the images. The result is
+            then marked as not zero-shot.
+        fold: Test on one fold of the concepts: [2, 5] is the second of five. study --folds sets it.
     """
 
     folder_name = "recordings"
@@ -90,13 +95,19 @@ class Recordings(BrainData):
         rate: float | Literal["auto"] | None = "auto",
         resampling: Resampling = "exact",
         whiten_by: Literal["session", "subject"] = "session",
+        test_sessions: list[int | str] | None = None,
+        allow_seen_images: bool = False,
+        fold: tuple[int, int] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(rate=None if rate == "auto" else rate, **kwargs)
-        if not 0 < test_fraction < 1:
-            raise UserError(f"--data.test_fraction must lie between 0 and 1, not {test_fraction}.")
+        if test_sessions == []:
+            raise UserError("--data.test_sessions is empty. Fill it in, or drop it.")
+        tested = sorted(set(map(session_label, test_sessions or [])))
+        self.splitting = Splitting(test_fraction, fold, tested, allow_seen_images, self.split_seed)
+        self.allow_seen_images = allow_seen_images
+        sessions = sessions and [*sessions, *(test_sessions or [])]
         check_cleaning(filter, notch, reference, reject)
-        self.test_fraction = test_fraction
         self.reading = Reading(
             *(task, sessions, modality, ignore, subject_pattern, table, columns or {}, rows),
             *(trials_from, codes, onset_unit, onsets_from, exclude, self.channels),
@@ -138,8 +149,13 @@ class Recordings(BrainData):
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
-        if self.test_fraction != _TEST_FRACTION and not self.draws_test_set:
-            unused["data.test_fraction"] = "the trials come with a split. Drop it, or that column."
+        if self.splitting.test_fraction != _TEST_FRACTION:
+            if self.splitting.fold or self.allow_seen_images:
+                unused["data.test_fraction"] = "the folds or the sessions give the split. Drop it."
+            elif not self.draws_test_set:
+                unused["data.test_fraction"] = (
+                    "the trials come with a split. Drop it, or that column."
+                )
         return unused
 
     def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
@@ -148,8 +164,9 @@ class Recordings(BrainData):
         files = open_files(found, self.reading, self.root)
         labels = self._labels(files)
         tables = list(labels.values())
-        self.draws_test_set = not any("split" in table for table in tables)
-        assumed = complete_labels(tables, self.test_fraction, self.split_seed)
+        self.draws_test_set = self.splitting.draws(tables)
+        assumed = complete_labels(tables, self.draws_test_set) + self.splitting.assign(tables)
+        labels = self._in_their_sessions(labels)
         sources = {subject: self._source(subject, labels) for subject in subjects}
         self.reading_notes = account(found, files, self.root) + assumed
         self.reading_notes += [
@@ -234,6 +251,24 @@ class Recordings(BrainData):
             raise UserError(f"{self.root}: no trials are left by --data.rows and --data.sessions.")
         return found
 
+    def _in_their_sessions(
+        self, labels: dict[TrialFile, pd.DataFrame]
+    ) -> dict[TrialFile, pd.DataFrame]:
+        """Without the trials of test concepts in the sessions that are trained on."""
+        if not (tested := self.splitting.test_sessions):
+            return labels
+        there = {session for each in labels.values() for session in each["session"]}
+        if missing := [name for name in tested if name not in there]:
+            raise UserError(f"--data.test_sessions: {self.root} has no {listing(missing)}.")
+        if there <= set(tested):
+            raise UserError("--data.test_sessions leaves no session to train on.")
+        kept = {}
+        for file, each in labels.items():
+            early = (each["split"] == "test") & ~each["session"].isin(tested)
+            file.left_out["of a test concept in a training session"] += int(early.sum())
+            kept[file] = each[~early]
+        return kept
+
     def _source(self, subject: Subject, labels: dict[TrialFile, pd.DataFrame]) -> Source:
         files = [file for file in labels if file.file.subject == subject]
         if not files:
@@ -249,7 +284,13 @@ class Recordings(BrainData):
         kind = ContinuousLabFiles if continuous else LabFiles
         settings = [asdict(self.reading), [sorted(file.left_out.items()) for file in files]]
         by_session = self.whiten_by == "session" and self.whitening != "none"
-        return kind(files, [labels[file] for file in files], by_session, settings)
+        return kind(
+            files,
+            [labels[file] for file in files],
+            by_session,
+            settings,
+            self.splitting.test_sessions,
+        )
 
     def _band(self, rate: float) -> Band | None:
         if self.filter != "auto":

@@ -1,6 +1,7 @@
 """A lab's subject: files of epochs or continuous recordings, session by session."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,16 +24,29 @@ class LabFiles(Source):
         labels: For each, `image`, `concept`, `split` and `session` by the trials' numbers.
         by_session: Whether each session has its own whitening.
         settings: The options that their reading depends on.
+        test_sessions: Those that are not trained on.
     """
 
     layout = "MNE epochs"
     default_whitening = "zscore"
 
     def __init__(
-        self, files: list[TrialFile], labels: list[pd.DataFrame], by_session: bool, settings: Any
+        self,
+        files: list[TrialFile],
+        labels: list[pd.DataFrame],
+        by_session: bool,
+        settings: Any,
+        test_sessions: Collection[str],
     ) -> None:
-        self._files, self._labels, self._settings = files, labels, settings
-        self._whitened_as = _whitening_sessions(pd.concat(labels), by_session)
+        self._whitened_as = _whitening_sessions(pd.concat(labels), by_session, test_sessions)
+        self.test_sessions = [name for name in test_sessions if self._whitened_as.get(name) == name]
+        # A test session that gets another's whitening has no use for its training trials.
+        idle = set(test_sessions) - set(self.test_sessions)
+        self._files, self._labels, self._settings = files, [], settings
+        for file, each in zip(files, labels, strict=True):
+            unused = each["session"].isin(idle) & (each["split"] == "train")
+            file.left_out += Counter({"of a training concept in a test session": int(unused.sum())})
+            self._labels.append(each[~unused])
         self.sessions = list(dict.fromkeys(self._whitened_as.values()))
         self.whitened_with = {name: to for name, to in self._whitened_as.items() if name != to}
 
@@ -42,13 +56,15 @@ class LabFiles(Source):
 
     def settings(self) -> Any:
         labels = [each[["image", "concept", "split", "session"]].to_json() for each in self._labels]
-        return [self._settings, self._whitened_as, labels]
+        return [self._settings, self._whitened_as, labels, *self.test_sessions]
 
     def sensors(self) -> Any:
         return self._files[0].info
 
     def known_images(self, split: Split) -> list[str]:
-        return [image for each in self._labels for image in each["image"][each["split"] == split]]
+        labels = pd.concat(self._labels)
+        is_idle = labels["session"].isin(self.test_sessions) & (labels["split"] == "train")
+        return labels["image"][(labels["split"] == split) & ~is_idle].tolist()
 
     def presentations(self) -> list[list[str]]:
         pairs = zip(self._files, self._labels, strict=True)
@@ -84,15 +100,19 @@ class ContinuousLabFiles(LabFiles):
     continuous = True
 
 
-def _whitening_sessions(labels: pd.DataFrame, by_session: bool) -> dict[str, str]:
+def _whitening_sessions(
+    labels: pd.DataFrame, by_session: bool, test_sessions: Collection[str]
+) -> dict[str, str]:
     """For each session, the one that it is whitened with: itself, or the last that can be."""
     n_training = (
         (labels["split"] == "train").groupby(labels["session"].to_numpy(), sort=False).sum()
     )
     able = [name for name, count in n_training.items() if count >= _FEWEST_TO_WHITEN]
-    if not (by_session and able):
+    trained = [name for name in able if name not in test_sessions]
+    if not (by_session and trained):
         return dict.fromkeys(n_training.index, ONE_SESSION)
-    found, last = {}, able[0]
+    found, last = {}, trained[0]
     for name in n_training.index:
-        found[name] = last = name if name in able else last
+        last = name if name in trained else last
+        found[name] = name if name in able else last
     return found

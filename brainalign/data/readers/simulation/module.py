@@ -13,6 +13,7 @@ from brainalign._utils.checksums import cached_folder
 from brainalign._utils.files import digest, write_json
 from brainalign._utils.text import write_csv
 from brainalign.data.captions import CAPTIONS
+from brainalign.data.readers.recordings.labels import LabImages
 from brainalign.data.readers.recordings.module import SIMULATION_MARKER, Recordings
 from brainalign.data.readers.simulation import eeg
 from brainalign.data.readers.simulation.pictures import CONCEPTS, draw
@@ -83,7 +84,12 @@ class Simulation(Recordings):
 
     def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
         cached_folder(self.root, partial(_write, self.design))
-        return super().open(subjects)
+        sources, images = super().open(subjects)
+        assert isinstance(images, LabImages)
+        images.categories().update(
+            {f"{each.name}/{each.name}.png": each.shape for each in CONCEPTS}
+        )
+        return sources, images
 
 
 def _write(design: Design, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """What a run's folder can tell, and what its data can add if they are still there."""
 
+import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -8,20 +9,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from brainalign._utils.text import one_line, read_own_table
 from brainalign.analysis.probing import Probe
-from brainalign.data import BrainData
+from brainalign.config.plugin_files import import_trusted
+from brainalign.data import BrainData, templates
+from brainalign.data.names import concept_of, subject_id
 from brainalign.data.readers.source import Source
 from brainalign.data.stages import changed_parts
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import ranks_of, true_columns
-from brainalign.report.parts import LeftOut
+from brainalign.evaluation.results import marked_caveats
+from brainalign.evaluation.significance import p_value
 from brainalign.runs.folder import RunFolder
-from brainalign.runs.reopening import data_in
+from brainalign.runs.reopening import check_places, data_in, device_for
+from brainalign.spec import Subject
 from brainalign.training.checkpoint import KEY, model_in, read_checkpoint
 from brainalign.training.method import Method
+
+
+class NotApplicableError(UserError):
+    """An analysis lacks what it needs. A report leaves it out, and shows this one line."""
 
 
 class FinishedRun:
@@ -41,6 +51,51 @@ class FinishedRun:
             ranks, _ = ranks_of(torch.from_numpy(found["scores"]), torch.from_numpy(targets))
         return found | {"targets": targets, "ranks": ranks.numpy()}
 
+    @property
+    def scores_and_targets(self) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self.stored["scores"]), torch.from_numpy(self.stored["targets"])
+
+    @cached_property
+    def p_value(self) -> float:
+        """Runs of format 1 have none in their metrics."""
+        return self.metrics.get("p_value") or p_value(*self.scores_and_targets)
+
+    def p_value_of(self, subject: Subject) -> float:
+        rows = torch.tensor(
+            [subject_id(who) == subject for who in self.stored["subjects"].tolist()]
+        )
+        return p_value(*(each[rows] for each in self.scores_and_targets))
+
+    @property
+    def has_templates(self) -> bool:
+        return templates.CAVEAT in self.metrics["caveats"]
+
+    @property
+    def places(self) -> dict[str, Any]:
+        """The options for whatever has moved."""
+        names = {"weights": "backbone.weights"}
+        return {f"data.{names.get(name, name)}": to for name, to in self._moved.items() if to}
+
+    def marked(self, table: pd.DataFrame, plain: bool = False) -> pd.DataFrame:
+        """With the run's caveats in its `attrs`. A `plain` one rests on the probe's scoring."""
+        scoring = {*marked_caveats({"simulated": False, "transductive": True}), templates.CAVEAT}
+        table.attrs["caveats"] = [
+            c for c in self.metrics["caveats"] if not (plain and c in scoring)
+        ]
+        return table
+
+    def concepts(self) -> list[str]:
+        """Those of the gallery's images. Without the data, their folders' names."""
+        try:
+            stage = self.probe.stage
+        except NotApplicableError:
+            return list(map(concept_of, self.stored["gallery"].tolist()))
+        return [stage.concepts[number] for number in stage.concept_numbers]
+
+    def check_repeatable(self) -> None:
+        """Refuse to go on if the data or the code are no longer the run's."""
+        assert self.probe
+
     def history(self) -> pd.DataFrame:
         """What was logged, by epoch. Of an epoch that a resume repeated, the later one counts."""
         files = self.folder.path.glob("logs/version_*/metrics.csv")
@@ -50,7 +105,7 @@ class FinishedRun:
                 read_own_table(path).apply(pd.to_numeric) for path in ordered if path.stat().st_size
             ]
         except UserError as error:
-            raise LeftOut(_first_line(error)) from error
+            raise NotApplicableError(_first_line(error)) from error
         if not logs or "train_loss" not in (log := pd.concat(logs)):
             return pd.DataFrame()
         return log.groupby("epoch").last().dropna(subset="train_loss").dropna(axis=1, how="all")
@@ -60,7 +115,7 @@ class FinishedRun:
         try:
             return model_in(self._checkpoint, self.folder.tested_checkpoint).to(self._device)
         except UserError as error:
-            raise LeftOut(f"The model cannot be loaded: {_first_line(error)}") from error
+            raise NotApplicableError(f"The model cannot be loaded: {_first_line(error)}") from error
 
     @cached_property
     def probe(self) -> Probe:
@@ -76,7 +131,7 @@ class FinishedRun:
                 self._failure = f"The {cause} are no longer those that this run was scored with."
             except UserError as error:
                 self._failure = _unreadable(error)
-        raise LeftOut(self._failure)
+        raise NotApplicableError(self._failure)
 
     @cached_property
     def opened(self) -> tuple[list[Source], Stimuli]:
@@ -84,7 +139,7 @@ class FinishedRun:
         try:
             sources, stimuli = self._data.open_chosen()
         except UserError as error:
-            raise LeftOut(_unreadable(error)) from error
+            raise NotApplicableError(_unreadable(error)) from error
         return [sources[subject] for subject in self._data.chosen_subjects()[1]], stimuli
 
     @cached_property
@@ -93,14 +148,24 @@ class FinishedRun:
         try:
             return self.opened[1].files(self.stored["gallery"].tolist(), "test")
         except (UserError, KeyError) as error:
-            raise LeftOut("The image files are not there. --data.images names them.") from error
+            raise NotApplicableError(
+                "The image files are not there. --data.images names them."
+            ) from error
 
     def _is_repeated_by(self, probe: Probe) -> bool:
         """Within the rounding of half precision. A probe does without calibration and templates."""
         stored = torch.from_numpy(self.stored["scores"]).float()
-        found = probe.scores(probe.signals, probe.subjects)[: len(stored)].float()
-        is_plain = not (self.metrics["transductive"] or probe.stage.templates)
+        found = probe.plain_scores[: len(stored)].float()
+        is_plain = not (self.metrics["transductive"] or self.has_templates)
         return not is_plain or bool((found - stored).std() <= 0.25 * stored.std())
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What its checkpoint says of the model and the data."""
+        try:
+            return self._checkpoint[KEY]
+        except UserError as error:
+            raise NotApplicableError(_first_line(error)) from error
 
     @cached_property
     def _checkpoint(self) -> dict[str, Any]:
@@ -111,7 +176,30 @@ class FinishedRun:
         try:
             return data_in(self._checkpoint[KEY], self.folder.places(self._moved))
         except UserError as error:
-            raise LeftOut(_unreadable(error)) from error
+            raise NotApplicableError(_unreadable(error)) from error
+
+
+RunLike = FinishedRun | str | os.PathLike
+
+
+def opened(
+    run: RunLike, plugins: Any = None, accelerator: str = "auto", **moved: Any
+) -> FinishedRun:
+    """A run with its model and data, to load them once for several analyses.
+
+    Args:
+        run: A run, or its folder.
+        plugins: The files, modules or classes that it needs, if it is someone else's.
+        accelerator: auto or cpu.
+        moved: New places for `root`, `images`, `features`, `cache_dir` or `weights`.
+    """
+    if isinstance(run, FinishedRun):
+        return run
+    check_places(moved)
+    (folder := RunFolder(os.fspath(run))).check_started()
+    folder.check_finished()
+    import_trusted(plugins, folder.plugins())
+    return FinishedRun(folder, moved, device_for(accelerator))
 
 
 def _unreadable(error: UserError) -> str:

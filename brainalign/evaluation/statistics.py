@@ -1,8 +1,11 @@
-"""Intervals and paired tests, with the subject as the unit."""
+"""Intervals and t-tests. The unit is the subject in a study, and the image in a run."""
 
 import warnings
+from statistics import NormalDist
 
 import numpy as np
+
+ALPHA = 0.05
 
 
 def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -15,11 +18,20 @@ def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values.mean(-1) - half, values.mean(-1) + half
 
 
-def wilson(hits: int, count: int) -> tuple[float, float]:
-    """The 95 % interval of a share of independent trials."""
+def wilson(hits: float, count: int) -> tuple[float, float]:
+    """The 95 % interval of a share of independent units, which may be hit in part."""
+    z = NormalDist().inv_cdf(1 - ALPHA / 2)
+    half = z * (hits * (count - hits) / count + z**2 / 4) ** 0.5
+    low, high = ((hits + z**2 / 2 + side * half) / (count + z**2) for side in (-1, 1))
+    return max(low, 0), min(high, 1)
+
+
+def p_above_zero(values: np.ndarray) -> np.ndarray:
+    """One-sided t-tests of rows (tests, units)."""
     from scipy import stats
 
-    return tuple(stats.binomtest(hits, count).proportion_ci(method="wilson"))
+    with warnings.catch_warnings(action="ignore"):
+        return np.nan_to_num(stats.ttest_1samp(values, 0, 1, alternative="greater").pvalue, nan=1)
 
 
 def paired_p(first: np.ndarray, second: np.ndarray) -> np.ndarray:

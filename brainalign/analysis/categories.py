@@ -1,0 +1,88 @@
+"""Accuracy for each category of image."""
+
+import os
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import torch
+
+from brainalign._utils.files import absolute
+from brainalign.analysis.finished_run import FinishedRun, NotApplicableError, RunLike, opened
+from brainalign.data.names import concept_name, image_id
+from brainalign.data.readers.tables import cells, read_table, text_column, tidy_columns
+from brainalign.errors import UserError, listing
+from brainalign.evaluation.metrics import by_image, ranks_of, retrieval_metrics
+from brainalign.evaluation.significance import p_value
+from brainalign.evaluation.statistics import ALPHA, holm, interval
+
+Categories = Mapping[str, str] | str | os.PathLike
+_NONE = "(no category)"
+
+
+def accuracy_by_category(run: RunLike, categories: Categories | None = None) -> pd.DataFrame:
+    """For the queries of each `category`, the metrics in the whole gallery and within its own.
+
+    `low` and `high` bound a 95 % interval of `pairwise` over images. `p_holm` is the corrected
+    permutation test of `pairwise_within`, and `significant` says that its images are told apart.
+
+    Args:
+        categories: Each image's or concept's, as a dictionary or as a table with the columns
+            `category` and `image` or `concept`. Default: the data set's own.
+    """
+    run = opened(run)
+    scores, targets = run.scores_and_targets
+    of_image, rows = np.array(_categories_of(run, categories)), []
+    for category in sorted(set(of_image[targets])):
+        inside = torch.from_numpy(of_image == category)
+        some, true = scores[inside[targets]], targets[inside[targets]]
+        ranks, size = ranks_of(some, true)[0].double(), len(of_image)
+        low, high = np.clip(interval(by_image((size - ranks) / (size - 1), true).numpy()), 0, 1)
+        row = {"category": str(category), "images": int(inside.sum()), "queries": len(true)}
+        row |= {**retrieval_metrics(some, true), "low": low, "high": high}
+        own = some[:, inside], (inside.cumsum(0) - 1)[true]
+        within = retrieval_metrics(*own)["pairwise"] if inside.sum() > 1 else np.nan
+        rows.append(row | {"pairwise_within": within, "p_holm": p_value(*own)})
+    table = pd.DataFrame(rows)
+    table["p_holm"] = holm(table["p_holm"].to_numpy())
+    return run.marked(table.assign(significant=table["p_holm"] < ALPHA))
+
+
+def _categories_of(run: FinishedRun, given: Categories | None) -> list[str]:
+    gallery = run.stored["gallery"].tolist()
+    if given is None:
+        if not (own := run.opened[1].categories()):
+            raise NotApplicableError(
+                "The images have no categories. Give a table of them as --categories."
+            )
+        return [own.get(image, _NONE) for image in gallery]
+    pairs = given.items() if isinstance(given, Mapping) else _read(given)
+    known: dict[str, str] = {}
+    for name, category in pairs:
+        if known.setdefault(_key(name), category) != category:
+            raise UserError(f"categories: {name} has more than one. Keep one for each.")
+    concepts = run.concepts()
+    found = [
+        next((known[key] for key in map(_key, names) if key in known), _NONE)
+        for names in zip(
+            gallery, (image.rpartition("/")[2] for image in gallery), concepts, strict=True
+        )
+    ]
+    if set(found) == {_NONE}:
+        raise UserError(
+            f"categories: it names none of the test images, such as {listing(gallery, 2)}."
+        )
+    return found
+
+
+def _key(name: str) -> str:
+    return concept_name(image_id(name)).replace(" ", "_")
+
+
+def _read(file: str | os.PathLike) -> list[tuple[str, str]]:
+    path = absolute(file)
+    table = tidy_columns(read_table(path, ("image", "concept", "category")), path, ("category",))
+    column = "image" if "image" in table else "concept"
+    names = text_column(tidy_columns(table, path, (column,)), column, path)
+    categories = cells(table, "category", path).map(concept_name)
+    return [(name, each) for name, each in zip(names, categories, strict=True) if each]

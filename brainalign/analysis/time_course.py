@@ -1,0 +1,130 @@
+"""When the responses tell images apart, by a linear model for each window."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from brainalign._utils.seeds import seeded
+from brainalign.analysis.finished_run import NotApplicableError, RunLike, opened
+from brainalign.data.readers.source import piece_slices
+from brainalign.data.stages import Stage
+from brainalign.errors import UserError, check_range, suggestion
+from brainalign.evaluation.metrics import by_image, ranks_of
+from brainalign.evaluation.statistics import ALPHA, interval
+from brainalign.linear.closed_form import FEWEST_CONCEPTS, binned
+from brainalign.linear.ridge import Ridge, evenly
+
+_COMPONENTS, _BINS_PER_WINDOW, _MOST_ROWS = 64, 4, 20_000
+_FEWEST_IMAGES = 5
+
+
+def accuracy_over_time(run: RunLike, width: float = 0.04, view: str | None = None) -> pd.DataFrame:
+    """`pairwise` accuracy from `start` to `end`, by ridge regression to a view's features.
+
+    Each window's model is fitted on the training rows, and the run's own plays no part. `low` and
+    `high` bound a 95 % interval over images. `cluster_p` is that of the window's cluster in MNE's
+    one-sided permutation test over images, and `significant` says that it is below 0.05.
+
+    Args:
+        width: Of each window, in seconds.
+        view: A role in data.views. Default: the first.
+    """
+    probe = (run := opened(run)).probe
+    spec, train = probe.spec, probe.data.prepare().stages["train"]
+    check_range("width", width, 0.001, 30)
+    if (view := view or next(iter(spec.views))) not in spec.views:
+        raise UserError(f"The run has no view {view}. {suggestion(view, spec.views)}")
+    if len(train.concepts) < FEWEST_CONCEPTS or len(probe.targets.unique()) < _FEWEST_IMAGES:
+        raise NotApplicableError("It needs five training concepts and five test images.")
+    samples = max(1, round(width * spec.sfreq))
+    step = max(n for n in range(1, -(-samples // _BINS_PER_WINDOW) + 1) if samples % n == 0)
+    features, gallery = _components(train.features[view], probe.stage.features[view])
+
+    # Each subject gets models of their own, unless they were left out of training.
+    scores = torch.empty(-(-spec.n_times // samples), len(probe.targets), len(gallery))
+    who = torch.tensor([*map(spec.subject_index, train.subjects)])
+    for index in probe.subjects.unique():
+        rows = torch.arange(len(who))[(who == index) | (index == spec.n_subjects)]
+        rows, tested = rows[evenly(len(rows), _MOST_ROWS)], probe.subjects == index
+        images = torch.from_numpy(train.targets)[rows]
+        concepts = torch.from_numpy(train.concept_numbers)[images]
+        sides = _binned_rows(train, rows.numpy(), step), binned(probe.signals[tested], step)
+        windows = zip(*(side.split(samples // step, 2) for side in sides), strict=True)
+        for at, (inputs, queries) in enumerate(windows):
+            scores[at, tested] = window_scores(inputs, queries, features[images], concepts, gallery)
+
+    starts = np.array(spec.times[::samples])
+    ends = np.append(starts[1:], spec.times[-1] + 1 / spec.sfreq)
+    table = pd.DataFrame({"start": starts, "end": ends}).join(cluster_test(scores, probe.targets))
+    return run.marked(table, plain=True)
+
+
+def window_scores(
+    train: Tensor, test: Tensor, targets: Tensor, concepts: Tensor, gallery: Tensor
+) -> Tensor:
+    """Scores (test rows, gallery), from signals (rows, n_chans, bins) and targets (rows, k)."""
+    train, test = train.flatten(1), test.flatten(1)
+    spread = train.std(0)
+    factors = spread.reciprocal().where(spread > 0, 0)
+    ridge = Ridge(train * factors, concepts)
+    weights = ridge.weights(targets, ridge.best_penalty(targets))
+    predicted = (test * factors - ridge.mean) @ weights
+    return predicted @ functional.normalize(gallery - targets.mean(0)).T
+
+
+def cluster_test(scores: Tensor, targets: Tensor) -> pd.DataFrame:
+    """A row for each window, from scores (windows, queries, gallery)."""
+    import mne
+
+    size = scores.shape[2]
+    ranks = torch.stack([ranks_of(each, targets)[0] for each in scores]).double()
+    pairwise = by_image((size - ranks) / (size - 1), targets).numpy()
+    with mne.use_log_level("error"):
+        _, clusters, found, _ = mne.stats.permutation_cluster_1samp_test(
+            pairwise.T - 0.5,
+            tail=1,
+            stat_fun=_t_values,
+            threshold=_threshold(pairwise.shape[1]),
+            seed=0,
+            buffer_size=None,
+        )
+    p = np.ones(len(scores))
+    for windows, value in zip(clusters, found, strict=True):
+        p[windows] = value
+    low, high = np.clip(interval(pairwise), 0, 1)
+    columns = {"pairwise": pairwise.mean(1), "low": low, "high": high}
+    top1 = (ranks == 1).double().mean(1).numpy()
+    return pd.DataFrame(columns | {"top1": top1, "cluster_p": p, "significant": p < ALPHA})
+
+
+def _t_values(excess: np.ndarray) -> np.ndarray:
+    """Of (images, windows). Where every image is ranked first, the variance would be zero."""
+    return excess.mean(0) / np.sqrt((excess.var(0, ddof=1) + 1e-6) / len(excess))
+
+
+def _threshold(n_images: int) -> float:
+    """Stricter than the usual 0.05, so that a cluster seldom takes in a neighbour by chance."""
+    from scipy import stats
+
+    return stats.t.isf(0.01, n_images - 1)
+
+
+def _components(train: np.ndarray, test: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Both sides' features along the training features' first principal axes."""
+    sides = [torch.from_numpy(rows).flatten(1).float() for rows in (train, test)]
+    some = sides[0][evenly(len(train), 2000)]
+    with seeded(0, some.device):
+        axes = torch.pca_lowrank(some, min(_COMPONENTS, *some.shape), niter=4)[2]
+    return sides[0] @ axes, sides[1] @ axes
+
+
+def _binned_rows(stage: Stage, rows: np.ndarray, step: int) -> Tensor:
+    pieces, start = [], 0
+    for block in stage.blocks:
+        wanted = block.rows[rows[(rows >= start) & (rows < start + len(block.rows))] - start]
+        for piece in piece_slices(len(wanted), block.signals[0].size):
+            pieces.append(binned(torch.from_numpy(block.signals[wanted[piece]]), step))
+        start += len(block.rows)
+    return torch.cat(pieces)

@@ -1,0 +1,38 @@
+"""How a study's new plan takes over the runs of its stored one."""
+
+import re
+from typing import Any
+
+from brainalign.config.differences import differences
+from brainalign.config.grid import Variant, variants
+
+
+def folder_name(number: int, variant: Variant) -> str:
+    label = re.sub(r"[^A-Za-z0-9.]+", "-", "_".join(variant.labels.values()))[:60].strip("-.")
+    return f"{number:03d}_{label}".rstrip("_")
+
+
+def variant_folders(grid: dict[str, Any], stored: dict[str, Any] | None) -> list[str]:
+    """A variant that the study has keeps its folder, and a new one gets the next number.
+
+    It is known by its labels or, as when the grid gains an axis, by its options.
+    """
+    left = dict(zip(stored["folders"], variants(stored["grid"]), strict=True)) if stored else {}
+    count, wanted, found = len(left), variants(grid), {}
+    for part in "labels", "options":
+        for at, variant in enumerate(wanted):
+            alike = (name for name in left if getattr(left[name], part) == getattr(variant, part))
+            if at not in found and (name := next(alike, None)):
+                found[at] = name
+                del left[name]
+    for number, at in enumerate(sorted(set(range(len(wanted))) - set(found)), start=count + 1):
+        found[at] = folder_name(number, wanted[at])
+    return [found[at] for at in range(len(wanted))]
+
+
+def losses(stored: dict[str, Any], plan: dict[str, Any]) -> str:
+    """An indented line for each way in which `plan` is not `stored` with more in it."""
+    lacking = [key for key in ("seeds", "subjects") if not set(stored[key]) <= set(plan[key])]
+    lacking += ["grid"] * (not set(stored["folders"]) <= set(plan["folders"]))
+    keys = [*lacking, *(key for key in ("folds", "fine_tune") if stored[key] != plan[key])]
+    return differences(*({key: side[key] for key in keys} for side in (stored, plan)))
