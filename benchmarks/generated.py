@@ -14,7 +14,12 @@ def image_ids(split: str, count: int) -> list[str]:
 
 
 def write_recordings(
-    root: Path, n_subjects: int, n_chans: int, n_train: int = N_TRAIN, n_test: int = N_TEST
+    root: Path,
+    n_subjects: int,
+    n_chans: int,
+    n_train: int = N_TRAIN,
+    n_test: int = N_TEST,
+    width: int = WIDTH,
 ) -> None:
     """One repetition of each image, which is what averaging leaves. `features.npz` goes beside.
 
@@ -43,7 +48,7 @@ def write_recordings(
         for path in others:
             path.hardlink_to(first)
     views = "fovea_blur_51", "gaussian_blur_31", NEUROBRIDGE_VIEW
-    features = {view: 0.06 * torch.randn(n_train + n_test, WIDTH).numpy() for view in views}
+    features = {view: 0.06 * torch.randn(n_train + n_test, width).numpy() for view in views}
     np.savez(root / "features.npz", images=ids["train"] + ids["test"], **features)
 
 

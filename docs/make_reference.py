@@ -54,7 +54,10 @@ def reference() -> str:
             home = next(home for home in HOMES if hasattr(home, name))
             thing = getattr(home, name)
             is_class = inspect.isclass(thing)
-            parts += [f"### {name}", *([] if is_class else [call(f"{home.__name__}.{name}", thing)])]
+            parts += [
+                f"### {name}",
+                *([] if is_class else [call(f"{home.__name__}.{name}", thing)]),
+            ]
             parts += [described(thing), *(members(thing) if is_class else [])]
     return "\n\n".join(parts) + "\n"
 

@@ -30,8 +30,6 @@ class TapedGraph(TorchDispatchMode):
 
     def capture_end(self):
         self.__exit__(None, None, None)
-        # Taping runs the operators, which a real capture leaves to the first replay.
-        self._ahead = True
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if needs_the_host(operator, args):
@@ -44,9 +42,8 @@ class TapedGraph(TorchDispatchMode):
 
     @torch.no_grad()
     def replay(self):
-        tape, self._ahead = [] if self._ahead else self._tape, False
         with torch.autocast("cpu", enabled=False):
-            for operator, args, kwargs, places in tape:
+            for operator, args, kwargs, places in self._tape:
                 results = operator(*args, **kwargs)
                 for place, values in zip(tree_leaves(places), tree_leaves(results), strict=True):
                     if isinstance(place, Tensor) and place.data_ptr() != values.data_ptr():
@@ -70,6 +67,7 @@ def put_in(patch):
     """Have the CPU take its steps as a GPU does."""
     patch(steps, "_TUNED_DEVICE", "cpu")
     patch(graphs, "_on_capture_stream", nullcontext)
+    patch(graphs, "_waiting_refused", nullcontext)
     patch(torch.cuda, "CUDAGraph", TapedGraph)
     patch(torch.cuda, "graph_pool_handle", SimpleNamespace)
     patch(torch.cuda, "is_bf16_supported", lambda **_: True)

@@ -205,7 +205,8 @@ def test_the_command_line_goes_on_with_pythons_study(cli, things):
 def test_workers_get_plain_data(things):
     plan = Plan(StudyFolder("study"), Layers([*SMALL, "hyfi_table3.yaml"]), [0, 1], None)
     assert len(plan.runs) == 16
-    assert all(json.loads(json.dumps(run.config)) == run.config for run in plan.runs)
+    sent = [[run.options, plan.shared[run.folder.path].setup.as_plain] for run in plan.runs]
+    assert json.loads(json.dumps(sent)) == sent
 
 
 CELLS = [

@@ -8,8 +8,10 @@ import pytest
 import torch
 from fakes import everything, options
 
-from brainalign.data import ThingsEEG2, cache
+from brainalign._utils.checksums import cached_folder, keep_latest
+from brainalign.data import Recordings, ThingsEEG2, cache
 from brainalign.data import signals as placing
+from brainalign.data.readers.recordings.sources import LabFiles
 
 
 def signals(**overrides):
@@ -147,3 +149,28 @@ def test_no_room_then_a_kill_then_three_processes_at_once(things, tmp_path):
         ThingsEEG2(**options(cache_dir=name)).identity("train") for name in ("cache", "new")
     ]
     assert identities[0] == identities[1]
+
+
+@pytest.mark.parametrize("order", [(None, 2, 1, 3), (1, None, 2)])
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_other_repetitions_are_made_from_the_cache_and_equal_a_first_conversion(
+    study, tmp_path, monkeypatch, split, order
+):
+    study.repetitions["train"] = 4
+    root, real, read = study.write_epochs(tmp_path / "lab"), LabFiles.read, []
+    monkeypatch.setattr(LabFiles, "read", lambda *a: read.append(a[2]) or real(*a))
+    for at, size in enumerate(order):
+        chosen = options(root=root, whitening="mvnn", **{f"{split}_repetitions": size})
+        fresh = Recordings(**chosen, cache_dir=f"fresh{at}").prepare().responses[1]
+        read.clear()
+        found = Recordings(**chosen).prepare().responses[1]
+        assert read == (["train", "test"] if at == 0 else [] if 1 in order[:at] else [split])
+        assert (found.digests, found.dropped) == (fresh.digests, fresh.dropped)
+
+
+def test_only_the_latest_folders_are_kept(tmp_path):
+    for name in "abc":
+        cached_folder(tmp_path / name, lambda folder: (folder / "x").write_bytes(bytes(1000)))
+        os.utime(tmp_path / name, (ord(name), ord(name)))
+    keep_latest(tmp_path / "a", 2500)
+    assert sorted(path.parent.name for path in tmp_path.glob("*/x")) == ["a", "c"]

@@ -229,7 +229,9 @@ def test_a_worker_loads_the_data_once(cli, things, monkeypatch):
     calls = []
     for home, name in (module, "place"), (preparation, "features_of"):
         real = getattr(home, name)
-        monkeypatch.setattr(home, name, lambda *a, f=real: calls.append(f.__name__) or f(*a))
+        monkeypatch.setattr(
+            home, name, lambda *a, f=real, **k: calls.append(f.__name__) or f(*a, **k)
+        )
     kept = MemoryCache()
     for subject, seed in (1, 0), (1, 1), (2, 0):
         words = f"--data.subjects=[{subject}]", f"--seed_everything={seed}"
@@ -261,3 +263,18 @@ def test_each_worker_sees_one_of_the_allowed_gpus(monkeypatch):
 @pytest.mark.parametrize(("typed", "named"), [("1", []), ("auto", []), ("[2]", [2]), ("2,", [2])])
 def test_a_count_of_devices_names_none(cli, typed, named):
     assert configured(*cli.SMALL, f"--trainer.devices={typed}").named_devices == named
+
+
+@pytest.mark.slow
+def test_finished_runs_drop_their_optimiser_and_are_skipped_without_parsing(
+    cli, things, monkeypatch
+):
+    words = "--seeds=[0,1]", "--select_by=val_loss", "--data.val_fraction=0.25"
+    cli(*cli.study(*words))
+    files = list(Path("study").rglob("*.ckpt"))
+    assert len(files) == 8 and not any("optimizer_states" in torch.load(file) for file in files)
+    assert "--init_from" in cli.fit_error(*words[1:], f"--ckpt_path={files[0]}")
+    monkeypatch.setattr("brainalign.runs.fitting.check_folder", None)
+    cli(*cli.study(*words))
+    cli(*cli.study("--data.subjects=[1]", "--keep_optimizer=true", name="kept"))
+    assert "optimizer_states" in torch.load(next(Path("kept").rglob("last.ckpt")))

@@ -97,6 +97,9 @@ def test_a_view_that_the_file_lacks_is_computed(cli, things, study):
     ours, theirs = (each.stages["test"].features for each in (mixed, computed))
     assert np.array_equal(ours["perceptual"], theirs["perceptual"])
     assert np.array_equal(ours["semantic"], study.features("test"))
+    np.savez("grid.npz", **np.load("ready.npz"), original_layer_1_grid_3x3=np.ones((44, 12)))
+    grid = "--data.views.perceptual={class_path: Layers, init_args: {layers: 1, pooling: 3}}"
+    assert "no grid of that size" in cli.fit_error("--data.features=grid.npz", grid)
     unused = "--data.views={semantic: Original, perceptual: Mosaic}"
     assert "has no array original" in cli.fit_error(ready, unused)
 

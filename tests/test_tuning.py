@@ -12,6 +12,7 @@ from lightning import Callback
 from trainings import STOCK_CALLBACKS, TUNABLE
 
 import brainalign
+from brainalign.data import module
 from brainalign.encoders import EEGProject
 from brainalign.registry import plugins
 from brainalign.training.graphs import GraphReplay
@@ -23,7 +24,7 @@ class Look(Callback):
     """Notes how the last step was taken."""
 
     def on_train_epoch_end(self, trainer, model):
-        Look.graphs = len(model.steps.replay._graphs) if model.steps.replay else 0
+        Look.graphs = len(model.steps.replay._proven) if model.steps.replay else 0
         Look.bfloat16 = model.steps.in_bfloat16
 
 
@@ -164,3 +165,61 @@ def test_a_users_plug_in_runs_with_no_option_set(fit, monkeypatch, encoder, step
 def test_the_tape_refuses_what_a_graph_would(work):
     with pytest.raises(taped_graphs.NotCapturableError), taped_graphs.TapedGraph():
         work(torch.ones(1))
+
+
+class Waits(Steady):
+    """It says that it is tunable, and waits for the device after it has drawn and counted."""
+
+    tunable = True
+
+    def __init__(self, spec: brainalign.DataSpec):
+        super().__init__(spec)
+        self.norm = torch.nn.BatchNorm1d(spec.embed_dim)
+
+    def forward(self, signals, subjects):
+        hidden = self.norm(torch.dropout(super().forward(signals, subjects), 0.2, self.training))
+        return self.finish(hidden)
+
+    def finish(self, hidden):
+        return hidden / hidden.std().item()
+
+
+class DrawsInPython(Waits):
+    tunable = True
+
+    def finish(self, hidden):
+        return hidden * random.uniform(0.5, 1.5)
+
+
+class CountsInPython(Waits):
+    """Its count acts only later, when a graph would long have frozen it."""
+
+    tunable = True
+    calls = 0
+
+    def finish(self, hidden):
+        self.calls += 1
+        return hidden * (1 + (self.calls > 8))
+
+
+@pytest.mark.parametrize(
+    ("encoder", "cause"),
+    [(Waits, "not be captured"), (DrawsInPython, "differed"), (CountsInPython, "")],
+)
+def test_a_graph_that_fails_gives_way_to_plain_steps(fit, monkeypatch, caplog, encoder, cause):
+    monkeypatch.setattr("brainalign.registry._plugins", plugins())
+    chosen = f"--model.encoder={brainalign.register(encoder).__name__}"
+    plain = fit(chosen, "--cuda_graphs=false", name="plain")
+    replayed = fit(chosen)
+    assert replayed.same_weights(plain) and logged(replayed) == logged(plain) and Look.graphs == 0
+    assert caplog.text.count("goes on with plain steps") == 1 and cause in caplog.text
+
+
+@pytest.mark.parametrize("placement", ["device", "stream"])
+def test_signals_are_held_in_the_bits_that_training_uses(fit, monkeypatch, placement):
+    real, held = module.place, []
+    monkeypatch.setattr(module, "place", lambda *a, **k: held.append(k["dtype"]) or real(*a, **k))
+    narrow = fit(f"--data.placement={placement}")
+    assert held == [torch.bfloat16, torch.float32]
+    monkeypatch.setattr(module, "place", lambda *a, **_: real(*a))
+    assert fit(name="wide").same_weights(narrow)

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import logging
+import shutil
+import time
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +16,7 @@ from brainalign._utils.files import atomic_folder, lock_for, write_json
 log = logging.getLogger(__name__)
 
 _LIST = "checksums.json"
+_SECONDS_IN_USE = 10
 
 
 def checksum(path: Path) -> str:
@@ -41,9 +44,9 @@ def stamps(paths: Iterable[Path]) -> list[tuple[str, int, int, int]]:
 
 def cached_folder(path: Path, fill: Callable[[Path], None]) -> Path:
     """The folder as `fill` wrote it. `fill` runs if anything in it is missing or has changed."""
-    if not _is_whole(path):
+    if not is_whole(path):
         with lock_for(path):
-            if not _is_whole(path):
+            if not is_whole(path):
                 if (path / _LIST).exists():
                     log.warning("%s is damaged, and is made again.", path)
                 with atomic_folder(path) as partial:
@@ -53,9 +56,21 @@ def cached_folder(path: Path, fill: Callable[[Path], None]) -> Path:
     return path
 
 
-def _is_whole(folder: Path) -> bool:
+def is_whole(folder: Path) -> bool:
     try:
         listed = dict(json.loads((folder / _LIST).read_bytes()))
         return bool(listed) and all(checksum(folder / name) == listed[name] for name in listed)
     except (FileNotFoundError, TypeError, ValueError):
         return False
+
+
+def keep_latest(folder: Path, most_bytes: int) -> None:
+    """Mark a cache folder as used, and delete the longest unused siblings beyond a size."""
+    folder.touch()
+    siblings = (path.parent for path in folder.parent.glob(f"[!.]*/{_LIST}"))
+    with lock_for(folder.parent):
+        for path in sorted(siblings, key=lambda path: -path.stat().st_mtime):
+            most_bytes -= sum(file.stat().st_size for file in files_in(path))
+            # Another process may be about to open one that it has only just checked.
+            if most_bytes < 0 and time.time() - path.stat().st_mtime > _SECONDS_IN_USE:
+                shutil.rmtree(path, ignore_errors=True)

@@ -1,8 +1,10 @@
 """Independent seeds from one, and torch's other settings for repeatable results."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from brainalign._utils.files import digest
@@ -10,6 +12,13 @@ from brainalign._utils.files import digest
 
 def derived_seed(*parts: int | str) -> int:
     return int(digest(parts)[:15], 16)
+
+
+def seed_all(seed: int) -> None:
+    """Also the generators of Python and NumPy, from which a plug-in may draw."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
 
 
 @contextmanager

@@ -12,8 +12,7 @@ from brainalign._utils.files import absolute
 from brainalign.analysis.finished_run import NotApplicableError, RunLike, opened
 from brainalign.analysis.probing import Probe
 from brainalign.data.features import Computation
-from brainalign.data.preprocessing.averaging import Averager
-from brainalign.data.readers.source import piece_slices
+from brainalign.data.preprocessing.averaging import averaged
 from brainalign.data.splits import find_twins
 from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles
 from brainalign.errors import UserError, check_range
@@ -44,22 +43,14 @@ def accuracy_by_repetitions(run: RunLike, counts: Iterable[int] | None = None) -
         check_range("counts", size, 1, shown.max())
         scores, targets = [], []
         for subject, rows in trials.items():
-            for images, signals in _means(rows.images, rows.signals, size):
+            signals, images, _ = averaged(rows.images, rows.signals, size)
+            if images:
                 who = torch.full((len(images),), probe.spec.subject_index(subject))
-                scores.append(probe.scores(signals, who))
+                scores.append(probe.scores(torch.from_numpy(signals), who))
                 targets.append(probe.targets_of(images))
         metrics = retrieval_metrics(torch.cat(scores), torch.cat(targets))
         found.append({"repetitions": size, "queries": sum(map(len, targets)), **metrics})
     return run.marked(pd.DataFrame(found), plain=True)
-
-
-def _means(images: list[str], signals: np.ndarray, size: int) -> list[tuple[list[str], Tensor]]:
-    averager = Averager(size, *signals.shape[1:])
-    places = averager.assign(images)
-    for piece in piece_slices(len(places), signals[0].size):
-        averager.add(places[piece], torch.tensor(signals[piece]))
-    means, names, _ = averager.finish()
-    return [(names, torch.from_numpy(means))] if names else []
 
 
 def accuracy_by_ways(run: RunLike, ways: Iterable[int] | None = None) -> pd.DataFrame:

@@ -63,10 +63,12 @@ class Probe:
         """Each subject's test trials before they were averaged, image by image."""
         sources, found = self.data.open_chosen()[0], {}
         for subject in self.rows_by_subject:
-            steps = self.data.prepare().responses[subject].preprocessing
-            single = replace(steps.treatment, repetitions=steps.treatment.repetitions | {"test": 1})
+            averaged = self.data.prepare().responses[subject]
+            single = replace(
+                averaged.treatment, repetitions=averaged.treatment.repetitions | {"test": 1}
+            )
             converted = cached_responses(
-                sources[subject], single, self.data.cache_dir, steps.sessions
+                sources[subject], single, self.data.cache_dir, averaged.fitted
             )
             found[subject] = converted.rows["test"]
         return found

@@ -68,12 +68,11 @@ class Batches:
             if self.groups is not None:
                 places = torch.randperm(int(self.groups.max()) + 1, generator=generator)
                 order = order[places[self.groups[order]].argsort(stable=True)]
-        signal_rows = order.to(self.signals.index_device).split(self.batch_size)
+        served = self.signals.batches(order[: len(self) * self.batch_size], self.batch_size)
         order = order.to(self.targets.device)
         columns = self.subjects[order], self.targets[order], order
         subjects, targets, rows = (column.split(self.batch_size) for column in columns)
-        for step in range(len(self)):
-            signals = self.signals.gather(signal_rows[step])
+        for step, signals in enumerate(served):
             for augmentation in self.augmentations:
                 signals = augmentation.apply_knowing(signals, subjects[step], targets[step])
             yield Batch(signals, subjects[step], targets[step], self.gallery, rows[step])

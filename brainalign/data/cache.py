@@ -4,17 +4,16 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from brainalign._utils.checksums import cached_folder, checksum, files_in, stamps
+from brainalign._utils.checksums import cached_folder, checksum, files_in, is_whole, stamps
 from brainalign._utils.files import atomic_file, digest, write_json
 from brainalign.config.plugin_code import code_digests
-from brainalign.data.preprocessing.conversion import Responses, Rows, convert
+from brainalign.data.preprocessing.conversion import Responses, Rows, convert, reconvert
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.treatment import Treatment
 from brainalign.data.preprocessing.whitening import Whitening
@@ -33,10 +32,12 @@ class CachedResponses(Responses):
     Attributes:
         digests: Of each split's content, whose last bits depend on the machine.
         origin: A digest of the files and options that they came from, wherever those are.
+        fitted: The whitening that they were given, and did not get from their own trials.
     """
 
     digests: dict[Split, str]
     origin: str
+    fitted: Mapping[str, Whitening]
 
 
 def cached_responses(
@@ -49,35 +50,62 @@ def cached_responses(
 
     Sessions that are among the `fitted` ones get that whitening, and not one of their own.
     """
+    fitted = fitted or {}
     method = [source.layout, source.settings(), asdict(treatment), code_digests([type(source)])]
-    method.append({session: each.as_lists() for session, each in (fitted or {}).items()})
-    key = digest([method, stamps(source.files)])
-    folder = cache_dir / "responses" / f"v{FORMAT_VERSION}" / key[:32]
-    return _read(
-        cached_folder(folder, partial(_write, source, treatment, fitted or {}, method)), treatment
-    )
+    method.append({session: each.as_lists() for session, each in fitted.items()})
+    # Conversions that differ only in their averaging are named alike, to be made from each other.
+    family = [
+        *method[:2],
+        asdict(replace(treatment, repetitions={})),
+        *method[3:],
+        stamps(source.files),
+    ]
+    name = "_".join([digest(family)[:32], *(str(treatment.repetitions[s] or 0) for s in SPLITS)])
+    folder = cache_dir / "responses" / f"v{FORMAT_VERSION}" / name
+
+    def fill(partial: Path) -> None:
+        sums = [checksum(file) for path in source.files for file in files_in(path)]
+        origin = digest([FORMAT_VERSION, method, sums])
+        _write(_responses(source, treatment, fitted, folder), origin, partial)
+
+    return _read(cached_folder(folder, fill), treatment, fitted)
 
 
-def _write(
-    source: Source,
-    treatment: Treatment,
-    fitted: Mapping[str, Whitening],
-    method: object,
-    folder: Path,
-) -> None:
+def _responses(
+    source: Source, treatment: Treatment, fitted: Mapping[str, Whitening], folder: Path
+) -> Responses:
+    wanted = treatment.repetitions
+    relatives: dict[Path, dict[Split, int | None]] = {
+        path: {
+            split: int(size) or None
+            for split, size in zip(SPLITS, path.name.split("_")[1:], strict=True)
+        }
+        for path in sorted(folder.parent.glob(f"{folder.name.partition('_')[0]}_*"))
+    }
+
+    def to_read(path: Path) -> list[bool]:
+        return [relatives[path][split] not in (1, wanted[split]) for split in SPLITS]
+
+    for path in sorted(relatives, key=to_read):
+        if not all(to_read(path)) and is_whole(path):
+            responses: Responses = _read(
+                path, replace(treatment, repetitions=relatives[path]), fitted
+            )
+            for split in (split for split in SPLITS if relatives[path][split] != wanted[split]):
+                responses = reconvert(source, responses, split, wanted[split])
+            return responses
     log.info("Converting %s", source.files[0])
-    responses = convert(source, treatment, fitted)
+    return convert(source, treatment, fitted)
+
+
+def _write(responses: Responses, origin: str, folder: Path) -> None:
     sessions = responses.preprocessing.sessions
-    index: dict[str, Any] = vars(responses) | {
+    index: dict[str, Any] = {
+        each.name: getattr(responses, each.name) for each in fields(Responses)
+    } | {
         "rows": {},
         "digests": {},
-        "origin": digest(
-            [
-                FORMAT_VERSION,
-                method,
-                [checksum(file) for path in source.files for file in files_in(path)],
-            ]
-        ),
+        "origin": origin,
         "axes": [responses.channels, responses.times],
         "preprocessing": responses.preprocessing.record()
         | {"sessions": {session: each.as_lists() for session, each in sessions.items()}},
@@ -91,14 +119,14 @@ def _write(
     write_json(folder / "index.json", index)
 
 
-def _read(folder: Path, treatment: Treatment) -> CachedResponses:
+def _read(folder: Path, treatment: Treatment, fitted: Mapping[str, Whitening]) -> CachedResponses:
     index = json.loads((folder / "index.json").read_bytes())
     signals = {split: np.load(folder / f"{split}.npy", mmap_mode="r") for split in SPLITS}
     index["rows"] = {split: Rows(signals[split], **index["rows"][split]) for split in SPLITS}
     # JSON has made lists of the treatment's tuples.
     record = index["preprocessing"] | vars(treatment)
     index["preprocessing"] = Preprocessing.from_record(record, *index.pop("axes"))
-    return CachedResponses(**index)
+    return CachedResponses(**index, fitted=fitted)
 
 
 Value = TypeVar("Value")

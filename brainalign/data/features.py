@@ -165,6 +165,8 @@ def features_of(
     for role, view in views.items():
         if len({rows[role].shape[-1] for rows in features.values()}) > 1:
             raise UserError(f"{ready}: training and test features of {view.name} differ in width.")
+        if (width := features["train"][role].shape[-1]) % view.n_cells:
+            raise UserError(f"{ready}: {view.name} is {width} wide, which is no grid of that size.")
     if ready and lacking:
         notes.append(f"{ready.name} lacks {', '.join(part.name for part in to_compute)}: computed.")
 

@@ -58,6 +58,8 @@ class BrainData(DataOptions, LightningDataModule):
         self.batch_size = batch_size
         self.drop_last = drop_last
         self.placement = placement
+        # A model that trains in 16 bits says so here, which halves the room that signals take.
+        self.training_dtype = torch.float32
         self._prepared: Prepared | None = None
 
     def prepare(self, device: torch.device | None = None) -> Prepared:
@@ -154,12 +156,15 @@ class BrainData(DataOptions, LightningDataModule):
         self, name: StageName, change: Callable[[Tensor], Tensor] | None = None
     ) -> Batches:
         prepared, device = self.prepare(), self._device
-        stage = prepared.stages[name]
+        stage, dtype = (
+            prepared.stages[name],
+            self.training_dtype if name == "train" else torch.float32,
+        )
 
         def load() -> Batches:
             subjects = [prepared.spec.subject_index(subject) for subject in stage.subjects]
             return Batches(
-                place(stage.blocks, device, self.placement, self.cache_dir, change),
+                place(stage.blocks, device, self.placement, self.cache_dir, change, dtype=dtype),
                 torch.tensor(subjects, device=device),
                 torch.as_tensor(stage.targets, device=device),
                 {
@@ -170,7 +175,7 @@ class BrainData(DataOptions, LightningDataModule):
             )
 
         # Signals that were changed once belong to this run's seed, and serve no other.
-        key = object() if change else (device, self.placement)
+        key = object() if change else (device, self.placement, dtype)
         return replace(self.memory.get(name, key, load), batch_size=self.batch_size)
 
 

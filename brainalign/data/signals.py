@@ -3,11 +3,12 @@
 import math
 import tempfile
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from io import RawIOBase
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 import torch
@@ -32,49 +33,71 @@ class Block:
 
 class ResidentSignals:
     def __init__(
-        self, pieces: Iterator[Tensor], shape: tuple[int, ...], device: torch.device
+        self,
+        pieces: Iterator[Tensor],
+        shape: tuple[int, ...],
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
-        self.index_device = device
-        self._signals, start = torch.empty(shape, dtype=torch.float32, device=device), 0
+        self._signals, start = torch.empty(shape, dtype=dtype, device=device), 0
         for piece in pieces:
             self._signals[start : start + len(piece)] = piece
             start += len(piece)
 
-    def gather(self, index: Tensor) -> Tensor:
-        return self._signals.index_select(0, index)
+    def batches(self, order: Tensor, size: int) -> Iterator[Tensor]:
+        """These rows (n,), so many at a time, as float32 on the device."""
+        for rows in order.to(self._signals.device).split(size):
+            yield self._signals.index_select(0, rows).float()
 
 
 class StreamedSignals:
-    """Reads row by row. Pages touched through a map would add up to the whole data set.
+    """Reads each batch while the one before it is trained on.
 
     Args:
         files: Open files of float32 rows, which it will close.
-        offsets: For each file, the byte at which each of its rows starts.
+        starts: The byte at which each file's first row begins.
+        rows: For each file, the rows that are served.
     """
 
     def __init__(
         self,
-        files: Sequence[RawIOBase],
-        offsets: Sequence[np.ndarray],
+        files: Sequence[IO[bytes]],
+        starts: Sequence[int],
+        rows: Sequence[np.ndarray],
         row_shape: tuple[int, ...],
         device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
-        self.index_device = torch.device("cpu")
-        self._files = [file for file, starts in zip(files, offsets, strict=True) for _ in starts]
-        self._offsets = np.concatenate(offsets).tolist()
-        self._row_shape = row_shape
-        self._device = device
+        self._files, self._starts = files, starts
+        self._file_of = np.repeat(np.arange(len(rows)), [*map(len, rows)])
+        self._row_of = np.concatenate(rows)
+        self._row_shape, self._device, self._dtype = row_shape, device, dtype
         for file in files:
             weakref.finalize(self, file.close)
 
-    def gather(self, index: Tensor) -> Tensor:
-        on_gpu = self._device.type == "cuda"
-        batch = torch.empty(len(index), *self._row_shape, dtype=torch.float32, pin_memory=on_gpu)
-        for row, place in zip(index.tolist(), batch.numpy(), strict=True):
-            self._files[row].seek(self._offsets[row])
-            if self._files[row].readinto(place) != place.nbytes:
-                raise EOFError("A file in the cache was cut short while it was in use.")
-        return batch.to(self._device, non_blocking=on_gpu)
+    def batches(self, order: Tensor, size: int) -> Iterator[Tensor]:
+        with ThreadPoolExecutor(1) as reader:
+            ahead: deque[Future[Tensor]] = deque()
+            for rows in *order.split(size), None:
+                if rows is not None:
+                    ahead.append(reader.submit(self._read, rows.numpy()))
+                if rows is None or len(ahead) > 1:
+                    batch = ahead.popleft().result()
+                    yield batch.to(self._device, non_blocking=batch.is_pinned()).float()
+
+    def _read(self, index: np.ndarray) -> Tensor:
+        """In a few long calls, since after each a thread queues for the interpreter."""
+        with torch.cuda.device(self._device if self._device.type == "cuda" else -1):
+            pinned = self._device.type == "cuda"
+            batch = torch.empty(len(index), *self._row_shape, dtype=self._dtype, pin_memory=pinned)
+        for number in np.unique(files := self._file_of[index]):
+            places = np.flatnonzero(files == number)
+            rows = self._row_of[index[places]]
+            # Mapped afresh, or the pages touched would add up to the whole data set.
+            shape = rows.max() + 1, *self._row_shape
+            mapped = np.memmap(self._files[number], np.float32, "r", self._starts[number], shape)
+            batch[places] = torch.from_numpy(mapped.take(rows, 0, mode="clip")).to(self._dtype)
+        return batch
 
 
 def place(
@@ -83,22 +106,24 @@ def place(
     placement: Placement,
     scratch: Path,
     change: Callable[[Tensor], Tensor] | None = None,
+    dtype: torch.dtype = torch.float32,
 ) -> ResidentSignals | StreamedSignals:
-    """`change` is applied once, to pieces (n, n_chans, n_times) on the device."""
+    """`change` is applied once, to pieces (n, n_chans, n_times), before the rounding."""
     n_rows, row_shape = sum(len(block.rows) for block in blocks), blocks[0].signals.shape[1:]
-    row_bytes = 4 * math.prod(row_shape)
     if placement == "auto":
-        placement = "device" if n_rows * row_bytes <= _room(device) else "stream"
+        size = dtype.itemsize * n_rows * math.prod(row_shape)
+        placement = "device" if size <= _room(device) else "stream"
     pieces = map(change, _pieces(blocks, device)) if change else _pieces(blocks, device)
     if placement == "device":
-        return ResidentSignals(pieces, (n_rows, *row_shape), device)
+        return ResidentSignals(pieces, (n_rows, *row_shape), device, dtype)
     if change:
-        copy: Any = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        copy = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         copy.writelines(piece.float().cpu().numpy().tobytes() for piece in pieces)
-        return StreamedSignals([copy], [row_bytes * np.arange(n_rows)], row_shape, device)
-    files = [Path(block.signals.filename).open("rb", buffering=0) for block in blocks]  # noqa: SIM115
-    offsets = [block.signals.offset + row_bytes * block.rows for block in blocks]
-    return StreamedSignals(files, offsets, row_shape, device)
+        copy.flush()
+        return StreamedSignals([copy], [0], [np.arange(n_rows)], row_shape, device, dtype)
+    files = [Path(block.signals.filename).open("rb") for block in blocks]  # noqa: SIM115
+    starts, rows = [block.signals.offset for block in blocks], [block.rows for block in blocks]
+    return StreamedSignals(files, starts, rows, row_shape, device, dtype)
 
 
 def _room(device: torch.device) -> float:

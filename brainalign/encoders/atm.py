@@ -2,15 +2,14 @@
 
 from torch import Tensor
 
-from brainalign.encoders.convolutional import ConvEncoder
-from brainalign.encoders.ts_conv import ts_conv_layers
+from brainalign.encoders.ts_conv import FoldingEncoder, ts_conv_layers
 from brainalign.front_layers.attention import ChannelTokens
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 
 
 @register
-class ATM(ConvEncoder, ChannelTokens):
+class ATM(FoldingEncoder, ChannelTokens):
     """Each channel is a token, behind one for the subject. Unseen subjects share a token.
 
     Args:

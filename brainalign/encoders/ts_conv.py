@@ -14,29 +14,8 @@ from brainalign.spec import DataSpec
 _TAPS = 25
 
 
-@register
-class TSConv(ConvEncoder):
-    """A temporal convolution and a long mean pool, then a spatial convolution.
-
-    Args:
-        pointwise: End with a 1 x 1 convolution, as NeuroBridge and NICE do and HyFI does not.
-        dropout: Dropout in the layers and in the head.
-        init_std: Draw the weights with this spread, as NICE does, and not by torch's rule.
-    """
-
-    tunable = True
-
-    def __init__(
-        self,
-        spec: DataSpec,
-        pointwise: bool = False,
-        dropout: float = 0.5,
-        init_std: float | None = None,
-    ) -> None:
-        super().__init__()
-        self.assemble(spec, ts_conv_layers(spec, pointwise, dropout), dropout)
-        if init_std:
-            _draw_weights(self, init_std)
+class FoldingEncoder(ConvEncoder):
+    """One with `ts_conv_layers`, whose first block has a faster form for training on a CPU."""
 
     def forward(self, signals: Tensor, subjects: Tensor) -> Tensor:
         if not self._can_fold(signals):
@@ -58,6 +37,31 @@ class TSConv(ConvEncoder):
             and norm.momentum is not None
             and not any_hooks(self.layers.modules())
         )
+
+
+@register
+class TSConv(FoldingEncoder):
+    """A temporal convolution and a long mean pool, then a spatial convolution.
+
+    Args:
+        pointwise: End with a 1 x 1 convolution, as NeuroBridge and NICE do and HyFI does not.
+        dropout: Dropout in the layers and in the head.
+        init_std: Draw the weights with this spread, as NICE does, and not by torch's rule.
+    """
+
+    tunable = True
+
+    def __init__(
+        self,
+        spec: DataSpec,
+        pointwise: bool = False,
+        dropout: float = 0.5,
+        init_std: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.assemble(spec, ts_conv_layers(spec, pointwise, dropout), dropout)
+        if init_std:
+            _draw_weights(self, init_std)
 
 
 @register

@@ -34,11 +34,15 @@ class CSLS(Calibration):
         check_range("CSLS: shrinkage", shrinkage, 0.001, 1)
         self.neighbours = neighbours
         self.shrinkage = shrinkage
+        # A gallery, and its whitened form. Subjects and batches of queries share one.
+        self._latest = (torch.empty(0, dtype=torch.float64),) * 2
 
     def score(self, queries: Tensor, gallery: Tensor) -> Tensor:
         # On the host, since Apple's GPUs have no float64.
-        left, right = (self._whitened(points.cpu().double()) for points in (queries, gallery))
-        cosines = left @ right.T
+        gallery = gallery.detach().cpu().double()
+        if not gallery.equal(self._latest[0]):
+            self._latest = gallery.clone(), self._whitened(gallery)
+        cosines = self._whitened(queries.cpu().double()) @ self._latest[1].T
         crowding = [
             cosines.topk(min(self.neighbours, size), axis).values.mean(axis, keepdim=True)
             for axis, size in enumerate(cosines.shape)

@@ -57,7 +57,10 @@ class Page:
         # Saving would lay the figure out and draw it twice for each file.
         (canvas := FigureCanvasAgg(figure)).figure.set_dpi(_DOTS_PER_INCH)
         canvas.draw()
-        figure.set_layout_engine("none")
+        with matplotlib.rc_context(
+            {"figure.constrained_layout.use": False, "figure.autolayout": False}
+        ):
+            figure.set_layout_engine(None)
         picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         with atomic_file(png := self.figures / f"{drawing.name}.png") as file:
             picture.save(file, "png", dpi=(_DOTS_PER_INCH,) * 2, compress_level=3)

@@ -44,7 +44,7 @@ from brainalign.training.migration import EARLIER_READING
 
 # These cannot change a result, or else name a place, whose content is compared instead.
 _INCIDENTAL = (
-    *("plugins", "cuda_graphs", "wandb", "data.placement"),
+    *("plugins", "cuda_graphs", "keep_optimizer", "wandb", "data.placement"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.default_root_dir"),
     *(f"data.{place}" for place in PLACES),
     *FEATURE_FILES,
@@ -102,6 +102,8 @@ def start_of(setup: Setup) -> Path | None:
 
 
 def check_folder(setup: Setup, folder: RunFolder, option: str = "--run_dir") -> None:
+    if folder.started and folder.has_config(setup.resolved_config()):
+        return
     folder.check_usable()
     if not folder.started:
         return
@@ -202,7 +204,7 @@ def _train_and_test(setup: Setup, folder: RunFolder, tracked: Any, inputs: Input
             raise UserError(f"{error}\n{rest}") from error
         model.record["caveats"] += _averaging_caveats(trainer)
         if last:
-            last.finish(trainer)
+            last.finish(trainer, setup.config.keep_optimizer is not False)
     # What is tested is the file that was written, and not what training has left in memory.
     tested = load_model(folder.tested_checkpoint) if last else model
     result = score(trainer, tested, data)
@@ -267,7 +269,10 @@ def _make_trainer(
         [options.early_stopping.callback()] if options.early_stopping else []
     )
     if options.select_by != "last_epoch":
-        callbacks.append(BestCheckpoint(folder.best_checkpoint, options.select_by, resumed))
+        is_whole = options.keep_optimizer is not False
+        callbacks.append(
+            BestCheckpoint(folder.best_checkpoint, options.select_by, resumed, is_whole)
+        )
     logger = options.trainer.logger
     if logger in (None, True):
         logger = CSVLogger(folder.path, name="logs")

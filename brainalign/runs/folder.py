@@ -86,7 +86,15 @@ class RunFolder:
 
     def write_config(self, config: dict[str, Any]) -> None:
         with atomic_file(self.config_file) as file:
-            yaml.safe_dump(config, file, encoding="utf-8", sort_keys=False, allow_unicode=True)
+            file.write(_as_yaml(config))
+
+    def has_config(self, config: dict[str, Any]) -> bool:
+        """Whether it was written with this very one, which is far quicker told than it is read."""
+        return (
+            self.started
+            and bool(self.manifest())
+            and self.config_file.read_bytes() == _as_yaml(config)
+        )
 
     def manifest(self) -> dict[str, Any]:
         with reading(self._manifest_file, "a run's manifest", _RESTORE):
@@ -190,6 +198,11 @@ def checkpoint_at(path: str | Path) -> Path:
         return folder.path
     folder.check_started()
     return folder.tested_checkpoint
+
+
+def _as_yaml(config: dict[str, Any]) -> bytes:
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return yaml.dump(config, None, dumper, encoding="utf-8", sort_keys=False, allow_unicode=True)
 
 
 def _arrays_in(path: Path) -> dict[str, np.ndarray]:

@@ -48,6 +48,8 @@ class RunOptions:
         early_stopping: When to stop early, or null for never.
         select_by: Which epoch's weights are tested.
         cuda_graphs: On a GPU, replay each training step from a graph. Default: where that works.
+        keep_optimizer: Keep its state in a finished run, to train on from there with ckpt_path.
+            Default: true, but false in a study.
         wandb: Where to log in Weights & Biases. Default: nowhere.
     """
 
@@ -59,4 +61,5 @@ class RunOptions:
     early_stopping: Stopping | None = None
     select_by: Literal["last_epoch", "val_loss", "val_top1"] = "last_epoch"
     cuda_graphs: bool | None = None
+    keep_optimizer: bool | None = None
     wandb: Tracking | None = None

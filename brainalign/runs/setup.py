@@ -3,7 +3,10 @@
 import re
 import warnings
 from collections.abc import Iterator
+from copy import copy, deepcopy
 from enum import Enum
+from functools import cached_property, reduce
+from operator import getitem
 from pkgutil import resolve_name
 from typing import Any
 
@@ -49,6 +52,31 @@ class Setup:
         self.config = config = self._parsed(layers)
         config.init_from = config.init_from and str(absolute(config.init_from))
         config.plugins = [*dict.fromkeys([*map(resolved, layers.plugins), *homes_of(self.classes)])]
+        self._instantiate()
+
+    def varied(self, options: dict[str, Any]) -> "Setup":
+        """Another run, with these plain values by their full dotted names, which are not checked.
+
+        It spares a study the parser, which takes most of a small run's time.
+        """
+        other = copy(self)
+        other.config, other.as_plain = deepcopy(self.config), deepcopy(self.as_plain)
+        for name, value in options.items():
+            other.config[name] = value
+            *parents, last = name.split(".")
+            if name != "run_dir":
+                reduce(getitem, parents, other.as_plain)[last] = (
+                    list(value) if isinstance(value, tuple) else value
+                )
+        other._instantiate()
+        return other
+
+    @cached_property
+    def as_plain(self) -> dict[str, Any]:
+        return self.plain(self.config)
+
+    def _instantiate(self) -> None:
+        config = self.config
         if (seed := config.seed_everything) is not False:
             config.seed_everything = seed_everything(None if seed is True else seed, True, False)
         try:
@@ -109,7 +137,7 @@ class Setup:
 
     def resolved_config(self) -> dict[str, Any]:
         """The options in a form that repeats the run from any folder, in any later release."""
-        config = self.plain(self.config)
+        config = deepcopy(self.as_plain) | {"init_from": self.config.init_from}
         _resolve_files(config["data"], self.data)
         return config
 

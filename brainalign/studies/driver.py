@@ -6,24 +6,23 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
 
 from brainalign._utils.files import claimed
 from brainalign._utils.resources import usable_cores, usable_memory
-from brainalign.config.layers import Layers
 from brainalign.data.cache import MemoryCache
 from brainalign.errors import UserError
 from brainalign.evaluation.results import marks
 from brainalign.runs import fitting, option_checks
 from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
-from brainalign.runs.setup import Setup
 from brainalign.runs.tracking import finishing_wandb
 from brainalign.studies import slurm
 from brainalign.studies.folder import PlannedRun, StudyFolder
 from brainalign.studies.job import carry_out
-from brainalign.studies.plan import Plan
+from brainalign.studies.plan import Plan, Shared
 from brainalign.studies.results import results_of
 from brainalign.studies.summary import Summary, summary_of
 from brainalign.studies.tables import (
@@ -50,18 +49,12 @@ def drive(plan: Plan, hardware: Hardware) -> None:
 
     with claimed(study.path, "--study_dir"), requeued_on_signal(can_resume=True):
         study.check_plan(plan.record, plan.runs)
-        _check_started(plan.runs)
+        _check_started(plan)
         inputs, data_bytes = _fill_caches(plan)
         study.write_plan(plan.record)
         _write_rows(plan)
         waiting = [run for run in plan.runs if not run.folder.finished]
-        tasks = [
-            Task(
-                (run.config, plan.shared[run.folder.path].classes, inputs.get(run.folder.path)),
-                run.data_key,
-            )
-            for run in waiting
-        ]
+        tasks = [_task(run, plan.shared[run.folder.path], inputs) for run in waiting]
         if hardware.slurm is None:
             each = hardware.workers_per_device
             if each == "auto":
@@ -92,12 +85,27 @@ def _write_rows(plan: Plan) -> pd.DataFrame:
     return results
 
 
-def _check_started(runs: list[PlannedRun]) -> None:
+def _task(run: PlannedRun, shared: Shared, inputs: dict[Path, Inputs]) -> Task:
+    arguments = shared.setup.as_plain, run.options, shared.classes, inputs.get(run.folder.path)
+    return Task(arguments, run.data_key)
+
+
+def _check_started(plan: Plan) -> None:
     """Refuse a changed configuration before any new run could be made with it."""
-    for run in runs:
-        run.folder.check_usable()
-        if run.folder.started:
-            fitting.check_folder(Setup(Layers([run.config])), run.folder, "--study_dir")
+    # A variant's runs on the same data differ only in their seeds and names.
+    resolved: dict[tuple[int, str], dict[str, Any]] = {}
+    for run in plan.runs:
+        if not run.folder.started:
+            run.folder.check_usable()
+            continue
+        variant = plan.shared[run.folder.path].setup
+        if (key := (id(variant), run.data_key)) not in resolved:
+            resolved[key] = variant.varied(run.options).resolved_config()
+        config: dict[str, Any] = resolved[key] | {"seed_everything": run.seed}
+        if config["wandb"]:
+            config["wandb"] = config["wandb"] | {"name": run.options["wandb.name"]}
+        if not run.folder.has_config(config):
+            fitting.check_folder(variant.varied(run.options), run.folder, "--study_dir")
 
 
 def _fill_caches(plan: Plan) -> tuple[dict[Path, Inputs], int]:

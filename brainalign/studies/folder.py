@@ -25,7 +25,7 @@ class PlannedRun:
     Attributes:
         subjects: Those it is scored on.
         fold: In a cross-validation, its number from 1.
-        config: Its whole configuration, in plain values.
+        options: What it changes in its variant's configuration, by their full dotted names.
         data_key: The same for runs on the same data.
     """
 
@@ -34,7 +34,7 @@ class PlannedRun:
     seed: int
     folder: RunFolder
     fold: int | None = None
-    config: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
     data_key: str = ""
 
 

@@ -1,12 +1,14 @@
 """One run of a study, as a worker or a SLURM job carries it out."""
 
 import gc
+import json
 import os
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +32,17 @@ _memory = MemoryCache()
 
 
 @torch_flags_restored()
-def carry_out(config: dict[str, Any], classes: bytes, planned: Inputs | None) -> bool:
-    """Whether it succeeded. All that it says goes to the log."""
-    with _output_in(RunFolder(config["run_dir"]).log_file), quiet_libraries():
+def carry_out(
+    config: dict[str, Any], options: dict[str, Any], classes: bytes, planned: Inputs | None
+) -> bool:
+    """Whether the variant's `config` with these `options` succeeded. It prints to its log."""
+    with _output_in(RunFolder(options["run_dir"]).log_file), quiet_libraries():
         print(f"\nStarted {datetime.now():%Y-%m-%d %H:%M:%S}, in process {os.getpid()}", flush=True)
         try:
             import_plugins(config["plugins"])
             plain(cloudpickle.loads(classes), "plugins")  # This registers them.
-            print(describe(fitting.fit(Setup(Layers([config])), _memory, planned).metrics()))
+            setup = _variant(json.dumps(config)).varied(options)
+            print(describe(fitting.fit(setup, _memory, planned).metrics()))
         except UserError as error:
             print(f"\n{error}")
             return False
@@ -48,6 +53,11 @@ def carry_out(config: dict[str, Any], classes: bytes, planned: Inputs | None) ->
     gc.collect()
     torch.cuda.empty_cache()
     return True
+
+
+@lru_cache(maxsize=32)
+def _variant(config: str) -> Setup:
+    return Setup(Layers([json.loads(config)]))
 
 
 @contextmanager

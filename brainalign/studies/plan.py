@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -34,11 +33,13 @@ class Shared:
     """What a variant's runs share.
 
     Attributes:
+        setup: The variant's own.
         code: Digests of the user's classes.
         start: The weights to start from.
         classes: Pickled. A worker cannot import a notebook's, or know which a call registered.
     """
 
+    setup: Setup
     code: dict[str, str]
     start: Path | None
     classes: bytes
@@ -94,28 +95,26 @@ class Plan:
     def _add_runs(self, setup: Setup, variant: Variant, name: str) -> None:
         data, tracking, known = setup.data, setup.made.wandb, plugins().values()
         sent = [cls for cls in setup.classes if cls in known or cls.__module__ == "__main__"]
-        shared = Shared(
-            code_digests(setup.classes), fitting.start_of(setup), cloudpickle.dumps(sent)
-        )
-        plain, is_joint = setup.plain(setup.config), data.subject_choice.protocol == "joint"
+        setup = setup.varied({"keep_optimizer": bool(setup.config.keep_optimizer)})
+        digests, start = code_digests(setup.classes), fitting.start_of(setup)
+        shared = Shared(setup, digests, start, cloudpickle.dumps(sent))
+        is_joint = data.subject_choice.protocol == "joint"
         for train, test in data.subject_choice.folds(data.find_subjects(), data.root):
             recipe = _recipe_of(data, train, test)
             for seed in self._seeds:
                 place = self.study.run_folder(name, None if is_joint else test[0], seed)
                 for fold, path in fold_folders(place, self.folds).items():
                     part = {"fold": (fold, self.folds)} if fold else {}
-                    config: dict[str, Any] = deepcopy(plain) | {
-                        "seed_everything": seed,
-                        "run_dir": str(path),
-                    }
-                    config["data"]["init_args"] |= {"subjects": train, "test_subjects": test} | part
+                    of_data = {"subjects": train, "test_subjects": test, **part}
+                    options: dict[str, Any] = {"seed_everything": seed, "run_dir": str(path)}
+                    options |= {f"data.init_args.{key}": of_data[key] for key in of_data}
                     if tracking:
-                        group = tracking.group or self.study.path.name
-                        config["wandb"] |= {"group": group, "name": self.study.name_of(path)}
+                        options["wandb.group"] = tracking.group or self.study.path.name
+                        options["wandb.name"] = self.study.name_of(path)
                     key = self._note_data(recipe | {"options": recipe["options"] | part})
                     self.shared[path] = shared
                     self.runs.append(
-                        PlannedRun(variant, test, seed, RunFolder(path), fold, config, key)
+                        PlannedRun(variant, test, seed, RunFolder(path), fold, options, key)
                     )
 
     def data_of(self, key: str) -> BrainData:

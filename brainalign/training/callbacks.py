@@ -1,6 +1,8 @@
 """The callbacks of every run: `last.ckpt`, `best.ckpt` and the progress bar."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,16 @@ from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar
 from torch import Tensor
 
 from brainalign._utils.progress import progress_bar
-from brainalign.training.checkpoint import read_checkpoint, with_tensors, write_checkpoint
+from brainalign.training.checkpoint import (
+    read_checkpoint,
+    with_tensors,
+    write_checkpoint,
+)
 
 # At this rate, writing takes a fiftieth of the time on a disk of 200 MB/s.
 _BYTES_PER_SECOND = 4e6
+# This entry is two thirds of a checkpoint, and only further training needs it.
+OPTIMIZER = "optimizer_states"
 
 
 class LastCheckpoint(Checkpoint):
@@ -47,12 +55,14 @@ class LastCheckpoint(Checkpoint):
         if held:
             write_checkpoint(held, self.path)
 
-    def finish(self, trainer: Trainer) -> None:
+    def finish(self, trainer: Trainer, keep_optimizer: bool) -> None:
         """After `fit` has returned: write the final epoch, with the weights as they are now."""
 
         def write(now: dict[str, Any], path: Path) -> None:
             final = (self._final_epoch or now) | {"state_dict": now["state_dict"]}
             final["callbacks"][self.state_key] = {"training_over": True}
+            if not keep_optimizer:
+                del final[OPTIMIZER]
             write_checkpoint(final, path)
 
         trainer.save_checkpoint(self.path, weights_only=False, storage_options=write)
@@ -75,7 +85,7 @@ class LastCheckpoint(Checkpoint):
 
     def _take_final(self, checkpoint: dict[str, Any], path: Path) -> None:
         # The optimiser takes no further step, and `finish` gets the weights anew.
-        settled = {key: checkpoint.pop(key) for key in ("state_dict", "optimizer_states")}
+        settled = {key: checkpoint.pop(key) for key in ("state_dict", OPTIMIZER)}
         self._final_epoch = with_tensors(checkpoint, Tensor.clone) | settled
 
 
@@ -89,8 +99,11 @@ class BestCheckpoint(ModelCheckpoint):
         resumed: This same run's checkpoint, if training goes on from it.
     """
 
-    def __init__(self, path: Path, figure: str, resumed: dict[str, Any] | None) -> None:
+    def __init__(
+        self, path: Path, figure: str, resumed: dict[str, Any] | None, keep_optimizer: bool
+    ) -> None:
         mode = better_when(figure)
+        self._keep_optimizer, self._is_saving = keep_optimizer, False
         super().__init__(path.parent, path.stem, figure, mode=mode, enable_version_counter=False)
         if resumed and (path.exists() or self._score_in(resumed) is not None):
             score = self._score_in(read_checkpoint(path))
@@ -104,6 +117,29 @@ class BestCheckpoint(ModelCheckpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Another run's best epoch is not in this folder."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with self._saving():
+            super().on_train_epoch_end(trainer, pl_module)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with self._saving():
+            super().on_validation_end(trainer, pl_module)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]
+    ) -> None:
+        # Lightning's save_weights_only would also drop the best figure.
+        if self._is_saving and not self._keep_optimizer:
+            del checkpoint[OPTIMIZER]
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        self._is_saving = True
+        try:
+            yield
+        finally:
+            self._is_saving = False
 
     def _score_in(self, checkpoint: dict[str, Any]) -> Any:
         return checkpoint["callbacks"].get(self.state_key, {}).get("best_model_score")

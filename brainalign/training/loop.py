@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from brainalign._utils.seeds import derived_seed, seeded
+from brainalign._utils.seeds import derived_seed, seed_all, seeded
 from brainalign.data.batches import Batch
 from brainalign.errors import UserError
 from brainalign.training.optimizers import Optimization
@@ -68,10 +68,12 @@ class GradientMethod(Optimization):
     def on_fit_start(self) -> None:
         super().on_fit_start()
         self.steps = Steps(self, self.batch_loss, self.fast_paths)
+        is_narrow = self.steps.in_bfloat16 or self.trainer.precision == "bf16-mixed"
+        self.data.training_dtype = torch.bfloat16 if is_narrow else torch.float32
 
     def on_train_epoch_start(self) -> None:
         # A resumed run then draws the same order and dropout as an unbroken one.
-        torch.manual_seed(derived_seed(self.seed, self.current_epoch))
+        seed_all(derived_seed(self.seed, self.current_epoch))
         self._train_losses: list[tuple[Tensor, int]] = []
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:

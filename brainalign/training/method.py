@@ -9,6 +9,7 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
+from brainalign._utils.seeds import seed_all
 from brainalign.data import BrainData
 from brainalign.data.batches import Batch
 from brainalign.errors import UserError
@@ -146,7 +147,7 @@ class Method(Plugin, LightningModule, ABC):
         if self.spec is None:
             spec = data.prepare().spec
             # Whatever filling the caches drew from the generator must not reach the weights.
-            torch.manual_seed(self.seed)
+            seed_all(self.seed)
             try:
                 self.build(spec)
                 self.load_pretrained()

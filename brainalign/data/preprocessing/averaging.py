@@ -1,11 +1,14 @@
 """Repetitions of an image to rows, in no more memory than the rows take."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from brainalign.data.readers.source import piece_slices
 
 
 class Averager:
@@ -50,6 +53,17 @@ class Averager:
 
     def _resize(self, n_rows: int) -> None:
         self._sums.resize((n_rows, *self._sums.shape[1:]), refcheck=False)
+
+
+def averaged(
+    images: Sequence[str], trials: np.ndarray, size: int | None
+) -> tuple[np.ndarray, list[str], int]:
+    """As `Averager.finish`, for trials (n, n_chans, n_times) that are all at hand."""
+    averager = Averager(size, *trials.shape[1:])
+    rows = averager.assign(images)
+    for piece in piece_slices(len(rows), math.prod(trials.shape[1:])):
+        averager.add(rows[piece], torch.tensor(trials[piece]))
+    return averager.finish()
 
 
 def _reorder(rows: np.ndarray, sources: list[int]) -> None:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from brainalign.data.preprocessing.averaging import Averager
+from brainalign.data.preprocessing.averaging import Averager, averaged
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.treatment import REJECTED, Treatment
 from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.readers.source import SPLITS, Source, Split, Trials
 from brainalign.errors import UserError
+
+_LEFT_OVER = "left over from averaging"
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,31 @@ def convert(source: Source, treatment: Treatment, fitted: Mapping[str, Whitening
     return conversion.finish(dict(source.whitened_with))
 
 
+def reconvert(source: Source, earlier: Responses, split: Split, size: int | None) -> Responses:
+    """`earlier` with another number of repetitions in one split's rows.
+
+    Single trials are only averaged. Otherwise that split is read again, and keeps its whitening.
+    """
+    old, treatment = earlier.rows[split], earlier.treatment
+    treatment = replace(treatment, repetitions=treatment.repetitions | {split: size})
+    steps = replace(earlier.preprocessing, treatment=treatment)
+    if earlier.treatment.repetitions[split] == 1:
+        signals, images, n_trials = averaged(old.images, old.signals, size)
+    else:
+        conversion = _Conversion(steps)
+        for session in source.sessions:
+            if split == "test" or session not in source.test_sessions:
+                files = source.read(session, split, treatment.span)
+                conversion.add(session, split, files, steps.sessions[session], is_kept=True)
+                del files
+        source.release()
+        signals, images, n_trials = conversion.averagers[split].finish()
+    dropped = Counter(earlier.dropped)
+    dropped[_LEFT_OVER] += old.n_trials - n_trials
+    rows = earlier.rows | {split: Rows(signals, images, old.shown, n_trials)}
+    return replace(earlier, rows=rows, preprocessing=steps, dropped=dict(+dropped))
+
+
 class _Conversion:
     """Takes each session's training trials and then its test trials."""
 
@@ -125,7 +152,7 @@ class _Conversion:
                 shown = dict(sorted(shown.items()))
             rows[split] = Rows(signals, images, shown, n_trials)
         unused = self.n_read - sum(each.n_trials for each in rows.values())
-        dropped = dict(self.dropped + Counter({"left over from averaging": unused}))
+        dropped = dict(self.dropped + Counter({_LEFT_OVER: unused}))
         used = dict.fromkeys(name for each in self.sessions.values() for name in each.channels)
         bad = [name for name in used if name in self.bad_channels]
         remarks = {kind: list(dict.fromkeys(said)) for kind, said in self.remarks.items()}

@@ -1,5 +1,6 @@
 """Band-pass and notch a continuous recording of any length in bounded memory."""
 
+import hashlib
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
@@ -7,16 +8,20 @@ from dataclasses import replace
 from itertools import pairwise
 from math import ceil
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
 from scipy.fft import next_fast_len
 
+from brainalign._utils.checksums import cached_folder, keep_latest
+from brainalign._utils.files import digest
 from brainalign.data.preprocessing.treatment import Band
 from brainalign.data.readers.source import Provenance
 from brainalign.errors import UserError
 
 _VALUES_PER_STRETCH = 2**23
+_MOST_BYTES_KEPT = 2**32
 # The length of MNE's notch filter.
 _NOTCH_SECONDS = 6.6
 
@@ -58,6 +63,10 @@ class Filter:
         # How many samples to each side an output depends on.
         self.reach = len(kernel) // 2
 
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(self._kernel.numpy().tobytes()).hexdigest()
+
     def applied_to(self, before: Provenance) -> Provenance:
         low, high = self._band
         band = max(before.highpass, low or 0), min(before.lowpass, high or np.inf)
@@ -96,12 +105,13 @@ class Filter:
 
 
 class FilteredRecording:
-    """A filtered copy in a temporary file, of the recording that `read(start, stop)` gives.
+    """A filtered copy on disk, of the recording that `read(start, stop)` gives.
 
     Args:
         shape: The recording's (channels, samples).
         breaks: The samples at which it was joined, across which no filter reaches.
-        scratch: The folder for the file.
+        scratch: The cache's folder.
+        origin: What identifies the recording, if the copy is to serve another window later.
     """
 
     def __init__(
@@ -111,18 +121,33 @@ class FilteredRecording:
         breaks: Sequence[int],
         apply: Filter,
         scratch: Path,
+        origin: object,
     ) -> None:
         self._n_channels, n_samples = shape
-        scratch.mkdir(parents=True, exist_ok=True)
-        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
         step = max(_VALUES_PER_STRETCH // self._n_channels, 4 * apply.reach)
-        for first, last in pairwise(sorted({0, *breaks, n_samples})):
-            for start in range(first, last, step):
-                stop = min(start + step, last)
-                margins = min(start - first, apply.reach), min(last - stop, apply.reach)
-                signals = apply(read(start - margins[0], stop + margins[1]), margins)
-                self._file.write(torch.from_numpy(signals).T.contiguous().numpy().data)
+
+        def write(file: IO[bytes]) -> None:
+            for first, last in pairwise(sorted({0, *breaks, n_samples})):
+                for start in range(first, last, step):
+                    stop = min(start + step, last)
+                    margins = min(start - first, apply.reach), min(last - stop, apply.reach)
+                    signals = apply(read(start - margins[0], stop + margins[1]), margins)
+                    file.write(torch.from_numpy(signals).T.contiguous().numpy().data)
+
+        def fill(folder: Path) -> None:
+            with (folder / "signals").open("wb") as file:
+                write(file)
+
+        scratch.mkdir(parents=True, exist_ok=True)
+        if origin:
+            key = digest([origin, shape, breaks, apply.key])[:32]
+            folder = cached_folder(scratch / "filtered" / key, fill)
+            self._file: IO[bytes] = (folder / "signals").open("rb")
+            keep_latest(folder, _MOST_BYTES_KEPT)
+        else:
+            write(file := tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+            self._file = file
+        weakref.finalize(self, self._file.close)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """float32 (channels, samples)."""

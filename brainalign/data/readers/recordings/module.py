@@ -280,7 +280,8 @@ class Recordings(BrainData):
         band = self._band(continuous[0].rate) if continuous else None
         for file in continuous:
             if band or self.notch:
-                file.clean(Filter(band, self.notch, file.rate, file.file.path), self.cache_dir)
+                apply = Filter(band, self.notch, file.rate, file.file.path)
+                file.clean(apply, self.cache_dir, keep=True)
         kind = ContinuousLabFiles if continuous else LabFiles
         settings = [asdict(self.reading), [sorted(file.left_out.items()) for file in files]]
         by_session = self.whiten_by == "session" and self.whitening != "none"

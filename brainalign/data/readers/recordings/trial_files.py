@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from brainalign._utils.checksums import stamps
 from brainalign.data.names import session_label
 from brainalign.data.preprocessing.filtering import Filter, FilteredRecording
 from brainalign.data.preprocessing.treatment import REJECTED
@@ -141,7 +142,8 @@ class ContinuousFile(TrialFile):
         siblings = sorted(each for each in path.parent.iterdir() if each.stem == path.stem)
         return [*super().paths, *siblings, *map(Path, self._raw.filenames)]
 
-    def clean(self, apply: Filter, scratch: Path) -> None:
+    def clean(self, apply: Filter, scratch: Path, keep: bool = False) -> None:
+        """With `keep`, the filtered copy stays in the cache for a while."""
         spans, n_samples = self._events.spans, self._raw.n_times
         joins = spans[is_among(spans["code"], BREAK)]
         moments = np.concatenate([joins["onset"], joins["onset"] + joins["duration"]])
@@ -152,7 +154,12 @@ class ContinuousFile(TrialFile):
             .tolist()
         )
         shape = len(self._picks), n_samples
-        self._filter = lambda: FilteredRecording(self._read, shape, breaks, apply, scratch)
+
+        def filtered() -> FilteredRecording:
+            origin = keep and [stamps(self.paths), self._picks, self._raw.info["bads"]]
+            return FilteredRecording(self._read, shape, breaks, apply, scratch, origin)
+
+        self._filter = filtered
         self._provenance = apply.applied_to(self._provenance)
 
     def trials(self, names: pd.Series, span: Span) -> Trials:
