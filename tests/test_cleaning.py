@@ -189,3 +189,12 @@ def test_a_split_through_blocks_is_refused_or_marked(cli, seed):
     assert "--data.columns '{concept: COLUMN}'" in cli.fit_error(*LAB[:3])
     given = lab(window=None, columns={"split": "image in [*0.png, *5.png]"})
     assert pairwise(given) > 0.6 and "shown in blocks" in given.prepare().caveats[0]
+
+
+def test_another_window_is_cut_from_the_recording_that_is_already_filtered(recorded, monkeypatch):
+    expected = rows(lab(window=(0, 0.3), cache_dir="fresh"))
+    rows(lab(window=(0, 0.5)))
+    with monkeypatch.context() as patch:
+        patch.setattr(filtering.Filter, "__call__", None)
+        assert np.array_equal(rows(lab(window=(0, 0.3))), expected)
+    assert not np.allclose(rows(lab(window=(0, 0.3), filter=(5, 20))), expected, atol=0)

@@ -14,6 +14,8 @@ from urllib.parse import urlsplit
 import huggingface_hub.constants
 import pytest
 
+from brainalign.data.readers.things.alljoined import FILES, TABLES
+from brainalign.data.readers.things.eeg1 import EXCLUDED
 from brainalign.download import catalogue
 
 EEG = "download", "things-eeg2", "--accept_terms"
@@ -92,7 +94,7 @@ def server(monkeypatch, study, tmp_path):
         items = []
         for item in real_items(*arguments):
             content, paths = content_of(item), [urlsplit(url).path for url in item.urls]
-            for path in paths or [HUB + item.target]:
+            for path in paths or ["/datasets/{}/resolve/{}/".format(*item.hub) + item.hub_file]:
                 server.files.setdefault(path, content)
             sha256 = item.sha256 and hashlib.sha256(content).hexdigest()
             urls = tuple(address + path for path in paths)
@@ -264,3 +266,27 @@ def test_a_file_beside_an_archives_folder_does_not_nest_it(cli, server):
     server.files[RAW] = zipped({"sub-01/ses-01/raw.npy": b"1", "LICENSE.txt": b"2"})
     cli(*EEG, "--raw")
     assert visible(ROOT / "raw") == {"sub-01/ses-01/raw.npy": b"1", "sub-01/LICENSE.txt": b"2"}
+
+
+def test_things_eeg1(cli, server):
+    words = "download", "things-eeg1", "--no_images"
+    shown = cli(*words)
+    assert "CC0" in shown and shown.endswith("--config hyfi.yaml --config things_eeg1.yaml\n")
+    ends = "eeg.eeg", "eeg.vhdr", "eeg.vmrk", "events.tsv"
+    assert sorted(visible(Path("data/things-eeg1"))) == [
+        f"sub-02/eeg/sub-02_task-rsvp_{end}" for end in ends
+    ]
+    shutil.rmtree("data/things-eeg1/.downloads")
+    cli(*words)
+    assert len(server.fetched) == 4
+    assert set(range(1, 51)) - set(catalogue.usual_subjects("things-eeg1")) == set(EXCLUDED)
+
+
+def test_alljoined_needs_its_terms_accepted_even_without_images(cli, server):
+    assert "not accepted" in cli.error("download", "alljoined", "--no_images")
+    assert not server.fetched
+    shown = cli("download", "alljoined", "--accept_terms", "--subjects=3")
+    assert "non-commercial" in shown and "research only" in shown
+    found = visible(Path("data/alljoined"))
+    assert {f"preprocessed_eeg/sub-03/{name}" for name in (*FILES.values(), TABLES[0])} < set(found)
+    assert "image_metadata.npy" in found and any(name.startswith("stimuli/") for name in found)

@@ -41,7 +41,7 @@ OPTIONS = {
 }
 DOWNLOADS = ("OpenCLIP", "Timm", "SegmentColour")
 # `Stored` has no pixels to check. The others need a file, and have tests of their own.
-ELSEWHERE = ("Stored", "Depth", "MERU", "HyCoCLIP")
+ELSEWHERE = ("Stored", "Depth", "Alljoined", "ThingsEEG1", "MERU", "HyCoCLIP")
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,8 @@ def test_methods(cli, tmp_path, preset):
     assert "already finished" in cli("fit", "--config=run/config.yaml", "--run_dir=run")
 
 
-@pytest.mark.parametrize("overlay", OVERLAYS)
+# Those for other data sets are tried on their own files.
+@pytest.mark.parametrize("overlay", sorted({*OVERLAYS} - {"alljoined.yaml", "things_eeg1.yaml"}))
 def test_overlays(cli, things, study, tmp_path, overlay):
     study.write_epochs(tmp_path / "data" / "recordings")
     size = (

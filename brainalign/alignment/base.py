@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from brainalign.data.batches import Batch
 from brainalign.encoders import Encoder
 from brainalign.errors import UserError
 from brainalign.front_layers.base import Front, FrontFactory
+from brainalign.front_layers.montage import Montage
 from brainalign.mixers import Mixer
 from brainalign.projectors import Identity, Projector
 from brainalign.spec import DataSpec
@@ -78,7 +80,9 @@ class Alignment(GradientMethod):
 
     def build(self, spec: DataSpec) -> None:
         self.check_views(list(spec.views))
-        width, image_width = self.build_brain_side(spec), self.build_image_side(spec)
+        self.montage = Montage(spec.channels, self.channels) if self.channels else nn.Identity()
+        seen = replace(spec, channels=self.channels or spec.channels)
+        width, image_width = self.build_brain_side(seen), self.build_image_side(spec)
         if width != image_width:
             raise UserError(
                 f"--model: the brain side is {width} wide and the image side {image_width}. "
@@ -112,7 +116,7 @@ class Alignment(GradientMethod):
         return self.embed_images(self.mix(features))
 
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        encoded = self.encoder(self.front(signals, subjects), subjects)
+        encoded = self.encoder(self.front(self.montage(signals), subjects), subjects)
         return self.place_brain(self.brain_projector(encoded))
 
     def place_brain(self, vectors: Tensor) -> Tensor:

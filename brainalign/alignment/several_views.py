@@ -175,6 +175,7 @@ class BranchAlignment(SeveralViewAlignment):
 
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
         """A point for each branch: (batch, views, width)."""
+        signals = self.montage(signals)
         vectors = [
             project(encode(front(signals, subjects), subjects))
             for front, encode, project in zip(

@@ -9,7 +9,7 @@ import torch
 
 from brainalign._utils.files import absolute
 from brainalign.analysis.finished_run import FinishedRun, NotApplicableError, RunLike, opened
-from brainalign.data.names import concept_name, image_id
+from brainalign.data.names import concept_key, concept_name, image_id
 from brainalign.data.readers.tables import cells, read_table, text_column, tidy_columns
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.metrics import by_image, ranks_of, retrieval_metrics
@@ -76,7 +76,7 @@ def _categories_of(run: FinishedRun, given: Categories | None) -> list[str]:
 
 
 def _key(name: str) -> str:
-    return concept_name(image_id(name)).replace(" ", "_")
+    return concept_key(image_id(name))
 
 
 def _read(file: str | os.PathLike) -> list[tuple[str, str]]:

@@ -53,6 +53,7 @@ def study(
     seeds: Iterable[int] | None = None,
     protocol: Literal["intra", "loso", "joint"] | None = None,
     folds: int | None = None,
+    fine_tune: Iterable[float] | None = None,
     devices: int | list[int] | None = None,
     workers_per_device: int | Literal["auto"] = 1,
     slurm: Mapping[str, Any] | None = None,
@@ -66,6 +67,8 @@ def study(
         seeds: Default: 0.
         protocol: Default: the preset's.
         folds: Cross-validate over this many folds of the concepts, and pool them for each subject.
+        fine_tune: For calibration curves: the shares of each left-out subject's training images on
+            which their model is trained further, and another from scratch.
         devices: How many GPUs or CPU workers, or a list of GPUs. Default: every GPU.
         workers_per_device: Or auto, for up to 4 on a GPU with room for them.
         slurm: Submit a job array with these sbatch options.
@@ -74,7 +77,7 @@ def study(
     hardware = Hardware(None if devices in ("auto", -1) else devices, workers_per_device, slurm)
     hardware.warm_up()
     folder = StudyFolder(study_dir or new_folder("studies"))
-    drive(Plan(folder, _with_epochs(layers, epochs), seeds, protocol, folds), hardware)
+    drive(Plan(folder, _with_epochs(layers, epochs), seeds, protocol, folds, fine_tune), hardware)
     return Study(folder.path)
 
 

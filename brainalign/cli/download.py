@@ -29,14 +29,14 @@ def run(command: str, arguments: list[str]) -> None:
         if missing:
             print(f"{show_size(sum(item.size for item in missing)):>9}  in all", flush=True)
         downloads.check_room(missing)
-        if any(item.images for item in missing):
-            _accept_terms(options.accept_terms)
+        _accept_terms(dataset, missing, options.accept_terms)
         password = _password() if any(item.locked for item in missing) else None
         for item in missing:
             print(f"Fetching {item.target}", flush=True)
             downloads.fetch(item, password)
 
     words = ["brainalign", "fit", "--config", "hyfi_meg.yaml" if "meg" in dataset else "hyfi.yaml"]
+    words += ["--config", f"{dataset.replace('-', '_')}.yaml"] * (dataset in catalogue.TERMS)
     words += ["--data.raw", "true"] if options.raw else []
     words += ["--data.root", str(downloads.root)] if downloads.root != default_root else []
     print(f"{dataset} is in {downloads.root}. Next:\n  {shlex.join(words)}")
@@ -49,15 +49,16 @@ def _parse(command: str, arguments: list[str]) -> Namespace:
         "--subjects",
         "--data.subjects",
         nargs="+",
-        default=["1"],
-        help="'[1, 2]' or all. Default: 1",
+        help="'[1, 2]' or all. Default: the first",
     )
     parser.add_argument("--root", "--data.root", help="Default: where `fit` looks.")
     parser.add_argument(
         "--raw", action="store_true", help="Raw THINGS-EEG2, not the papers' input."
     )
     parser.add_argument("--no_images", action="store_true", help="Leave the images out.")
-    parser.add_argument("--accept_terms", action="store_true", help="Accept the images' terms.")
+    parser.add_argument(
+        "--accept_terms", action="store_true", help="Accept the terms that are shown."
+    )
     options = parser.parse_args(arguments)
     if options.dataset not in catalogue.N_SUBJECTS:
         hint = suggestion(options.dataset, catalogue.N_SUBJECTS)
@@ -65,23 +66,30 @@ def _parse(command: str, arguments: list[str]) -> Namespace:
     return options
 
 
-def _subjects(words: list[str], dataset: str) -> list[int]:
+def _subjects(words: list[str] | None, dataset: str) -> list[int]:
+    if not words:
+        return catalogue.usual_subjects(dataset)[:1]
     labels = re.findall(r"[^\s,\[\]]+", " ".join(words).replace("sub-", ""))
     if labels == ["all"]:
-        return list(range(1, catalogue.N_SUBJECTS[dataset] + 1))
+        return catalogue.usual_subjects(dataset)
     if not labels or not all(label.isdecimal() for label in labels):
         raise UserError(f"--subjects takes numbers as in '[1, 2]', or all, not {' '.join(words)}.")
     return sorted(set(map(int, labels)))
 
 
-def _accept_terms(accepted: bool) -> None:
-    print(catalogue.IMAGE_TERMS, flush=True)
+def _accept_terms(dataset: str, missing: list[catalogue.Item], accepted: bool) -> None:
+    images, restricted = any(i.images for i in missing), any(i.restricted for i in missing)
+    for terms in filter(
+        None, [missing and catalogue.TERMS.get(dataset), images and catalogue.IMAGE_TERMS]
+    ):
+        print(terms, flush=True)
+    accepted |= not (images or restricted)
     if not accepted and sys.stdin.isatty():
         accepted = input("Do you accept these terms? [y/N] ").strip().lower() in ("y", "yes")
     if not accepted:
         raise UserError(
-            "The images' terms were not accepted, and nothing was fetched.\n"
-            "Accept them with --accept_terms, or leave the images out with --no_images."
+            "The terms were not accepted, and nothing was fetched.\nAccept them with --accept_terms"
+            + ("." if restricted else ", or leave the images out with --no_images.")
         )
 
 

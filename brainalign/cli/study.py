@@ -28,7 +28,9 @@ def run(command: str, words: list[str]) -> None:
         return print(brainalign.study(*options_in(rest), **options))
     folder, layers = StudyFolder(options["study_dir"]), Layers(options_in(rest))
     with quiet_libraries():
-        runs = Plan(folder, layers, options["seeds"], options["protocol"], options["folds"]).runs
+        runs = Plan(
+            folder, layers, *(options[name] for name in ("seeds", "protocol", "folds", "fine_tune"))
+        ).runs
     for run in runs:
         varied = (f"--{name}={as_text(value)}" for name, value in run.variant.options)
         print(folder.name_of(run.folder.path), *varied)
@@ -46,6 +48,7 @@ def _parse(command: str, words: list[str]) -> tuple[dict[str, Any], list[str]]:
     add("--seeds", type=partial(_numbers, option="--seeds"), help="As in '[0, 1]'. Default: 0.")
     add("--protocol", choices=("intra", "loso", "joint"), help="Default: the preset's.")
     add("--folds", type=int, metavar="K", help="Cross-validate over K folds of the concepts.")
+    add("--fine_tune", type=_shares, metavar="SHARES", help="For calibration curves: '[0.1, 1]'.")
     add("--devices", type=_devices, help="How many GPUs or CPU workers, or GPUs as in '[0, 2]'.")
     add("--workers_per_device", default="1", metavar="N", help="Or auto, for up to 4 on a GPU.")
     sbatch = "Submit a job array with these sbatch options, as in partition=gpu gres=gpu:1."
@@ -63,6 +66,10 @@ def _numbers(text: str, option: str) -> list[int]:
     if not re.fullmatch(r"\[?\s*\d{1,9}(\s*,\s*\d{1,9})*[\s,]*\]?", text):
         raise UserError(f"{option} takes numbers as in '[0, 1]', not {json.dumps(text)}.")
     return list(map(int, re.findall(r"\d+", text)))
+
+
+def _shares(text: str) -> list[float]:
+    return [float(word) for word in text.strip("[] ").split(",")]
 
 
 def _devices(text: str) -> int | list[int] | None:

@@ -48,5 +48,10 @@ def concept_name(label: str) -> str:
     return re.sub(r"^\d{5}_", "", unicodedata.normalize("NFC", label).strip()).casefold()
 
 
+def concept_key(label: str) -> str:
+    """The same for `00012_ice_cream`, `Ice cream` and `ice-cream`, as data sets spell it."""
+    return re.sub(r"[\s_-]+", "_", concept_name(label))
+
+
 def concept_of(image: str) -> str:
     return concept_name(image.split("/")[0])

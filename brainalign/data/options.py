@@ -7,12 +7,13 @@ from typing import Any, ClassVar, Literal
 from brainalign._utils.files import absolute, data_home, default_cache_dir
 from brainalign.augmentations import View
 from brainalign.data.cache import MemoryCache
+from brainalign.data.concept_lists import concepts_in
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.treatment import Treatment
 from brainalign.data.readers.source import Method, Source, Split
 from brainalign.data.stimuli import Stimuli
 from brainalign.data.subjects import Protocol, SubjectChoice
-from brainalign.errors import UserError
+from brainalign.errors import UserError, check_range
 from brainalign.registry import Plugin
 from brainalign.spec import Subject
 from brainalign.vision import Backbone, Layers
@@ -52,6 +53,10 @@ class DataOptions(Plugin, ABC):
         split_seed: Chooses held-out concepts, whatever the run's seed.
         train_fraction: The share of the training images that is used. A smaller one is part of a
             larger.
+        without_concepts: Concepts to keep out of training and validation, so that another data set
+            can test on them: names, a table, a folder of their images, or image_metadata.npy.
+        seconds_per_trial: From one image to the next, for the minutes of recording. Default: the
+            data set's, or a continuous recording's median.
         templates: A folder with a folder of images for each test concept. As in NICE, a test image
             is then scored as the mean of its concept's other images.
     """
@@ -61,6 +66,7 @@ class DataOptions(Plugin, ABC):
     folder_name: ClassVar[str]
     # How the makers of this data set's preprocessed files whitened them.
     prewhitened: ClassVar[Method] = "none"
+    usual_seconds_per_trial: ClassVar[float | None] = None
     # Whether `open` has held out the test concepts itself, by `split_seed`.
     draws_test_set = False
     # A stored run on a test set that leaks can still be looked into, with a caveat.
@@ -89,6 +95,8 @@ class DataOptions(Plugin, ABC):
         val_fraction: float = 0.0,
         split_seed: int = 0,
         train_fraction: float = 1.0,
+        without_concepts: list[str] | str | None = None,
+        seconds_per_trial: float | None = None,
         templates: str | None = None,
     ) -> None:
         super().__init__()
@@ -124,6 +132,10 @@ class DataOptions(Plugin, ABC):
         }
         self.val_fraction = val_fraction
         self.train_fraction = train_fraction
+        self.without_concepts = concepts_in(without_concepts)
+        if seconds_per_trial is not None:
+            check_range("--data.seconds_per_trial", seconds_per_trial, 0.001, 600)
+        self.seconds_per_trial = seconds_per_trial or self.usual_seconds_per_trial
         self.split_seed = split_seed
         self.subject_choice = SubjectChoice(protocol, subjects, test_subjects)
         self.memory = MemoryCache()
@@ -148,6 +160,10 @@ class DataOptions(Plugin, ABC):
     @property
     def simulated(self) -> bool:
         return False
+
+    def image_folders(self) -> list[Path]:
+        """Where the images and their captions may be."""
+        return [self.root, self.root / "images", self.root / "stimuli"]
 
     def chosen_subjects(self) -> tuple[list[Subject], list[Subject]]:
         """The subjects to train on, and those to test on."""
@@ -188,7 +204,11 @@ class DataOptions(Plugin, ABC):
         paths = {name: getattr(self, name) for name in PLACES}
         train, test = self.chosen_subjects()
         subjects = {"subjects": train, "test_subjects": None if test == train else test}
-        return {name: path and str(path) for name, path in paths.items()} | subjects
+        return (
+            {name: path and str(path) for name, path in paths.items()}
+            | subjects
+            | {"without_concepts": self.without_concepts or None}
+        )
 
 
 def check_at_least_one(**options: float | None) -> None:

@@ -9,7 +9,7 @@ import torch
 from brainalign.data import templates
 from brainalign.data.cache import CachedResponses, cached_responses
 from brainalign.data.features import Computation, ImageFeatures, features_of, pictures_in
-from brainalign.data.names import subject_label
+from brainalign.data.names import concept_key, subject_label
 from brainalign.data.options import DataOptions
 from brainalign.data.preprocessing.conversion import Rows
 from brainalign.data.preprocessing.fitted import Preprocessing
@@ -36,6 +36,7 @@ class Prepared:
         notes: How it was read.
         caveats: What a reader of any result on it must know.
         unused_options: Each option that had no effect, with the reason.
+        training_minutes: The recording time of the trials that are trained on, without breaks.
         feature_origins: For extracted features, a digest of what each split's came from.
     """
 
@@ -47,6 +48,7 @@ class Prepared:
     caveats: list[str]
     unused_options: dict[str, str]
     feature_origins: dict[Split, str]
+    training_minutes: float | None
 
 
 def prepare(data: DataOptions, device: torch.device) -> Prepared:
@@ -76,7 +78,7 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
     _check_split(data, rows, shown)
     trained, validated = _training_images(data, shown["train"])
     images = {split: list(concepts_of) for split, concepts_of in shown.items()}
-    folders = [*filter(None, [data.images]), data.root, data.root / "images", data.root / "stimuli"]
+    folders = [*filter(None, [data.images]), *data.image_folders()]
     how = Computation(data.backbone, data.cache_dir, device, folders)
     found = _features(data, stimuli, shown, how)
     features = found.of
@@ -114,11 +116,27 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
     layout = "; ".join(dict.fromkeys(source.layout for source in sources.values()))
     notes, caveats = (list(dict.fromkeys(said)) for said in (notes, caveats))
     unused = data.unused_options()
-    return Prepared(spec, layout, responses, stages, notes, caveats, unused, found.origins)
+    if data.without_concepts:
+        left_out = {
+            concept
+            for concept in shown["train"].values()
+            if concept_key(concept) in data.without_concepts
+        }
+        notes.append(
+            f"{len(left_out):,} concepts are kept out of training by --data.without_concepts."
+        )
+        if not left_out:
+            unused["data.without_concepts"] = (
+                "none of them is trained on. Check the names, or drop it."
+            )
+    minutes = _minutes(data, sources, rows["train"], trained)
+    return Prepared(spec, layout, responses, stages, notes, caveats, unused, found.origins, minutes)
 
 
 def _training_images(data: DataOptions, shown: dict[str, str]) -> tuple[set[str], set[str]]:
     """Those to train on, and those to validate on."""
+    if unwanted := set(data.without_concepts):
+        shown = {image: name for image, name in shown.items() if concept_key(name) not in unwanted}
     held_out: set[str] = set()
     if data.val_fraction:
         held_out = hold_out(shown.values(), data.val_fraction, data.split_seed, "val_fraction")
@@ -127,6 +145,19 @@ def _training_images(data: DataOptions, shown: dict[str, str]) -> tuple[set[str]
         count = math.ceil(data.train_fraction * len(trained))
         trained = shuffled(trained, data.split_seed, "train_fraction")[:count]
     return set(trained), {image for image in shown if shown[image] in held_out}
+
+
+def _minutes(
+    data: DataOptions, sources: dict[Subject, Source], rows: dict[Subject, Rows], trained: set[str]
+) -> float | None:
+    total = 0.0
+    for subject, each in rows.items():
+        if not (seconds := data.seconds_per_trial or sources[subject].seconds_per_trial()):
+            return None
+        total += (
+            seconds * each.n_trials * sum(map(trained.__contains__, each.images)) / len(each.images)
+        )
+    return total / 60
 
 
 def _rate(responses: CachedResponses) -> float:

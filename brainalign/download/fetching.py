@@ -17,7 +17,7 @@ from filelock import FileLock
 from brainalign._utils.files import digest, file_digest, follow_umask, is_litter
 from brainalign._utils.progress import is_watched
 from brainalign.download.archives import check_room, unpack
-from brainalign.download.catalogue import HUB_REPOSITORY, HUB_REVISION, Item
+from brainalign.download.catalogue import Item
 from brainalign.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Downloads:
             leftover.unlink()
         ways: dict[str, Callable[[], None]] = {
             url: partial(self._get_url, item, url) for url in item.urls
-        } or {f"Hugging Face ({HUB_REPOSITORY})": partial(self._get_from_hub, item)}
+        } or {f"Hugging Face ({item.hub[0]})": partial(self._get_from_hub, item)}
         failures = {}
         for origin, get in [*ways.items()] * _ROUNDS:
             try:
@@ -83,10 +83,10 @@ class Downloads:
 
     def _get_from_hub(self, item: Item) -> None:
         path = huggingface_hub.hf_hub_download(
-            HUB_REPOSITORY,
-            item.target,
+            item.hub[0],
+            item.hub_file,
             repo_type="dataset",
-            revision=HUB_REVISION,
+            revision=item.hub[1],
             local_dir=self.staging / "hub",
         )
         Path(path).replace(self._staged(item))
@@ -114,7 +114,9 @@ class Downloads:
         if item.archive:
             files = (path for path in target.rglob("*") if path.is_file())
             return any(not is_litter(path) for path in files)
-        return target.is_file() and self._receipt(item).exists()
+        # With no checksum to go by, a file that is there is taken to be the right one.
+        unverifiable = bool(item.urls) and not item.sha256
+        return target.is_file() and (unverifiable or self._receipt(item).exists())
 
     def _verified_now(self, item: Item) -> bool:
         target = self.root / item.target
@@ -135,7 +137,7 @@ class Downloads:
 def _from_hub(item: Item) -> Item:
     """The hub publishes each large file's SHA-256 as its ETag."""
     url = huggingface_hub.hf_hub_url(
-        HUB_REPOSITORY, item.target, repo_type="dataset", revision=HUB_REVISION
+        item.hub[0], item.hub_file, repo_type="dataset", revision=item.hub[1]
     )
     try:
         metadata = huggingface_hub.get_hf_file_metadata(url)

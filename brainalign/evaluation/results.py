@@ -61,6 +61,7 @@ class Result:
         targets = torch.from_numpy(stage.targets[:n_queries])
         return figures_of(self.scores, targets, stage.subjects[:n_queries]) | {
             "n_train": len(prepared.stages["train"]),
+            "training_minutes": prepared.training_minutes,
             "n_queries": n_queries,
             "gallery_size": gallery_size,
             "transductive": self.transductive,

@@ -13,7 +13,7 @@ from brainalign.data.names import subject_id, subject_label
 from brainalign.evaluation.results import marks, p_text
 from brainalign.evaluation.statistics import interval, wilson
 from brainalign.report.parts import CHANCE, Drawing, Part, error_bars, new_figure, shortened
-from brainalign.studies.summary import VariantSummary
+from brainalign.studies.summary import Summary, VariantSummary
 from brainalign.studies.tables import Table
 
 # Runs that may be averaged, by the name of their variant.
@@ -86,6 +86,27 @@ def of_study(variants: list[VariantSummary], transductive: bool) -> Iterator[Dra
     if transductive:
         figure.supylabel("Transductive")
     yield Drawing("accuracy" + "_transductive" * transductive, figure, caption, pd.concat(numbers))
+
+
+def calibration_curve(summary: Summary) -> Iterator[Drawing]:
+    if (curve := summary.curve).empty:
+        return
+    by_minutes = curve["minutes"].notna().all()
+    x = curve["minutes"] if by_minutes else curve["share"].astype(float)
+    figure = new_figure()
+    axes = figure.subplots()
+    for labels, rows in curve.groupby(summary.axes[:-1], sort=False):
+        name = shortened(", ".join([*labels[:-1], f"from {labels[-1]}"]), 40)
+        errors = error_bars(rows, "top1")
+        axes.errorbar(
+            x[rows.index], 100 * rows["top1"], errors, fmt="o-", capsize=3, label=f" {name}"
+        )
+    unit = "Minutes" if by_minutes else "Share"
+    axes.set(xlabel=f"{unit} of the tested subject's recording", ylabel="Top-1 accuracy (%)")
+    axes.set_ylim(bottom=0)
+    figure.legend(loc="outside upper center", ncols=2)
+    caption = "At 0 the subject is left out. Bars are 95 % intervals over subjects."
+    yield Drawing("calibration_curve", figure, caption, curve)
 
 
 def _finish(axes: Any, k: int, chances: list[float], labels: list[str]) -> None:

@@ -105,6 +105,7 @@ def of_study(
     summary = summary_of(study, results)
     whole = [variant for variant in summary.variants if not variant.obstacle]
     overview = _section("Accuracy", chain(tables(summary), published_tables(list(runs.values()))))
+    overview.drawings += accuracy.calibration_curve(summary)
     groups: accuracy.Groups = {}
     for transductive in False, True:
         if alike := [one for one in whole[:_MOST_VARIANTS] if one.transductive == transductive]:

@@ -22,7 +22,7 @@ from brainalign.config.values import as_list
 from brainalign.data.cache import MemoryCache
 from brainalign.data.options import PLACES
 from brainalign.data.summary import summarise
-from brainalign.errors import UserError, listing
+from brainalign.errors import UserError
 from brainalign.runs import option_checks
 from brainalign.runs.folder import RunFolder, checkpoint_at
 from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
@@ -36,11 +36,11 @@ from brainalign.training.compatibility import (
     FEATURE_FILES,
     check_fits,
     check_test_scale,
-    start_from,
 )
 from brainalign.training.loop import DivergedError
 from brainalign.training.method import load_model
 from brainalign.training.migration import EARLIER_READING
+from brainalign.training.transfer import start_from
 
 # These cannot change a result, or else name a place, whose content is compared instead.
 _INCIDENTAL = (
@@ -150,13 +150,10 @@ def _fit(setup: Setup, folder: RunFolder, probe: Trainer, inputs: Inputs) -> Non
     if leading:
         print(summarise(data), flush=True)
     data.check_trainable()
-    model.set_up_for(data)
+    _build(setup, folder, leading)
     check_test_scale(model, data)
     if not folder.started:
         option_checks.check_steps(setup, probe)
-    if (start := start_of(setup)) and not folder.last_checkpoint.is_file():
-        _begin_with(start, setup, leading)
-
     with claimed(folder.path, "--run_dir") if leading else nullcontext(), finishing_wandb():
         check_folder(setup, folder)
         if folder.finished:
@@ -170,15 +167,22 @@ def _fit(setup: Setup, folder: RunFolder, probe: Trainer, inputs: Inputs) -> Non
             tracked.summary.update(apart_if_transductive(folder.metrics()))
 
 
-def _begin_with(start: Path, setup: Setup, leading: bool) -> None:
-    if setup.config.ckpt_path:
+def _build(setup: Setup, folder: RunFolder, leading: bool) -> None:
+    """The model's layers, as the weights that it resumes or starts from need them."""
+    model, data, start = setup.model, setup.data, start_of(setup)
+    if folder.last_checkpoint.is_file():
+        model.channels = read_checkpoint(folder.last_checkpoint)[KEY]["model_channels"]
+    elif start and setup.config.ckpt_path:
         if "optimizer_states" not in (checkpoint := read_checkpoint(start)):
             raise UserError(f"--ckpt_path: {start} has only weights. Give it as --init_from.")
-        return check_fits(checkpoint[KEY], setup.model, setup.data, start, "train")
-    fresh = start_from(start, setup.model, setup.data)
-    if leading:
-        rest = f", apart from {listing(fresh)}" if fresh else ""
-        print(f"Starting from the weights in {setup.config.init_from}{rest}", flush=True)
+        model.channels = checkpoint[KEY]["model_channels"]
+        model.set_up_for(data)
+        check_fits(checkpoint[KEY], model, data, start, "train")
+    elif start:
+        how = start_from(start, model, data)
+        if leading:
+            print(f"Starting from the weights in {setup.config.init_from}{how}", flush=True)
+    model.set_up_for(data)
 
 
 def _train_and_test(setup: Setup, folder: RunFolder, tracked: Any, inputs: Inputs) -> None:

@@ -25,13 +25,8 @@ _FOR_VALIDATION = {
 _FOR_TRAINING = (
     *OPTIMISER_OPTIONS,
     *("seed_everything", "early_stopping", "select_by", "init_from", "cuda_graphs"),
-    *(
-        "keep_optimizer",
-        "data.augmentations",
-        "data.drop_last",
-        "data.group_by_image",
-        "data.train_repetitions",
-    ),
+    *("keep_optimizer", "data.train_fraction", "data.without_concepts"),
+    *("data.augmentations", "data.drop_last", "data.group_by_image", "data.train_repetitions"),
     *("trainer.max_*", "trainer.min_*", "trainer.gradient_clip_*", "trainer.limit_train_batches"),
     *("trainer.accumulate_grad_batches", "trainer.strategy", "trainer.num_nodes"),
 )

@@ -101,6 +101,7 @@ def score_checkpoint(setup: Setup, command: Literal["validate", "test", "predict
         data.fitted = preprocessing_in(model.record)
     data.prepare(trainer.strategy.root_device)
     option_checks.check_data(data, setup.layers.typed)
+    setup.model.channels = model.channels
     setup.model.set_up_for(data)
     check_fits(model.record, setup.model, data, path, "val" if command == "validate" else "test")
     model.calibration = setup.model.calibration

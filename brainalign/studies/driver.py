@@ -53,18 +53,25 @@ def drive(plan: Plan, hardware: Hardware) -> None:
         inputs, data_bytes = _fill_caches(plan)
         study.write_plan(plan.record)
         _write_rows(plan)
-        waiting = [run for run in plan.runs if not run.folder.finished]
-        tasks = [_task(run, plan.shared[run.folder.path], inputs) for run in waiting]
-        if hardware.slurm is None:
-            each = hardware.workers_per_device
-            if each == "auto":
-                each = workers_per_gpu(plan.device, len(environments), data_bytes)
-            outcomes = in_workers(carry_out, tasks, environments * int(each))
-        else:
-            outcomes = array.run(carry_out, tasks, lambda number: waiting[number].folder.finished)
-        try:
+
+        def run_all(runs: list[PlannedRun]) -> list[str]:
+            tasks = [_task(run, plan.shared[run.folder.path], inputs) for run in runs]
+            if hardware.slurm is None:
+                each = hardware.workers_per_device
+                if each == "auto":
+                    each = workers_per_gpu(plan.device, len(environments), data_bytes)
+                outcomes = in_workers(carry_out, tasks, environments * int(each))
+            else:
+                outcomes = array.run(carry_out, tasks, lambda number: runs[number].folder.finished)
             with closing(outcomes):
-                failures = _follow(study, waiting, outcomes)
+                return _follow(study, runs, outcomes)
+
+        waiting = [run for run in plan.runs if not run.folder.finished]
+        try:
+            failures = run_all([run for run in waiting if not run.after])
+            # The last checkpoint of a run that failed is no start.
+            if later := [run for run in waiting if run.after and run.after.finished]:
+                failures += run_all(later)
         finally:
             summary = summary_of(study, _write_rows(plan))
             write_summaries(study, summary)
@@ -92,7 +99,7 @@ def _task(run: PlannedRun, shared: Shared, inputs: dict[Path, Inputs]) -> Task:
 
 def _check_started(plan: Plan) -> None:
     """Refuse a changed configuration before any new run could be made with it."""
-    # A variant's runs on the same data differ only in their seeds and names.
+    # A variant's runs on the same data differ only in these few options.
     resolved: dict[tuple[int, str], dict[str, Any]] = {}
     for run in plan.runs:
         if not run.folder.started:
@@ -102,6 +109,7 @@ def _check_started(plan: Plan) -> None:
         if (key := (id(variant), run.data_key)) not in resolved:
             resolved[key] = variant.varied(run.options).resolved_config()
         config: dict[str, Any] = resolved[key] | {"seed_everything": run.seed}
+        config["init_from"] = run.options.get("init_from", config["init_from"])
         if config["wandb"]:
             config["wandb"] = config["wandb"] | {"name": run.options["wandb.name"]}
         if not run.folder.has_config(config):
@@ -134,7 +142,10 @@ def _fill_caches(plan: Plan) -> tuple[dict[Path, Inputs], int]:
         identities = data.identities()
         for run in runs:
             shared = plan.shared[run.folder.path]
-            now = Inputs(identities, shared.code, checksum_of_start(shared.start))
+            start = (
+                run.after.tested_checkpoint if run.after and run.after.finished else shared.start
+            )
+            now = Inputs(identities, shared.code, checksum_of_start(start))
             check_current(run.folder, now, "--study_dir")
             inputs[run.folder.path] = now
             if shared.start and not run.folder.started:

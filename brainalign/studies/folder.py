@@ -8,11 +8,12 @@ from typing import Any
 
 from brainalign._utils.files import absolute, write_json
 from brainalign._utils.text import read_own_table
-from brainalign.config.grid import Variant, variants
+from brainalign.config.grid import Variant
 from brainalign.data.names import subject_id, subject_label
 from brainalign.errors import UserError, reading
 from brainalign.runs.folder import RunFolder
 from brainalign.spec import Subject
+from brainalign.studies.fine_tuning import all_variants
 from brainalign.studies.growth import losses, variant_folders
 
 FORMAT_VERSION = 2
@@ -27,6 +28,7 @@ class PlannedRun:
         fold: In a cross-validation, its number from 1.
         options: What it changes in its variant's configuration, by their full dotted names.
         data_key: The same for runs on the same data.
+        after: The run whose weights it starts from.
     """
 
     variant: Variant
@@ -36,6 +38,7 @@ class PlannedRun:
     fold: int | None = None
     options: dict[str, Any] = field(default_factory=dict)
     data_key: str = ""
+    after: RunFolder | None = None
 
 
 class StudyFolder:
@@ -67,11 +70,8 @@ class StudyFolder:
             stored = json.loads(self._plan_file.read_bytes())
             version = stored.pop("format_version")
             if version == 1:
-                stored |= {
-                    "folders": variant_folders(stored["grid"], None),
-                    "folds": None,
-                    "fine_tune": None,
-                }
+                stored |= {"folds": None, "fine_tune": None}
+                stored["folders"] = variant_folders(stored, None)
         if version not in range(1, FORMAT_VERSION + 1):
             raise UserError(
                 f"{self.path} has study format {version}, and this release reads formats up to "
@@ -104,7 +104,7 @@ class StudyFolder:
         plan, remedy = self.plan(), "Repeat its `brainalign study`, which writes it again."
         listed = read_own_table(self.results_file, remedy)
         with reading(self.results_file, "a study's results", remedy):
-            spanned = dict(zip(plan["folders"], variants(plan["grid"]), strict=True))
+            spanned = dict(zip(plan["folders"], all_variants(plan), strict=True))
             runs = [
                 PlannedRun(
                     spanned[name.split("/")[1]],

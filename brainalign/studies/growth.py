@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from brainalign.config.differences import differences
-from brainalign.config.grid import Variant, variants
+from brainalign.config.grid import Variant
+from brainalign.studies.fine_tuning import all_variants
 
 
 def folder_name(number: int, variant: Variant) -> str:
@@ -12,13 +13,13 @@ def folder_name(number: int, variant: Variant) -> str:
     return f"{number:03d}_{label}".rstrip("_")
 
 
-def variant_folders(grid: dict[str, Any], stored: dict[str, Any] | None) -> list[str]:
+def variant_folders(plan: dict[str, Any], stored: dict[str, Any] | None) -> list[str]:
     """A variant that the study has keeps its folder, and a new one gets the next number.
 
     It is known by its labels or, as when the grid gains an axis, by its options.
     """
-    left = dict(zip(stored["folders"], variants(stored["grid"]), strict=True)) if stored else {}
-    count, wanted, found = len(left), variants(grid), {}
+    left = dict(zip(stored["folders"], all_variants(stored), strict=True)) if stored else {}
+    count, wanted, found = len(left), all_variants(plan), {}
     for part in "labels", "options":
         for at, variant in enumerate(wanted):
             alike = (name for name in left if getattr(left[name], part) == getattr(variant, part))
@@ -33,6 +34,6 @@ def variant_folders(grid: dict[str, Any], stored: dict[str, Any] | None) -> list
 def losses(stored: dict[str, Any], plan: dict[str, Any]) -> str:
     """An indented line for each way in which `plan` is not `stored` with more in it."""
     lacking = [key for key in ("seeds", "subjects") if not set(stored[key]) <= set(plan[key])]
-    lacking += ["grid"] * (not set(stored["folders"]) <= set(plan["folders"]))
-    keys = [*lacking, *(key for key in ("folds", "fine_tune") if stored[key] != plan[key])]
+    lacking += ["grid", "fine_tune"] * (not set(stored["folders"]) <= set(plan["folders"]))
+    keys = [*lacking, "folds"]
     return differences(*({key: side[key] for key in keys} for side in (stored, plan)))

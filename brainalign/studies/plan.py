@@ -21,6 +21,7 @@ from brainalign.runs import fitting, option_checks
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.setup import Setup
 from brainalign.spec import Subject
+from brainalign.studies import fine_tuning
 from brainalign.studies.folder import PlannedRun, StudyFolder, fold_folders
 from brainalign.studies.growth import variant_folders
 from brainalign.training.cluster import srun_tasks
@@ -55,6 +56,7 @@ class Plan:
         seeds: Any,
         protocol: str | None,
         folds: Any = None,
+        fine_tune: Any = None,
     ) -> None:
         seeds = None if seeds is None else _checked(seeds)
         if folds is not None and folds not in range(2, _MOST_FOLDS + 1):
@@ -69,10 +71,13 @@ class Plan:
         # The data of the runs, by their content key.
         self._recipes: dict[str, dict[str, object]] = {}
         self._backbones: dict[Path, object] = {}
-        grid = json.loads(json.dumps(common.grid, default=str))
-        folders = variant_folders(grid, study.plan() if study.started else None)
+        shares = fine_tuning.checked_shares(fine_tune)
+        record = {"grid": json.loads(json.dumps(common.grid, default=str)), "fine_tune": shares}
+        folders = variant_folders(record, study.plan() if study.started else None)
+        waiting = iter(folders)
         begun = {study.name_of(path).split("/")[1] for path in study.started_runs()}
-        for name, variant in zip(folders, variants(common.grid), strict=True):
+        for variant in variants(common.grid):
+            name, (first, *later) = next(waiting), fine_tuning.stages_of(variant, shares)
             setup = Setup(_layers(common, variant, protocol), "study")
             option_checks.check_selection(setup)
             # Options that a study has been run with are not refused afterwards.
@@ -81,25 +86,39 @@ class Plan:
                 _check_overridden(setup, seeds, folds)
                 self._check_backbone(setup.data)
             self._note_hardware(setup, first=not self.runs)
-            self._add_runs(setup, variant, name)
-        self.record = {
-            "grid": grid,
+            data = setup.data
+            pairs = data.subject_choice.folds(data.find_subjects(), data.root)
+            self._add_runs(setup, first, name, pairs)
+            for stage in later:
+                start = name if stage.labels["start"] == fine_tuning.PRE_TRAINED else None
+                alone = [(test, test) for _, test in pairs]
+                self._add_runs(
+                    fine_tuning.on_own_data(setup, stage), stage, next(waiting), alone, start
+                )
+        self.record = record | {
             "subjects": list(dict.fromkeys(each for run in self.runs for each in run.subjects)),
             "seeds": self._seeds,
             "folders": folders,
             "folds": self.folds,
-            "fine_tune": None,
         }
         study.check_plan(self.record, self.runs)
 
-    def _add_runs(self, setup: Setup, variant: Variant, name: str) -> None:
+    def _add_runs(
+        self,
+        setup: Setup,
+        variant: Variant,
+        name: str,
+        pairs: list[tuple[list[Subject], list[Subject]]],
+        start_variant: str | None = None,
+    ) -> None:
+        """`pairs` are the subjects that each run is trained and tested on."""
         data, tracking, known = setup.data, setup.made.wandb, plugins().values()
         sent = [cls for cls in setup.classes if cls in known or cls.__module__ == "__main__"]
         setup = setup.varied({"keep_optimizer": bool(setup.config.keep_optimizer)})
         digests, start = code_digests(setup.classes), fitting.start_of(setup)
         shared = Shared(setup, digests, start, cloudpickle.dumps(sent))
         is_joint = data.subject_choice.protocol == "joint"
-        for train, test in data.subject_choice.folds(data.find_subjects(), data.root):
+        for train, test in pairs:
             recipe = _recipe_of(data, train, test)
             for seed in self._seeds:
                 place = self.study.run_folder(name, None if is_joint else test[0], seed)
@@ -111,10 +130,15 @@ class Plan:
                     if tracking:
                         options["wandb.group"] = tracking.group or self.study.path.name
                         options["wandb.name"] = self.study.name_of(path)
+                    after = None
+                    if start_variant:
+                        earlier = self.study.run_folder(start_variant, test[0], seed)
+                        after = RunFolder(fold_folders(earlier, self.folds)[fold])
+                        options["init_from"] = str(after.path)
                     key = self._note_data(recipe | {"options": recipe["options"] | part})
                     self.shared[path] = shared
                     self.runs.append(
-                        PlannedRun(variant, test, seed, RunFolder(path), fold, options, key)
+                        PlannedRun(variant, test, seed, RunFolder(path), fold, options, key, after)
                     )
 
     def data_of(self, key: str) -> BrainData:

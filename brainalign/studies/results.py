@@ -1,6 +1,7 @@
 """A study's finished runs as rows, with the folds of a cross-validation pooled."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ def results_of(study: StudyFolder, runs: Iterable[PlannedRun], pooled: bool = Tr
     rows = []
     # For each variant, subject and fold, the inputs of its first finished run.
     firsts: dict[object, Inputs] = {}
+    is_curve = bool(study.plan()["fine_tune"])
     for path, parts in groups.items():
         first, variant = parts[0], study.name_of(path).split("/")[1]
         results = [part.folder.metrics() for part in parts if part.folder.finished]
@@ -41,6 +43,8 @@ def results_of(study: StudyFolder, runs: Iterable[PlannedRun], pooled: bool = Tr
         is_unlike = False
         for part, inputs in zip(parts, map(inputs_in, results), strict=False):
             key = variant, tuple(part.subjects), part.fold
+            # Each seed's fine-tuning starts from that seed's own weights.
+            inputs = replace(inputs, started_from=None) if is_curve else inputs
             is_unlike |= bool(inputs.changed_since(firsts.setdefault(key, inputs)))
         marks = {
             name: results[0][name] if results else None for name in ("simulated", "transductive")
@@ -53,6 +57,7 @@ def results_of(study: StudyFolder, runs: Iterable[PlannedRun], pooled: bool = Tr
                 | ({} if pooled else {"fold": first.fold})
                 | _figures(parts, results, subject)
                 | first.variant.labels
+                | ({"minutes": _minutes(first, results)} if is_curve else {})
                 | marks
                 | {"caveats": list(caveats), "run": study.name_of(path)}
                 | hidden
@@ -77,6 +82,13 @@ def _figures(
     weights = [len(targets) for _, targets in folds]
     means = {name: np.average([fold[name] for fold in each], weights=weights) for name in METRICS}
     return means | {"p_value": pooled_p_value(folds)}
+
+
+def _minutes(run: PlannedRun, results: list[dict[str, Any]]) -> float:
+    """Of the tested subject's own recordings."""
+    if run.variant.labels["share"] == "0":
+        return 0.0
+    return pd.Series([each["training_minutes"] for each in results], dtype=float).mean()
 
 
 def _task(results: list[dict[str, Any]], is_unlike: bool) -> tuple[object, ...]:

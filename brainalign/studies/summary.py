@@ -10,6 +10,7 @@ from brainalign.data.names import subject_label
 from brainalign.errors import listing
 from brainalign.evaluation.statistics import ALPHA, holm, interval, paired_p
 from brainalign.spec import Subject
+from brainalign.studies.fine_tuning import AXES
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.results import METRICS
 
@@ -89,6 +90,19 @@ class Summary:
         return ": ".join(some) or "some runs"
 
     @cached_property
+    def curve(self) -> pd.DataFrame:
+        """For a study with fine-tuning, each variant's mean `minutes` and accuracies."""
+        rows = [
+            dict(zip(self.axes, each.labels, strict=True))
+            | {"minutes": each.rows["minutes"].mean()}
+            | {metric: each.estimate(metric).mean for metric in METRICS}
+            | {"low": each.estimate("top1").low, "high": each.estimate("top1").high}
+            for each in self.variants
+            if "minutes" in each.rows.columns.difference(self.axes) and not each.obstacle
+        ]
+        return pd.DataFrame(rows)
+
+    @cached_property
     def comparisons(self) -> pd.DataFrame:
         """Every pair of whole variants on the same task and subjects, as second minus first."""
         families: dict[object, list[VariantSummary]] = {}
@@ -130,4 +144,4 @@ def _obstacle(rows: pd.DataFrame) -> str:
 
 def summary_of(study: StudyFolder, results: pd.DataFrame) -> Summary:
     plan = study.plan()
-    return Summary(results, list(plan["grid"]), plan["folds"])
+    return Summary(results, [*plan["grid"], *(AXES if plan["fine_tune"] else ())], plan["folds"])

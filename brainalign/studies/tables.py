@@ -105,7 +105,7 @@ def overview(summary: Summary) -> pd.DataFrame:
 
 
 def tables(summary: Summary) -> list[Table]:
-    found = []
+    found = [] if summary.curve.empty else [_curve(summary)]
     for transductive in False, True:
         if variants := [
             variant for variant in summary.variants if variant.transductive == transductive
@@ -140,6 +140,20 @@ def _accuracies(
     if summary.folds:
         chance = _percent(pd.concat(variant.rows for variant in variants)["_chance"].mean())
         title += f", over {summary.folds} folds with a top-1 chance of {chance}"
+    return Table(title, rows)
+
+
+def _curve(summary: Summary) -> Table:
+    mark = " (simulated)" * summary.simulated
+    mark += " (transductive)" * any(variant.transductive for variant in summary.variants)
+    title = f"Accuracy in %{mark} against minutes of the tested subject's recording"
+    if summary.curve["minutes"].isna().any():
+        title += ", which for these files need --data.seconds_per_trial"
+    rows = [[*summary.axes, "minutes", "top-1", "interval", "pairwise"]]
+    for _, row in summary.curve.iterrows():
+        minutes = "" if math.isnan(row["minutes"]) else f"{row['minutes']:.3g}"
+        figures = _percent(row["top1"]), _span(row["low"], row["high"]), _percent(row["pairwise"])
+        rows.append([*row[summary.axes], minutes, *figures])
     return Table(title, rows)
 
 

@@ -41,6 +41,7 @@ def record_of(
         "code": code_digests([*classes_in(recipes), *callbacks]),
         "started_from": started_from,
         "spec": asdict(prepared.spec),
+        "model_channels": model.channels,
         "precision": model.trainer.precision,
         "simulated": data.simulated,
         "data_caveats": prepared.caveats,
@@ -84,6 +85,7 @@ def upgrade(checkpoint: Any, name: object) -> None:
 def model_in(checkpoint: dict[str, Any], path: Path) -> Any:
     with reading(path, "a checkpoint"), torch.random.fork_rng(devices=[]):
         model = from_recipe(checkpoint[KEY]["model"])
+        model.channels = checkpoint[KEY]["model_channels"]
         model.build(DataSpec(**checkpoint[KEY]["spec"]))
         if checkpoint[KEY]["precision"] == "64-true":
             model.double()

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from brainalign.data import BrainData
-from brainalign.data.names import subject_label
-from brainalign.data.splits import check_disjoint, tells_images_apart
+from brainalign.data.names import concept_key, subject_label
+from brainalign.data.splits import tells_images_apart
 from brainalign.data.stages import StageName
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
@@ -54,7 +54,12 @@ class History:
         """Refuse to score the weights in `path` on what they have met."""
         scored = data.prepare().stages[stage]
         met = self.trained_concepts + (self.validated_concepts if stage == "test" else [])
-        check_disjoint(met, scored.concepts, "concepts", path)
+        if shared := sorted({*map(concept_key, met)} & {*map(concept_key, scored.concepts)}):
+            raise UserError(
+                f"{path}: training and test concepts overlap: {listing(shared)}.\nThe result would "
+                "not be zero-shot. To transfer, train that model with --data.without_concepts, "
+                "which takes the test images' folder or THINGS-EEG2's image_metadata.npy."
+            )
         if stage != "test":
             return
         keys = np.array([*scored.picture_keys.values()]).reshape(-1, len(scored.images))

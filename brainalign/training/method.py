@@ -48,6 +48,8 @@ class Method(Plugin, LightningModule, ABC):
         self.calibration = calibration
         self.seed = torch.initial_seed()
         self.spec: DataSpec | None = None
+        # Those that its layers were made for, if it was pre-trained on others than the data's.
+        self.channels: tuple[str, ...] | None = None
         # What the weights met before this fit, which must not be in its test set.
         self.history = History()
         # The checksum of another run's checkpoint, if this one began with its weights.

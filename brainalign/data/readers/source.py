@@ -159,6 +159,10 @@ class Source(ABC):
         """The split's image ids, if they can be had without reading the signals."""
         return []
 
+    def seconds_per_trial(self) -> float | None:
+        """The usual time from one image to the next, if the files tell."""
+        return None
+
     def release(self) -> None:  # noqa: B027
         """Let go of whatever `read` has kept."""
 

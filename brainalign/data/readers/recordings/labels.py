@@ -63,7 +63,9 @@ class LabImages(Stimuli):
 
     def __init__(self, tables: Sequence[pd.DataFrame], folders: Sequence[Path]) -> None:
         together = pd.concat(tables).drop_duplicates(["image", "path"])
-        self._paths = together.groupby("image")["path"].agg(list).to_dict()
+        self._paths: dict[str, list[str]] = {}
+        for image, path in zip(together["image"].tolist(), together["path"].tolist(), strict=True):
+            self._paths.setdefault(image, []).append(path)
         self._folders = folders
         known = together.dropna(subset="category") if "category" in together else together[:0]
         self._categories = dict(zip(known["image"], known.get("category", []), strict=True))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,10 @@ from brainalign.data.readers.tables import read_table
 from brainalign.errors import UserError, listing
 
 
-def open_files(found: Found, reading: Reading, root: Path) -> list[TrialFile]:
+def open_files(
+    found: Found, tables: Mapping[DataFile, TrialTable | None], reading: Reading, root: Path
+) -> list[TrialFile]:
     """The files of the one task that shows images. Those of others go to `found.skipped`."""
-    tables = {file: table_of(file, reading, root) for file in found.files}
     needs_table = reading.trials_from == "table" or reading.table or any(tables.values())
 
     def shows_images(file: DataFile) -> bool:

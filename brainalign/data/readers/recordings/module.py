@@ -12,13 +12,14 @@ from brainalign.data.names import session_label, subject_label
 from brainalign.data.preprocessing.filtering import Filter
 from brainalign.data.preprocessing.treatment import Band, Resampling, Treatment, check_cleaning
 from brainalign.data.readers.recordings.entities import subject_of
-from brainalign.data.readers.recordings.finding import Found, find_files
+from brainalign.data.readers.recordings.finding import DataFile, Found, find_files
 from brainalign.data.readers.recordings.labels import LabImages, complete_labels
-from brainalign.data.readers.recordings.loading import account, open_files
+from brainalign.data.readers.recordings.loading import account, open_files, table_of
 from brainalign.data.readers.recordings.options import Clock, Modality, OnsetUnit, Reading
 from brainalign.data.readers.recordings.sources import ContinuousLabFiles, LabFiles
 from brainalign.data.readers.recordings.splitting import Splitting
 from brainalign.data.readers.recordings.trial_files import ContinuousFile, TrialFile
+from brainalign.data.readers.recordings.trial_table import TrialTable
 from brainalign.data.readers.source import ONE_SESSION, Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
@@ -161,7 +162,9 @@ class Recordings(BrainData):
     def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
         found = self._found_of(subjects)
         self._check_applies(found)
-        files = open_files(found, self.reading, self.root)
+        files = open_files(
+            found, {file: self.table_of(file) for file in found.files}, self.reading, self.root
+        )
         labels = self._labels(files)
         tables = list(labels.values())
         self.draws_test_set = self.splitting.draws(tables)
@@ -176,8 +179,10 @@ class Recordings(BrainData):
             for name, other in source.whitened_with.items()
             if other != ONE_SESSION
         ]
-        folders = [self.root, self.root / "images", self.root / "stimuli"]
-        return sources, LabImages(tables, [self.images] if self.images else folders)
+        return sources, LabImages(tables, [self.images] if self.images else self.image_folders())
+
+    def table_of(self, file: DataFile) -> TrialTable | None:
+        return table_of(file, self.reading, self.root)
 
     @cached_property
     def _found(self) -> Found:
@@ -197,7 +202,8 @@ class Recordings(BrainData):
 
     def _found_of(self, subjects: list[Subject]) -> Found:
         """Without what belongs to the other subjects, who are named as not read."""
-        others = [subject for subject in self.find_subjects() if subject not in subjects]
+        there = dict.fromkeys(file.subject for file in self._found.files)
+        others = [subject for subject in there if subject is not None and subject not in subjects]
 
         def concerns(path: Path) -> bool:
             try:

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from brainalign.data.readers.recordings.copies import copies_among
-from brainalign.data.readers.recordings.trial_files import TrialFile
+from brainalign.data.readers.recordings.trial_files import ContinuousFile, TrialFile
 from brainalign.data.readers.source import ONE_SESSION, Source, Span, Split, Trials
 
 # A session with fewer training trials is whitened with another.
@@ -65,6 +66,12 @@ class LabFiles(Source):
         labels = pd.concat(self._labels)
         is_idle = labels["session"].isin(self.test_sessions) & (labels["split"] == "train")
         return labels["image"][(labels["split"] == split) & ~is_idle].tolist()
+
+    def seconds_per_trial(self) -> float | None:
+        gaps = [
+            gap for file in self._files if isinstance(file, ContinuousFile) for gap in file.gaps()
+        ]
+        return float(np.median(gaps)) if gaps else None
 
     def presentations(self) -> list[list[str]]:
         pairs = zip(self._files, self._labels, strict=True)

@@ -142,6 +142,10 @@ class ContinuousFile(TrialFile):
         siblings = sorted(each for each in path.parent.iterdir() if each.stem == path.stem)
         return [*super().paths, *siblings, *map(Path, self._raw.filenames)]
 
+    def gaps(self) -> list[float]:
+        """The seconds between its trials."""
+        return (np.diff(self._events.samples) / self.rate).tolist()
+
     def clean(self, apply: Filter, scratch: Path, keep: bool = False) -> None:
         """With `keep`, the filtered copy stays in the cache for a while."""
         spans, n_samples = self._events.spans, self._raw.n_times

@@ -49,6 +49,8 @@ class Simulation(Recordings):
         simulation_seed: Chooses the pictures, the subjects and the noise.
     """
 
+    usual_seconds_per_trial = 1.0
+
     def __init__(
         self,
         n_subjects: int = 3,

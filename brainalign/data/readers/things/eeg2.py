@@ -33,6 +33,7 @@ class ThingsEEG2(BrainData):
     data_set = "ThingsEEG2"
     folder_name = "things-eeg2"
     prewhitened = "mvnn"
+    usual_seconds_per_trial = 0.2
 
     def __init__(
         self,

@@ -25,6 +25,7 @@ class ThingsMEG(BrainData):
     data_set = "ThingsMEG"
     folder_name = "things-meg"
     prewhitened = "zscore"
+    usual_seconds_per_trial = 1.5
 
     def find_subjects(self) -> list[Subject]:
         return list(self._found[1])

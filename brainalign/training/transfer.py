@@ -1,0 +1,89 @@
+"""Start a new run from another's weights, also on other channels and another data set."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from brainalign.data import BrainData
+from brainalign.data.names import subject_label
+from brainalign.errors import UserError, listing
+from brainalign.front_layers import PerSubject
+from brainalign.front_layers.montage import by_name
+from brainalign.training.checkpoint import KEY, read_checkpoint
+from brainalign.training.compatibility import mismatch
+from brainalign.training.history import History
+from brainalign.training.method import Method
+from brainalign.training.optimizers import OPTIMISER_OPTIONS
+
+_PRE_TRAINED = "Training started from weights that had been trained on"
+_MAY_DIFFER = (*OPTIMISER_OPTIONS, "model.terms", "data.subjects", "data.channels")
+_MONTAGE = "montage.weight"
+
+
+def start_from(path: Path, model: Method, data: BrainData) -> str:
+    """Build the model with those weights. Returns what a user should know of how they fitted."""
+    checkpoint = read_checkpoint(path)
+    record, spec = checkpoint[KEY], data.prepare().spec
+    history = History.of(record)
+    history.check_unseen(data, "test", path)
+    channels = record["model_channels"] or record["spec"]["channels"]
+    if not (shared := int(by_name(spec.channels, channels).sum())):
+        raise UserError(
+            f"--init_from: {path} was trained on {listing(channels)}, and these data have none of "
+            "those channels. Rename them, or train without it."
+        )
+    model.channels = None if tuple(channels) == spec.channels else tuple(channels)
+    model.set_up_for(data)
+    if changed := mismatch(record, model, data, _MAY_DIFFER):
+        times, rate = record["spec"]["times"], record["spec"]["sfreq"]
+        raise UserError(
+            f"--init_from: {path} was trained with other settings (checkpoint -> now):\n{changed}\n"
+            f"Use its method, with --data.window '[{times[0]:g}, {times[-1]:g}]' at {rate:g} Hz."
+        )
+    ours, theirs = model.state_dict(), checkpoint["state_dict"]
+    if tuple(record["spec"]["subjects"]) != spec.subjects:
+        theirs |= _means_over_subjects(model, theirs, len(record["spec"]["subjects"]))
+    if _MONTAGE in ours:
+        theirs[_MONTAGE] = _carried_over(
+            theirs.get(_MONTAGE), ours[_MONTAGE], record, spec.channels
+        )
+    fresh = [name for name in ours if name not in theirs or ours[name].shape != theirs[name].shape]
+    model.load_state_dict({name: ours[name] if name in fresh else theirs[name] for name in ours})
+    model.history = replace(history, caveats=_caveats(record))
+    matched = f". {shared} of its {len(channels)} channels are among these {spec.n_chans}"
+    return f", apart from {listing(fresh)}" * bool(fresh) + matched * bool(model.channels)
+
+
+def _means_over_subjects(model: Method, theirs: dict[str, Tensor], count: int) -> dict[str, Tensor]:
+    """Layers for each subject start from the mean of those for the earlier ones."""
+    means: dict[str, Tensor] = {}
+    for prefix, part in model.named_modules():
+        for name in part.layer[0].state_dict() if isinstance(part, PerSubject) else ():
+            each = torch.stack([theirs[f"{prefix}.layer.{n}.{name}"] for n in range(count)])
+            mean = each.double().mean(0).to(each)
+            means |= {f"{prefix}.layer.{n}.{name}": mean for n in range(len(part.layer))}
+    return means
+
+
+def _carried_over(
+    learned: Tensor | None, start: Tensor, record: dict[str, Any], channels: tuple[str, ...]
+) -> Tensor:
+    """If the earlier run had a montage too, its columns serve the channels of the same name."""
+    if learned is None:
+        return start
+    known = by_name(channels, record["spec"]["channels"]).to(learned)
+    return (learned @ known).where(known.any(0), start)
+
+
+def _caveats(record: dict[str, Any]) -> list[str]:
+    """Those of a run that starts from this record's weights."""
+    by_data_set: dict[str, dict[str, None]] = {}
+    for data_set, subject, _ in record["trained_subjects"]:
+        by_data_set.setdefault(data_set, {})[subject_label(subject)] = None
+    who = " and ".join(f"{listing(labels, 12)} of {name}" for name, labels in by_data_set.items())
+    earlier = [f"In pre-training: {caveat}" for caveat in record["data_caveats"]]
+    earlier += [caveat for caveat in record["caveats"] if not caveat.startswith(_PRE_TRAINED)]
+    return [f"{_PRE_TRAINED} {who}.", *earlier]
