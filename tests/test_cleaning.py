@@ -192,9 +192,9 @@ def test_a_split_through_blocks_is_refused_or_marked(cli, seed):
 
 
 def test_another_window_is_cut_from_the_recording_that_is_already_filtered(recorded, monkeypatch):
-    expected = rows(lab(window=(0, 0.3), cache_dir="fresh"))
-    rows(lab(window=(0, 0.5)))
+    expected = rows(window=(0, 0.3), cache_dir="fresh")
+    rows(window=(0, 0.5))
     with monkeypatch.context() as patch:
         patch.setattr(filtering.Filter, "__call__", None)
-        assert np.array_equal(rows(lab(window=(0, 0.3))), expected)
-    assert not np.allclose(rows(lab(window=(0, 0.3), filter=(5, 20))), expected, atol=0)
+        assert np.array_equal(rows(window=(0, 0.3)), expected)
+    assert not np.allclose(rows(window=(0, 0.3), filter=(5, 20)), expected, atol=0)

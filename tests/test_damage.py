@@ -36,7 +36,7 @@ DAMAGE = {
 def damage(request, capsys, monkeypatch):
     """Damages each file under a folder, and runs each command on a fresh copy of that state."""
     monkeypatch.setattr("brainalign.report.writing.Page._save", lambda *_: "")
-    monkeypatch.setattr("brainalign.report.contents._OF_ONE_RUN", {})
+    monkeypatch.setattr("brainalign.report.contents.Choices.wants", lambda *_: False)
     rng, harm = np.random.default_rng(0), DAMAGE[request.param]
 
     def outcome(words, result):
@@ -78,7 +78,7 @@ def figures(said):
 def page(folder):
     def tables(_):
         text = Path(folder, "report.html").read_text()
-        return [line for line in text.splitlines() if "<td>" in line or "Left out" in line]
+        return [line for line in text.splitlines() if "<td " in line or "Left out" in line]
 
     return tables
 

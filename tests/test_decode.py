@@ -220,7 +220,7 @@ def test_fine_tuning_starts_from_the_weights_and_remembers_their_concepts(cli, t
     assert tuned.metrics["mrr"] > scratch.metrics["mrr"] and not tuned.same_weights(source)
     assert tuned.checkpoint["global_step"] == 4
     assert len(tuned.checkpoint[KEY]["trained_concepts"]) == 12
-    assert "channels" in cli.fit_error(*onto, "--data.channels=null", name="other")
+    assert "times" in cli.fit_error(*onto, "--data.window=[0,0.02]", name="other")
 
     swapped = Study()
     swapped.ids = {

@@ -63,7 +63,8 @@ def test_mistakes(files, message):
 def test_a_grids_method_replaces_a_whole_preset_and_keeps_the_users_options(things):
     write({"mine.yaml": "extends: hyfi_loso.yaml\ndata:\n  batch_size: 7"})
     layers = Layers(["mine.yaml", {"grid": {"config": ["ubp.yaml"]}}])
-    config = Plan(StudyFolder("study"), layers, None, None).runs[0].config
+    shared, *_ = Plan(StudyFolder("study"), layers, None, None).shared.values()
+    config = shared.setup.as_plain
     data = config["data"]["init_args"]
     assert config["model"]["class_path"] == "UncertaintyAlignment"
     assert (data["batch_size"], data["protocol"], data["val_fraction"]) == (7, "intra", 0)

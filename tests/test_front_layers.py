@@ -182,7 +182,7 @@ def test_published_weights(cli, things, published, tmp_path, frozen):
 @pytest.mark.slow
 def test_published_settings_import_nothing(published, tmp_path):
     file = tmp_path / "published" / "config.json"
-    config = json.loads(file.read_text()) | {"activation": "os.getpid", "sfreq": 100}
+    config = json.loads(file.read_text()) | {"conv_nonlin": "os.getpid", "sfreq": 100}
     file.write_text(json.dumps(config))
     make = partial(Braindecode, SPEC, "ShallowFBCSPNet")
     with pytest.raises(UserError, match="no layer of"):

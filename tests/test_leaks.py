@@ -148,7 +148,7 @@ def test_a_stored_run_whose_test_set_leaks_opens_with_a_caveat(cli, things, stud
 
 def test_a_caveat_travels_with_its_figure(cli, monkeypatch):
     monkeypatch.setattr("brainalign.report.writing._DOTS_PER_INCH", 10)
-    monkeypatch.setattr("brainalign.report.contents._OF_ONE_RUN", {})
+    monkeypatch.setattr("brainalign.report.contents.Choices.wants", lambda *_: False)
     study, root, caveat = Study(), Path("data/things-eeg2"), "whitened with test data too"
     study.write_atm(root, times=np.arange(-2, 8) / 100)
     study.write_images(root)
@@ -168,7 +168,7 @@ def test_a_caveat_travels_with_its_figure(cli, monkeypatch):
         cli("report", folder)
         assert caveat in Path(folder, "report.html").read_text()
     for name in "summary.md", "summary.tex":
-        assert Path("study", name).read_text().count(caveat) == 3
+        assert Path("study", name).read_text().count(caveat) == 4
     for name in "results.csv", "comparisons.csv":
         assert pd.read_csv(f"study/{name}")["caveats"].str.contains(caveat).all()
 

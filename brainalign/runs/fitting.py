@@ -171,11 +171,11 @@ def _build(setup: Setup, folder: RunFolder, leading: bool) -> None:
     """The model's layers, as the weights that it resumes or starts from need them."""
     model, data, start = setup.model, setup.data, start_of(setup)
     if folder.last_checkpoint.is_file():
-        model.channels = read_checkpoint(folder.last_checkpoint)[KEY]["model_channels"]
+        model.channels = read_checkpoint(folder.last_checkpoint)[KEY].get("model_channels")
     elif start and setup.config.ckpt_path:
         if "optimizer_states" not in (checkpoint := read_checkpoint(start)):
             raise UserError(f"--ckpt_path: {start} has only weights. Give it as --init_from.")
-        model.channels = checkpoint[KEY]["model_channels"]
+        model.channels = checkpoint[KEY].get("model_channels")
         model.set_up_for(data)
         check_fits(checkpoint[KEY], model, data, start, "train")
     elif start:

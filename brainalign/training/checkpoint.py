@@ -85,7 +85,7 @@ def upgrade(checkpoint: Any, name: object) -> None:
 def model_in(checkpoint: dict[str, Any], path: Path) -> Any:
     with reading(path, "a checkpoint"), torch.random.fork_rng(devices=[]):
         model = from_recipe(checkpoint[KEY]["model"])
-        model.channels = checkpoint[KEY]["model_channels"]
+        model.channels = checkpoint[KEY].get("model_channels")
         model.build(DataSpec(**checkpoint[KEY]["spec"]))
         if checkpoint[KEY]["precision"] == "64-true":
             model.double()

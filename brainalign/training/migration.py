@@ -36,7 +36,6 @@ def _from_format_2(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
     record |= vars(history) | {
         "code": {},
         "started_from": None,
-        "model_channels": None,
         "data_caveats": [],
         "feature_norms": {},
     }

@@ -1,5 +1,6 @@
 """All that a training step may change besides the weights, so that it can be taken twice."""
 
+import hashlib
 import random
 from typing import Any
 
@@ -15,7 +16,11 @@ class Snapshot:
 
     def __init__(self, parts: list[nn.Module], device: torch.device) -> None:
         self._device = device
-        self._generators = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        self._generators: tuple[Any, Any, Tensor] = (
+            random.getstate(),
+            np.random.get_state(),
+            torch.get_rng_state(),
+        )
         self._on_gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
         self._entries: list[tuple[dict[str, Any], str, Any, Any]] = [
             (place, name, value, value.detach().clone() if isinstance(value, Tensor) else None)
@@ -27,12 +32,17 @@ class Snapshot:
 
     @property
     def values(self) -> list[Tensor]:
-        """Those of the tensors, and those of the numbers."""
-        return [
-            torch.tensor(float(value)) if content is None else content
-            for _, _, value, content in self._entries
-            if isinstance(value, Tensor | int | float)
-        ]
+        """The tensors' contents, and a digest of the numbers and of the host's generators.
+
+        Python's draws and counts stand still in a graph, so the digest shows them at once.
+        """
+        numbers = [value for _, _, value, _ in self._entries if isinstance(value, int | float)]
+        python, numpy, host = self._generators
+        exact = hashlib.sha256(
+            repr([numbers, python, numpy[1].tolist(), numpy[2:], host.tolist()]).encode()
+        )
+        contents = [content for *_, content in self._entries if content is not None]
+        return [*contents, torch.tensor(list(exact.digest()))]
 
     def restore(self) -> None:
         for place, name, value, content in self._entries:

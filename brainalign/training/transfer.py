@@ -29,7 +29,7 @@ def start_from(path: Path, model: Method, data: BrainData) -> str:
     record, spec = checkpoint[KEY], data.prepare().spec
     history = History.of(record)
     history.check_unseen(data, "test", path)
-    channels = record["model_channels"] or record["spec"]["channels"]
+    channels = record.get("model_channels") or record["spec"]["channels"]
     if not (shared := int(by_name(spec.channels, channels).sum())):
         raise UserError(
             f"--init_from: {path} was trained on {listing(channels)}, and these data have none of "

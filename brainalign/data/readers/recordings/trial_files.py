@@ -157,7 +157,7 @@ class ContinuousFile(TrialFile):
             .astype(int)
             .tolist()
         )
-        shape = len(self._picks), n_samples
+        shape = len(self._picks), int(n_samples)
 
         def filtered() -> FilteredRecording:
             origin = keep and [stamps(self.paths), self._picks, self._raw.info["bads"]]
