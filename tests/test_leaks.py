@@ -168,7 +168,7 @@ def test_a_caveat_travels_with_its_figure(cli, monkeypatch):
         cli("report", folder)
         assert caveat in Path(folder, "report.html").read_text()
     for name in "summary.md", "summary.tex":
-        assert Path("study", name).read_text().count(caveat) == 4
+        assert Path("study", name).read_text().count(caveat) == 5
     for name in "results.csv", "comparisons.csv":
         assert pd.read_csv(f"study/{name}")["caveats"].str.contains(caveat).all()
 

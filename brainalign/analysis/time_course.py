@@ -39,6 +39,8 @@ def accuracy_over_time(run: RunLike, width: float = 0.04, view: str | None = Non
     if len(train.concepts) < FEWEST_CONCEPTS or len(probe.targets.unique()) < _FEWEST_IMAGES:
         raise NotApplicableError("It needs five training concepts and five test images.")
     samples = max(1, round(width * spec.sfreq))
+    if samples >= spec.n_times:
+        raise NotApplicableError("The responses are no longer than one window.")
     step = max(n for n in range(1, -(-samples // _BINS_PER_WINDOW) + 1) if samples % n == 0)
     features, gallery = _components(train.features[view], probe.stage.features[view])
 

@@ -113,8 +113,8 @@ def figures_of(scores: Tensor, targets: Tensor, subjects: list[Any]) -> dict[str
 
 
 def p_text(p: float) -> str:
-    """Permutations cannot show how far below their own resolution it lies."""
-    return "p <= 0.001" if p <= 0.001 else f"p = {p:.2g}"
+    """Permutations cannot tell very small values apart."""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
 
 
 def marks(metrics: Mapping[str, Any]) -> str:

@@ -58,6 +58,8 @@ def of_study(summary: Summary) -> list[str]:
     if not cases:
         return [f"No variant has runs that can be averaged{mark}."]
     sentences = [f"Decoding is above chance in {above} of {cases} {unit}{mark}."]
+    if not summary.curve.empty:
+        return sentences + _of_curves(summary)[: 2 * _MOST_VARIANTS_NAMED]
     ranked = sorted(whole, key=lambda variant: -variant.estimate("top1").mean)
     if len(ranked) > _MOST_VARIANTS_NAMED:
         sentences.append(f"Of {len(ranked)} variants, these had the highest and the lowest top-1:")
@@ -67,6 +69,19 @@ def of_study(summary: Summary) -> list[str]:
         n = int((pairs["p_holm"] < ALPHA).sum())
         sentences.append(f"{n} of {len(pairs):,} paired comparisons in top-1 are significant.")
     return sentences
+
+
+def _of_curves(summary: Summary) -> list[str]:
+    def point(row: pd.Series) -> str:
+        known = not np.isnan(row["minutes"])
+        amount = f"{row['minutes']:.3g} minutes" if known else f"a share of {row['share']}"
+        return f"{row['top1']:.1%} with {amount}"
+
+    return [
+        f"{', '.join([*labels[:-1], f'From {labels[-1]}'])}, top-1 goes from {point(rows.iloc[0])} "
+        f"of a person's own recording to {point(rows.iloc[-1])}."
+        for labels, rows in summary.curve.groupby(summary.axes[:-1], sort=False)
+    ]
 
 
 def _of_variant(variant: VariantSummary, named: bool) -> str:

@@ -64,8 +64,8 @@ def disk(run: FinishedRun) -> Iterator[Part]:
     figure.legend(loc="outside upper center", ncols=5, markerscale=2)
     caption = (
         "The hyperbolic space flattened to a disk by HoroPCA (Chami et al. 2021), with its origin "
-        "in the middle. The rim is infinitely far away. Responses should lie among the images that "
-        "they are compared with (HyFI's Figure 10)."
+        "in the middle and its rim infinitely far away. It shows how the kinds of point lie to "
+        "each other. Most of each distance is lost in the flattening (HyFI's Figure 10)."
     )
     kinds = [name.strip() for name, rows in points.items() for _ in rows]
     numbers = pd.DataFrame({"kind": kinds, "x": projected[:, 0], "y": projected[:, 1]})

@@ -20,6 +20,7 @@ from brainalign.runs.folder import RunFolder
 from brainalign.runs.inputs import Inputs, inputs_in, stored_inputs
 from brainalign.spec import Subject
 from brainalign.studies.folder import PlannedRun, StudyFolder
+from brainalign.training.transfer import PRE_TRAINED_ON
 
 METRICS = ("top1", "top5", "pairwise", "mrr")
 # The columns that say which rows may be averaged, and what chance is.
@@ -50,6 +51,9 @@ def results_of(study: StudyFolder, runs: Iterable[PlannedRun], pooled: bool = Tr
             name: results[0][name] if results else None for name in ("simulated", "transductive")
         }
         caveats = dict.fromkeys(caveat for each in results for caveat in unmarked(each["caveats"]))
+        if is_curve and first.variant.labels["share"] != "0":
+            # The column `start` says this, and each subject would have a sentence of their own.
+            caveats = {each: None for each in caveats if not each.startswith(PRE_TRAINED_ON)}
         hidden = dict(zip(HIDDEN_COLUMNS, (variant, *_task(results, is_unlike)), strict=True))
         for subject in first.subjects:
             rows.append(

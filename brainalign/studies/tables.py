@@ -113,7 +113,7 @@ def tables(summary: Summary) -> list[Table]:
             mark = " (simulated)" * summary.simulated + " (transductive)" * transductive
             found += [_accuracies(summary, variants, mark, metrics) for metrics in _TITLES]
             if len(summary.subjects) > 1 or summary.n_seeds > 1:
-                found.append(_uncertainty(summary, variants, mark))
+                found += [_uncertainty(summary, variants, mark, metrics) for metrics in _TITLES]
     if not summary.comparisons.empty:
         found.append(_comparisons(summary))
     return found
@@ -157,7 +157,9 @@ def _curve(summary: Summary) -> Table:
     return Table(title, rows)
 
 
-def _uncertainty(summary: Summary, variants: list[VariantSummary], mark: str) -> Table:
+def _uncertainty(
+    summary: Summary, variants: list[VariantSummary], mark: str, metrics: tuple[str, str]
+) -> Table:
     def cells(estimate: Estimate) -> list[str]:
         return [
             _percent(estimate.mean),
@@ -165,17 +167,18 @@ def _uncertainty(summary: Summary, variants: list[VariantSummary], mark: str) ->
             _percent(estimate.seed_sd),
         ]
 
-    head = [name for metric in METRICS for name in (_NAMES[metric], "interval", "seed SD")]
+    head = [name for metric in metrics for name in (_NAMES[metric], "interval", "seed SD")]
     rows = [[*summary.axes, *head]]
     for variant in variants:
         if variant.obstacle:
             rows.append([*variant.labels, variant.obstacle, *[""] * (len(head) - 1)])
         else:
-            estimates = map(variant.estimate, METRICS)
+            estimates = map(variant.estimate, metrics)
             rows.append(
                 [*variant.labels, *(cell for estimate in estimates for cell in cells(estimate))]
             )
-    title = f"The mean in %{mark}, its 95 % interval over subjects, and its SD over seeds"
+    title = f"{_TITLES[metrics]}: the mean in %{mark}, its 95 % interval over subjects, "
+    title += "and its SD over seeds"
     return Table(title, rows)
 
 

@@ -18,7 +18,7 @@ from brainalign.training.history import History
 from brainalign.training.method import Method
 from brainalign.training.optimizers import OPTIMISER_OPTIONS
 
-_PRE_TRAINED = "Training started from weights that had been trained on"
+PRE_TRAINED_ON = "Training started from weights that had been trained on"
 _MAY_DIFFER = (*OPTIMISER_OPTIONS, "model.terms", "data.subjects", "data.channels")
 _MONTAGE = "montage.weight"
 
@@ -85,5 +85,5 @@ def _caveats(record: dict[str, Any]) -> list[str]:
         by_data_set.setdefault(data_set, {})[subject_label(subject)] = None
     who = " and ".join(f"{listing(labels, 12)} of {name}" for name, labels in by_data_set.items())
     earlier = [f"In pre-training: {caveat}" for caveat in record["data_caveats"]]
-    earlier += [caveat for caveat in record["caveats"] if not caveat.startswith(_PRE_TRAINED)]
-    return [f"{_PRE_TRAINED} {who}.", *earlier]
+    earlier += [caveat for caveat in record["caveats"] if not caveat.startswith(PRE_TRAINED_ON)]
+    return [f"{PRE_TRAINED_ON} {who}.", *earlier]
