@@ -254,3 +254,8 @@ def test_other_precisions_keep_the_geometry_exact(cli, things, precision):
 )
 def test_lightnings_own_options(cli, things, option):
     assert cli.fit(option).metrics["n_queries"] == 8
+
+
+def test_stopping_within_the_first_epoch_needs_no_validation_figure(cli, things):
+    words = "--early_stopping.monitor=val_top1", "--data.val_fraction=0.25", "--data.batch_size=4"
+    assert cli.fit(*words, "--trainer.max_steps=2").checkpoint["global_step"] == 2

@@ -31,7 +31,7 @@ class Stopping:
             mode=better_when(self.monitor),
             # Divergence is the model's to report.
             check_finite=False,
-            check_on_train_epoch_end=self.monitor == "train_loss" or None,
+            check_on_train_epoch_end=self.monitor == "train_loss",
         )
 
 
