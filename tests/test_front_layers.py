@@ -189,3 +189,15 @@ def test_published_settings_import_nothing(published, tmp_path):
         make(pretrained="published")
     with pytest.raises(UserError, match="needs pretrained"):
         make(frozen=True)
+
+
+@pytest.mark.slow
+def test_labram_knows_channels_by_their_names():
+    made = []
+    for names in ("O1", "Oz", "O2"), ("Oz", "O2", "O1"):
+        torch.manual_seed(0)
+        spec = DataSpec(names, tuple(range(200)), 200.0, (1,), {"image": 8})
+        made.append(shaken(Braindecode(spec, "Labram", {"num_layers": 1})).float())
+    signals = torch.randn(2, 3, 200)
+    assert_close(made[0](signals, WHO), made[1](signals.roll(-1, 1), WHO), atol=1e-4, rtol=0)
+    assert not torch.allclose(made[0](signals, WHO), made[1](signals, WHO), atol=1e-4, rtol=0)

@@ -1,6 +1,8 @@
 """Every shipped YAML through the real command line, with a small stand-in for each backbone."""
 
 import json
+import re
+import shlex
 import zlib
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import fake_meg as meg
 import pandas as pd
 import pytest
 import stand_ins
+from commands import configured
 
 from brainalign.config.differences import changes
 from brainalign.config.files import presets
@@ -112,3 +115,12 @@ def test_a_preset_resolves_as_it_did_in_0_2_1(layers):
 def test_a_copy_of_a_released_configuration_is_read():
     Path("copy.yaml").write_text(json.dumps(RELEASED["hyfi.yaml"]))
     assert Setup(Layers(["copy.yaml"])).model.geometry.loss_curvature == 0.07
+
+
+def test_the_changelogs_options_give_the_released_atm():
+    changelog = (Path(__file__).parents[1] / "CHANGELOG.md").read_text()
+    words = shlex.split(re.search(r"For the old settings, add `([^`]+)`", changelog)[1])
+    setup, released = configured("--config=atm.yaml", *words), RELEASED["atm.yaml"]
+    found = {name for name, _ in changes(released, setup.as_plain) if "trainer." not in name}
+    assert found == {*CHANGED, "fused_steps", "model.encoder.token_per_subject"}
+    assert setup.config.trainer.max_epochs == released["trainer"]["max_epochs"]

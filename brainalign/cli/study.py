@@ -69,7 +69,12 @@ def _numbers(text: str, option: str) -> list[int]:
 
 
 def _shares(text: str) -> list[float]:
-    return [float(word) for word in text.strip("[] ").split(",")]
+    try:
+        return [float(word) for word in text.strip("[], ").split(",")]
+    except ValueError:
+        raise UserError(
+            f"--fine_tune takes shares as in '[0.1, 1]', not {json.dumps(text)}."
+        ) from None
 
 
 def _devices(text: str) -> int | list[int] | None:

@@ -60,8 +60,12 @@ class Braindecode(Encoder):
             self.model = known[model](
                 n_outputs=spec.embed_dim, **sizes, **{"chs_info": _sensors(spec)} | settings
             )
+            # LaBraM takes the channels' names with each batch.
+            takes_names = "ch_names" in inspect.signature(self.model.forward).parameters
+            self._names = {"ch_names": list(spec.channels)} if takes_names else {}
             with torch.no_grad():
-                shape = self.model.eval()(torch.zeros(2, spec.n_chans, spec.n_times)).shape
+                blank = torch.zeros(2, spec.n_chans, spec.n_times)
+                shape = self.model.eval()(blank, **self._names).shape
             if shape != (2, spec.embed_dim):
                 raise ValueError(f"it gives outputs of the shape {tuple(shape[1:])}")
         except (AssertionError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -73,7 +77,7 @@ class Braindecode(Encoder):
         self.model.train()
 
     def forward(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        return self.model(signals)
+        return self.model(signals, **self._names)
 
     def load_pretrained(self) -> None:
         if not self._pretrained:
