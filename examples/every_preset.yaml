@@ -27,7 +27,7 @@ grid:
       config: two_teacher.yaml
       data.views.layers.layers: [0, 1, 2, 3, 4, 5, 6, 7]
       data.views.layers.backbone.model: vit_small_patch14_dinov2.lvd142m
-      model.image_projector.width: 512
+      model.image_projector.width: 1024
     two_teacher_loso: {<<: *small, config: two_teacher_loso.yaml}
     two_teacher_meg: {<<: *small, config: two_teacher_meg.yaml}
     two_teacher_meg_loso: {<<: *small, config: two_teacher_meg_loso.yaml}

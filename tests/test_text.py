@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import stand_ins
 import torch
 from commands import configured, held_out_epochs, scores
 from fakes import SPLITS, TinyBackbone, content
@@ -188,3 +189,10 @@ def test_depth_on_a_small_untrained_model():
         colours = set(map(tuple, picture.flatten(1).T.tolist()))
         assert colours <= palette and {(0, 0, 3), (252, 254, 164)} <= colours
     assert len(Depth("depth").fingerprint()) == 64
+
+
+def test_a_stack_of_layers_is_computed_beside_ready_features(cli, things, study, monkeypatch):
+    stand_ins.put_in(monkeypatch.setattr)
+    layers = "--data.views.perceptual={class_path: Layers, init_args: {layers: [0, 1]}}"
+    words = "-c=hyfi.yaml", f"--data.features={study.write_npz('ready.npz')}", layers
+    assert configured(*words).data.prepare().spec.stacks == {"perceptual": 2}

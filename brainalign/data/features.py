@@ -146,10 +146,10 @@ def features_of(
             step(each)
 
     notes, identify = [], cache(stimuli.identify)
-    to_compute = [part for view in lacking.values() for part in view.parts()]
+    to_compute = dict.fromkeys(part.name for view in lacking.values() for part in view.parts())
 
     def fetch(split: Split, view: View) -> np.ndarray:
-        if ready is None or view in to_compute:
+        if ready is None or view.name in to_compute:
             return computed[split].of_part(view)
         rows, note = _read(ready, view, list(shown[split]), split, stimuli, identify, how.backbone)
         notes.extend(note)
@@ -168,7 +168,7 @@ def features_of(
         if (width := features["train"][role].shape[-1]) % view.n_cells:
             raise UserError(f"{ready}: {view.name} is {width} wide, which is no grid of that size.")
     if ready and lacking:
-        notes.append(f"{ready.name} lacks {', '.join(part.name for part in to_compute)}: computed.")
+        notes.append(f"{ready.name} lacks {', '.join(to_compute)}: computed.")
 
     def are_same(tested: int, trained: int) -> bool:
         return needs_pixels and same_pixels(paths["test"][tested], paths["train"][trained])

@@ -36,7 +36,8 @@ def of_run(run: FinishedRun, found: dict[str, pd.DataFrame]) -> list[str]:
             for n, name in ((1, "single trials"), (4, "means of 4"))
             if n in top1
         )
-        sentences.append(f"Top-1 accuracy is {' and '.join(few)}.")
+        how = "Scored plainly, top-1" if metrics["transductive"] or run.has_templates else "Top-1"
+        sentences.append(f"{how} accuracy is {' and '.join(few)}.")
     if "time" in found and (spans := significant_spans(found["time"])):
         sentences.append(f"A linear model tells the images apart from about {spans}.")
     return sentences
