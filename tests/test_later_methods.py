@@ -212,7 +212,7 @@ def test_transductive_results_share_no_column(cli, things):
     results = pd.read_csv("study/results.csv")
     assert results["top1"].notna().tolist() == [True, True, False, False]
     assert results["top1_transductive"].notna().tolist() == results["transductive"].tolist()
-    tables = Path("study/summary.md").read_text().split("Top-1 / top-5")[1:]
+    tables = Path("study/summary.md").read_text().split("Top-1 / top-5 accuracy in")[1:]
     assert [("CSLS" in own, "(transductive)" in own) for own in tables] == [
         (False,) * 2,
         (True,) * 2,
