@@ -110,8 +110,9 @@ def test_a_runs_page_is_whole_and_its_names_stay_text(cli):
     assert not any(word in page.text for word in ("Published", "are simulated", "url("))
     stimuli = {"successes", "failures", "t_extremes", "view_1", "view_2"}
     others = {"accuracy", "top_k", "training", "scores", "root_distances", "t", "poincare_disk"}
-    others |= {"repetitions", "masked_windows", "masked_channels", "time", "similarity", "ways"}
-    assert page.figures == stimuli | others and page.text.count("Left out") == 1
+    others |= {"repetitions", "masked_windows", "masked_channels", "similarity", "ways"}
+    assert page.figures == stimuli | others and page.text.count("Left out") == 2
+    assert "no longer than one window" in page.text and "have no categories" in page.text
     assert all(
         len(pd.read_csv(run.path / "report_figures" / f"{name}.csv")) for name in page.figures
     )
