@@ -45,7 +45,7 @@ def accuracy_by_category(run: RunLike, categories: Categories | None = None) -> 
         rows.append(row | {"pairwise_within": within, "p_holm": p_value(*own)})
     table = pd.DataFrame(rows)
     table["p_holm"] = holm(table["p_holm"].to_numpy())
-    return run.marked(table.assign(significant=table["p_holm"] < ALPHA))
+    return run.with_caveats(table.assign(significant=table["p_holm"] < ALPHA))
 
 
 def _categories_of(run: FinishedRun, given: Categories | None) -> list[str]:

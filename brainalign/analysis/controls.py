@@ -50,7 +50,7 @@ def accuracy_by_repetitions(run: RunLike, counts: Iterable[int] | None = None) -
                 targets.append(probe.targets_of(images))
         metrics = retrieval_metrics(torch.cat(scores), torch.cat(targets))
         found.append({"repetitions": size, "queries": sum(map(len, targets)), **metrics})
-    return run.marked(pd.DataFrame(found), plain=True)
+    return run.with_caveats(pd.DataFrame(found), plain=True)
 
 
 def accuracy_by_ways(run: RunLike, ways: Iterable[int] | None = None) -> pd.DataFrame:
@@ -64,7 +64,7 @@ def accuracy_by_ways(run: RunLike, ways: Iterable[int] | None = None) -> pd.Data
     ways = list(ways or [*(n for n in _WAYS if n < size), size])
     for n in ways:
         check_range("ways", n, 2, size)
-    return run.marked(n_way_accuracy(*run.scores_and_targets, ways))
+    return run.with_caveats(n_way_accuracy(*run.scores_and_targets, ways))
 
 
 @torch.no_grad()
@@ -99,7 +99,7 @@ def accuracy_with_distractors(run: RunLike, images: str | os.PathLike) -> pd.Dat
         {"distractors": n, "ways": size + n, **metrics_of_ranks(each, scored, size + n)}
         for n, each in ((0, ranks), (count, ranks + ahead))
     ]
-    return run.marked(pd.DataFrame(rows), plain=True)
+    return run.with_caveats(pd.DataFrame(rows), plain=True)
 
 
 def _candidates(probe: Probe, images: str | os.PathLike) -> Candidates:
@@ -136,4 +136,4 @@ def accuracy_by_queries(run: RunLike, counts: Iterable[int] | None = None) -> pd
 
         found = accuracy_by_batch(probe.plain_scores[rows], together, probe.targets[rows], sizes)
         tables.append(found.assign(subject=subject))
-    return run.marked(pd.concat(tables, ignore_index=True), plain=True)
+    return run.with_caveats(pd.concat(tables, ignore_index=True), plain=True)

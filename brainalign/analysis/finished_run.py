@@ -15,12 +15,12 @@ from brainalign._utils.text import one_line, read_own_table
 from brainalign.analysis.probing import Probe
 from brainalign.config.plugin_files import import_trusted
 from brainalign.data import BrainData, templates
-from brainalign.data.names import concept_of, subject_id
+from brainalign.data.names import concept_of
 from brainalign.data.readers.source import Source
 from brainalign.data.stages import changed_parts
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing, reading
-from brainalign.evaluation.metrics import ranks_of, true_columns
+from brainalign.evaluation.metrics import ranks_of, rows_of_subject, true_columns
 from brainalign.evaluation.results import marked_caveats
 from brainalign.evaluation.significance import p_value
 from brainalign.runs.folder import RunFolder
@@ -61,9 +61,7 @@ class FinishedRun:
         return self.metrics.get("p_value") or p_value(*self.scores_and_targets)
 
     def p_value_of(self, subject: Subject) -> float:
-        rows = torch.tensor(
-            [subject_id(who) == subject for who in self.stored["subjects"].tolist()]
-        )
+        rows = rows_of_subject(self.stored, subject)
         return p_value(*(each[rows] for each in self.scores_and_targets))
 
     @property
@@ -76,7 +74,7 @@ class FinishedRun:
         names = {"weights": "backbone.weights"}
         return {f"data.{names.get(name, name)}": to for name, to in self._moved.items() if to}
 
-    def marked(self, table: pd.DataFrame, plain: bool = False) -> pd.DataFrame:
+    def with_caveats(self, table: pd.DataFrame, plain: bool = False) -> pd.DataFrame:
         """With the run's caveats in its `attrs`. A `plain` one rests on the probe's scoring."""
         scoring = {*marked_caveats({"simulated": False, "transductive": True}), templates.CAVEAT}
         table.attrs["caveats"] = [

@@ -60,4 +60,4 @@ def _losses(run: FinishedRun, masks: Iterable[tuple[slice, slice]]) -> pd.DataFr
     p = holm(p_above_zero(mrr))
     matters = (p < ALPHA) & (p_value(probe.plain_scores, probe.targets) < ALPHA)
     columns = {"loss": mrr.mean(1), "low": low, "high": high, "p_holm": p, "matters": matters}
-    return run.marked(pd.DataFrame(columns | {"top1_loss": top1.mean(1)}), plain=True)
+    return run.with_caveats(pd.DataFrame(columns | {"top1_loss": top1.mean(1)}), plain=True)

@@ -36,7 +36,7 @@ def representational_similarity(run: RunLike) -> pd.DataFrame:
             correlation, p = _mantel(measured, _similarities(directions))
             found = {"images": len(images), "correlation": correlation, "p_value": p}
             rows.append({"subject": subject, "view": role, **found, "ceiling": ceiling})
-    return run.marked(pd.DataFrame(rows), plain=True)
+    return run.with_caveats(pd.DataFrame(rows), plain=True)
 
 
 def similarities_and_ceiling(

@@ -60,7 +60,7 @@ def accuracy_over_time(run: RunLike, width: float = 0.04, view: str | None = Non
     starts = np.array(spec.times[::samples])
     ends = np.append(starts[1:], spec.times[-1] + 1 / spec.sfreq)
     table = pd.DataFrame({"start": starts, "end": ends}).join(cluster_test(scores, probe.targets))
-    return run.marked(table, plain=True)
+    return run.with_caveats(table, plain=True)
 
 
 def window_scores(

@@ -44,4 +44,4 @@ def accuracy_by_training_size(
         | {name: metrics[name] for name in FIGURES}
         for fraction, metrics in sorted(found.items())
     ]
-    return run.marked(pd.DataFrame(rows))
+    return run.with_caveats(pd.DataFrame(rows))

@@ -37,6 +37,7 @@ def accuracy_by_batch(
         together: Gives the scores (n, gallery) of the queries in these rows (n,).
     """
     generator, rows = torch.Generator().manual_seed(0), []
+    whole = retrieval_metrics(plain, targets)["top1"]
     for size in sizes:
         found = []
         for _ in range(_DRAWS if size < len(targets) else 1):
@@ -45,7 +46,6 @@ def accuracy_by_batch(
             found.append([retrieval_metrics(each, targets[drawn])["top1"] for each in both])
         alone, joint = np.array(found).T
         low, high = interval(joint - alone)
-        whole = retrieval_metrics(plain, targets)["top1"]
         # The gain is paired, so the luck of the draw drops out.
         gain = (joint - alone).mean()
         rows.append([size, whole, max(0, whole + gain), gain, float(low), float(high)])

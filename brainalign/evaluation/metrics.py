@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brainalign.data.names import subject_id
+from brainalign.spec import Subject
+
 FIGURES = ("top1", "top5", "mrr", "median_rank", "pairwise")
 
 
@@ -13,6 +16,11 @@ def true_columns(stored: Mapping[str, Any]) -> Tensor:
     """Each query's place in the gallery (queries,), from the arrays of a file of scores."""
     column = {image: position for position, image in enumerate(stored["gallery"].tolist())}
     return torch.tensor([column[image] for image in stored["queries"].tolist()])
+
+
+def rows_of_subject(stored: Mapping[str, Any], subject: Subject) -> Tensor:
+    """Which queries (queries,) in a file of scores are this subject's."""
+    return torch.tensor([subject_id(who) == subject for who in stored["subjects"].tolist()])
 
 
 def ranks_of(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

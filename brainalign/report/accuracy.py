@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 from brainalign.alignment.terms import LOGGED_AS
 from brainalign.analysis.finished_run import FinishedRun, NotApplicableError
 from brainalign.data.names import subject_id, subject_label
+from brainalign.evaluation.metrics import rows_of_subject
 from brainalign.evaluation.results import marks, p_text
 from brainalign.evaluation.statistics import interval, wilson
 from brainalign.report.parts import CHANCE, Drawing, Part, error_bars, new_figure, shortened
@@ -26,7 +27,7 @@ _MOST_CELLS = 1000
 def of_run(run: FinishedRun) -> Iterator[Part]:
     stored, found = run.stored, []
     for subject in map(subject_id, dict.fromkeys(stored["subjects"].tolist())):
-        rows = np.array([subject_id(who) == subject for who in stored["subjects"].tolist()])
+        rows = rows_of_subject(stored, subject).numpy()
         n_images, ranks = len(np.unique(stored["targets"][rows])), stored["ranks"][rows]
         row = {"subject": subject_label(subject), "queries": len(ranks)}
         for k in 1, 5:

@@ -6,7 +6,15 @@ import numpy as np
 
 from brainalign import analysis
 from brainalign.analysis.finished_run import FinishedRun
-from brainalign.report.parts import CHANCE, Drawing, Part, error_bars, marked, new_figure, shortened
+from brainalign.report.parts import (
+    CHANCE,
+    Drawing,
+    Part,
+    bar_colours,
+    error_bars,
+    new_figure,
+    shortened,
+)
 
 _MOST_CATEGORIES = 30
 
@@ -17,7 +25,7 @@ def categories(run: FinishedRun, given: str | None) -> Iterator[Part]:
     figure = new_figure(1 + 0.24 * len(shown))
     axes, places = figure.subplots(), np.arange(len(shown))
     errors = error_bars(shown, "pairwise")
-    axes.barh(places, 100 * shown["pairwise"], xerr=errors, color=marked(shown["significant"]))
+    axes.barh(places, 100 * shown["pairwise"], xerr=errors, color=bar_colours(shown["significant"]))
     axes.axvline(50, **CHANCE)
     names = [f"{shortened(row.category, 24)} ({row.images})" for row in shown.itertuples()]
     axes.set_yticks(places, names)

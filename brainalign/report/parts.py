@@ -69,8 +69,8 @@ def error_bars(table: pd.DataFrame, column: str) -> np.ndarray:
     return 100 * table[["low", "high"]].sub(table[column], axis=0).abs().fillna(0).to_numpy().T
 
 
-def marked(significant: pd.Series) -> list[str]:
-    """The colours of bars."""
+def bar_colours(significant: pd.Series) -> list[str]:
+    """Grey for the bars that are not significant."""
     return ["C0" if each else "0.72" for each in significant]
 
 

@@ -10,7 +10,15 @@ from matplotlib.figure import Figure
 from brainalign import analysis
 from brainalign.analysis.finished_run import FinishedRun, NotApplicableError
 from brainalign.report.answer import significant_spans
-from brainalign.report.parts import CHANCE, Drawing, Part, error_bars, marked, new_figure, table_of
+from brainalign.report.parts import (
+    CHANCE,
+    Drawing,
+    Part,
+    bar_colours,
+    error_bars,
+    new_figure,
+    table_of,
+)
 
 _LOSS = "Loss in MRR (points)"
 _FEWEST_SENSORS, _MOST_NAMED, _CHANNELS_LISTED = 4, 20, 8
@@ -44,7 +52,7 @@ def windows(run: FinishedRun) -> Iterator[Part]:
     figure = new_figure(3)
     axes = figure.subplots()
     middles, widths = 500 * (found["start"] + found["end"]), 900 * (found["end"] - found["start"])
-    errors, colours = error_bars(found, "loss"), marked(found["matters"])
+    errors, colours = error_bars(found, "loss"), bar_colours(found["matters"])
     axes.bar(middles, 100 * found["loss"], widths, yerr=errors, color=colours)
     axes.axhline(0, color="0.2", linewidth=0.8)
     axes.set(xlabel="Masked window (ms from the stimulus)", ylabel=_LOSS)
@@ -81,7 +89,7 @@ def _bars(found: pd.DataFrame) -> Figure:
         found.index + 1,
         100 * found["loss"],
         yerr=errors,
-        color=marked(found["matters"]),
+        color=bar_colours(found["matters"]),
         error_kw={"linewidth": 0.7},
     )
     axes.set(xlabel="Channel", ylabel=_LOSS)

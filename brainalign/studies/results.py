@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 
 from brainalign._utils.files import digest
-from brainalign.data.names import subject_id, subject_label
+from brainalign.data.names import subject_label
 from brainalign.data.stages import changed_data
 from brainalign.errors import UserError, listing
-from brainalign.evaluation.metrics import true_columns
+from brainalign.evaluation.metrics import rows_of_subject, true_columns
 from brainalign.evaluation.results import unmarked
 from brainalign.evaluation.significance import pooled_p_value
 from brainalign.runs.folder import RunFolder
@@ -81,7 +81,7 @@ def _figures(
         return {name: each[0].get(name, np.nan) if len(each) == 1 else np.nan for name in names}
     folds = []
     for stored in (part.folder.scores() for part in parts):
-        rows = torch.tensor([subject_id(who) == subject for who in stored["subjects"].tolist()])
+        rows = rows_of_subject(stored, subject)
         folds.append((torch.from_numpy(stored["scores"])[rows], true_columns(stored)[rows]))
     weights = [len(targets) for _, targets in folds]
     means = {name: np.average([fold[name] for fold in each], weights=weights) for name in METRICS}
