@@ -14,10 +14,12 @@ from wandb_files import TRACKED, read_back
 
 from brainalign import analysis
 from brainalign.analysis.horopca import horopca, on_disk
+from brainalign.errors import UserError
 from brainalign.evaluation.statistics import wilson
 from brainalign.geometries import Lorentz
 from brainalign.report import writing
 from brainalign.report.accuracy import published_tables
+from brainalign.report.contents import Choices
 
 LEARN = "--trainer.max_epochs=30", "--model.learning_rate=0.02", "--early_stopping=null"
 
@@ -199,3 +201,10 @@ def test_published_figures_need_the_whole_benchmark(change, options, figure):
 
 def test_wilsons_interval():
     assert wilson(0, 10) == pytest.approx((0, 1.959964**2 / (10 + 1.959964**2)))
+
+
+@pytest.mark.parametrize("other", ["time", "all"])
+def test_no_analyses_and_some_are_refused_together(other):
+    with pytest.raises(UserError, match="takes none, or names"):
+        Choices(["none", other])
+    assert not Choices(["none"]).wants("time", False)

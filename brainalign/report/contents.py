@@ -43,6 +43,8 @@ class Choices:
             raise UserError(f"There is no analysis {name}. {suggestion(name, ANALYSES)}")
         if {"none", "all"} & {*self.without}:
             raise UserError("--without takes names. For no analyses, use --analyses none.")
+        if self.analyses and "none" in self.analyses and {*self.analyses} != {"none"}:
+            raise UserError("--analyses takes none, or names. Drop one.")
         if self.categories and not self.wants("categories", False):
             raise UserError("--categories is for the analysis that is left out. Drop one.")
 
