@@ -24,7 +24,7 @@ class Look(Callback):
     """Notes how the last step was taken."""
 
     def on_train_epoch_end(self, trainer, model):
-        Look.graphs = len(model.steps.replay._proven) if model.steps.replay else 0
+        Look.graphs = model.steps.replay.n_graphs if model.steps.replay else 0
         Look.bfloat16 = model.steps.in_bfloat16
 
 
@@ -163,7 +163,8 @@ def test_a_users_plug_in_runs_with_no_option_set(fit, monkeypatch, encoder, step
     [torch.Tensor.item, torch.nonzero, lambda own: own[own > 0], lambda own: own[[0, 0]]],
 )
 def test_the_tape_refuses_what_a_graph_would(work):
-    with pytest.raises(taped_graphs.NotCapturableError), taped_graphs.TapedGraph():
+    graph = taped_graphs.TapedGraph(taped_graphs.Cuda())
+    with pytest.raises(taped_graphs.NotCapturableError), graph:
         work(torch.ones(1))
 
 

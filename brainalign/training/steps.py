@@ -34,7 +34,6 @@ class Steps:
     def __init__(
         self, model: LightningModule, batch_loss: Callable[[Batch], Tensor], wanted: FastPaths
     ) -> None:
-        self._batch_loss = batch_loss
         self._model, trainer = model, model.trainer
         self.in_bfloat16 = (
             on_gpu(trainer)
@@ -43,6 +42,9 @@ class Steps:
             and trainer.precision == "32-true"
             and torch.cuda.is_bf16_supported(including_emulation=False)
         )
+        # Were this a method, the graphs would sit in a cycle of references. The garbage collector
+        # might then free them during a later run's capture, which spoils that capture.
+        self._loss = _in_bfloat16(batch_loss) if self.in_bfloat16 else batch_loss
         self._replayable = wanted.cuda_graphs and not graphs_need(model, trainer)
         self._watched = any(
             getattr(type(callback), hook)
@@ -72,11 +74,13 @@ class Steps:
             self.replay.hand_over(self._gradients)
         return self.replay is not None
 
-    def _loss(self, batch: Batch) -> Tensor:
-        if not self.in_bfloat16:
-            return self._batch_loss(batch)
+
+def _in_bfloat16(batch_loss: Callable[[Batch], Tensor]) -> Callable[[Batch], Tensor]:
+    def under_autocast(batch: Batch) -> Tensor:
         with torch.autocast(_TUNED_DEVICE, torch.bfloat16):
-            return self._batch_loss(batch)
+            return batch_loss(batch)
+
+    return under_autocast
 
 
 def on_gpu(trainer: Trainer) -> bool:
