@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from brainalign.decoding import Decoder, load
     from brainalign.encoders import Encoder
     from brainalign.errors import UserError
-    from brainalign.evaluation import Calibration
+    from brainalign.evaluation import Calibration, RetrievalMetrics
     from brainalign.front_layers import FrontLayer
     from brainalign.geometries import Geometry
     from brainalign.mixers import Mixer
@@ -34,7 +34,7 @@ _NAMES_IN = {
     "decoding": "Decoder load",
     "encoders": "Encoder",
     "errors": "UserError",
-    "evaluation": "Calibration",
+    "evaluation": "Calibration RetrievalMetrics",
     "front_layers": "FrontLayer",
     "geometries": "Geometry",
     "mixers": "Mixer",

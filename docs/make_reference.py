@@ -13,7 +13,7 @@ from brainalign import analysis, testing
 HOMES = brainalign, analysis, testing
 SECTIONS = {
     "Runs and studies": "fit study open features Run Study",
-    "Trained models": "load Decoder load_model ensemble Ensemble",
+    "Trained models": "load Decoder load_model ensemble Ensemble RetrievalMetrics",
     "Analyses": " ".join(analysis.__all__),
     "Base classes": "register DataSpec Encoder FrontLayer Projector Mixer Geometry Loss Term "
     "ViewTerm Pairs Calibration View RandomView Augmentation Backbone Alignment DataSet",

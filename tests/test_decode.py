@@ -88,7 +88,7 @@ def test_nor_are_epochs_that_the_user_has_whitened(decoder, study):
     epochs, train = held_out_epochs(study), study.epochs(1)["split == 'train'"].get_data("eeg")
     expected = decoder.embed_brain(epochs, subject=1)
     mean, spread = train.mean((0, 2))[:, None], train.std((0, 2))[:, None]
-    epochs.apply_function(lambda own: (own - mean) / spread, "eeg", channel_wise=False)
+    epochs.pick("eeg").apply_function(lambda own: (own - mean) / spread, channel_wise=False)
     with pytest.raises(brainalign.UserError, match="--preprocessed true"):
         decoder.embed_brain(epochs)
     assert decoder.embed_brain(epochs, preprocessed=True) == pytest.approx(expected, abs=1e-4)
@@ -170,7 +170,7 @@ def test_a_gallery_in_pieces_ranks_as_a_whole_one(decoder, study, monkeypatch, o
         gaussian_blur_31=features["perceptual"],
     )
     monkeypatch.setattr(candidates, "IMAGES_AT_ONCE", 7)
-    monkeypatch.setattr("brainalign.decoding.gallery._QUERIES_AT_ONCE", 5)
+    monkeypatch.setattr("brainalign.decoding.gallery._MOST_QUERIES_AT_ONCE", 5)
     table = decoder.rank(epochs, "many.npz", top_k=9, subject=1)
     monkeypatch.setattr(candidates.FeatureFile, "pieces", None)  # It is cached now.
     images = decoder.model.embed_images({k: torch.tensor(own) for k, own in features.items()})
@@ -180,6 +180,18 @@ def test_a_gallery_in_pieces_ranks_as_a_whole_one(decoder, study, monkeypatch, o
     best = decoder.model.score(torch.tensor(decoder.embed_brain(epochs, subject=1)), images).topk(9)
     assert table["image"].tolist() == [ids[number] for number in best.indices.flatten()]
     assert table["score"].tolist() == pytest.approx(best.values.flatten().tolist(), abs=1e-4)
+
+
+def test_tied_scores_count_against_decoding_as_they_do_in_testing(decoder, study, monkeypatch):
+    epochs, images = held_out_epochs(study), "candidates/test_images"
+    monkeypatch.setattr("brainalign.decoding.gallery._MOST_QUERIES_AT_ONCE", 3)
+    accuracy = decoder.rank(epochs, images, average_by="image").attrs["accuracy"]
+    tested = brainalign.open("run").metrics
+    for name in "top1", "top5", "mrr", "median_rank", "pairwise", "n_queries":
+        assert accuracy[name] == pytest.approx(tested[name])
+    monkeypatch.setattr(decoder.model, "score", lambda x, y: torch.zeros(len(x), len(y)))
+    tied = decoder.rank(epochs, images).attrs["accuracy"]
+    assert (tied["top1"], tied["top5"], tied["median_rank"]) == (0, 0, 8)
 
 
 def test_names_stay_text_and_other_files_stay_whole(cli, decoder, study):

@@ -2,7 +2,9 @@ import math
 
 import pytest
 import torch
+import torchmetrics
 
+import brainalign
 from brainalign.alignment import InfoNCE
 from brainalign.evaluation.metrics import retrieval_metrics
 
@@ -43,6 +45,38 @@ def test_a_broken_score_is_a_miss_even_in_a_gallery_under_five(own):
 
 def test_a_broken_rival_beats_the_true_image():
     assert retrieval([[9, NAN, 0]], [0])["median_rank"] == 2
+
+
+def test_the_metric_collects_batches_and_galleries_of_any_size():
+    metric = brainalign.RetrievalMetrics(top_k=(1, 3))
+    first = metric(torch.tensor([[3.0, 2, 1], [3, 2, 1]]), torch.tensor([0, 2]))
+    assert first["top1"] == 0.5
+    metric.update(torch.tensor([[5.0, 4, 3, 2, 1]]), torch.tensor([3]))
+    assert {name: figure.item() for name, figure in metric.compute().items()} == pytest.approx(
+        {
+            "top1": 1 / 3,
+            "top3": 2 / 3,
+            "mrr": (1 + 1 / 3 + 1 / 4) / 3,
+            "median_rank": 3,
+            "pairwise": (1 + 0 + 1 / 4) / 3,
+        }
+    )
+    metric.reset()
+    metric.update(torch.eye(2), torch.arange(2))
+    assert metric.compute()["top1"] == 1
+
+
+def test_the_metric_joins_a_collection():
+    accuracy = torchmetrics.Accuracy("multiclass", num_classes=7)
+    both = torchmetrics.MetricCollection([brainalign.RetrievalMetrics(), accuracy], prefix="val_")
+    both.update(torch.randn(50, 7), torch.randint(7, (50,)))
+    figures = both.compute()
+    assert figures["val_top1"].item() == pytest.approx(figures["val_MulticlassAccuracy"].item())
+
+
+def test_the_metric_refuses_targets_of_another_shape():
+    with pytest.raises(brainalign.UserError, match=r"shapes \(3, 3\) and \(2,\)"):
+        brainalign.RetrievalMetrics().update(torch.eye(3), torch.arange(2))
 
 
 def test_infonce_by_hand():

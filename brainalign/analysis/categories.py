@@ -12,7 +12,7 @@ from brainalign.analysis.finished_run import FinishedRun, NotApplicableError, Ru
 from brainalign.data.names import concept_key, concept_name, image_id
 from brainalign.data.readers.tables import cells, read_table, text_column, tidy_columns
 from brainalign.errors import UserError, listing
-from brainalign.evaluation.metrics import by_image, ranks_of, retrieval_metrics
+from brainalign.evaluation.metrics import by_image, pairwise_accuracy, ranks_of, retrieval_metrics
 from brainalign.evaluation.significance import p_value
 from brainalign.evaluation.statistics import ALPHA, holm, interval
 
@@ -36,8 +36,8 @@ def accuracy_by_category(run: RunLike, categories: Categories | None = None) -> 
     for category in sorted(set(of_image[targets])):
         inside = torch.from_numpy(of_image == category)
         some, true = scores[inside[targets]], targets[inside[targets]]
-        ranks, size = ranks_of(some, true)[0].double(), len(of_image)
-        low, high = np.clip(interval(by_image((size - ranks) / (size - 1), true).numpy()), 0, 1)
+        pairwise = pairwise_accuracy(ranks_of(some, true)[0], len(of_image))
+        low, high = np.clip(interval(by_image(pairwise, true).numpy()), 0, 1)
         row = {"category": str(category), "images": int(inside.sum()), "queries": len(true)}
         row |= {**retrieval_metrics(some, true), "low": low, "high": high}
         own = some[:, inside], (inside.cumsum(0) - 1)[true]

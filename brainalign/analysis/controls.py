@@ -18,7 +18,7 @@ from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles
 from brainalign.errors import UserError, check_range
 from brainalign.evaluation.calibration import CSLS
 from brainalign.evaluation.controls import accuracy_by_batch, n_way_accuracy
-from brainalign.evaluation.metrics import metrics_of_ranks, ranks_of, retrieval_metrics
+from brainalign.evaluation.metrics import as_numbers, metrics_of_ranks, ranks_of, retrieval_metrics
 from brainalign.training.checkpoint import usual_norms
 from brainalign.training.compatibility import check_scale
 from brainalign.vision.images import images_under
@@ -96,8 +96,9 @@ def accuracy_with_distractors(run: RunLike, images: str | os.PathLike) -> pd.Dat
             count += int(kept.sum())
     size = scores.shape[1]
     rows = [
-        {"distractors": n, "ways": size + n, **metrics_of_ranks(each, scored, size + n)}
-        for n, each in ((0, ranks), (count, ranks + ahead))
+        {"distractors": added, "ways": size + added}
+        | as_numbers(metrics_of_ranks(new_ranks, scored, size + added))
+        for added, new_ranks in ((0, ranks), (count, ranks + ahead))
     ]
     return run.with_caveats(pd.DataFrame(rows), plain=True)
 

@@ -11,7 +11,7 @@ from brainalign.analysis.finished_run import NotApplicableError, RunLike, opened
 from brainalign.data.readers.source import piece_slices
 from brainalign.data.stages import Stage
 from brainalign.errors import UserError, check_range, suggestion
-from brainalign.evaluation.metrics import by_image, ranks_of
+from brainalign.evaluation.metrics import by_image, pairwise_accuracy, ranks_of
 from brainalign.evaluation.statistics import ALPHA, interval
 from brainalign.linear.closed_form import FEWEST_CONCEPTS, binned
 from brainalign.linear.ridge import Ridge, evenly
@@ -80,9 +80,8 @@ def cluster_test(scores: Tensor, targets: Tensor) -> pd.DataFrame:
     """A row for each window, from scores (windows, queries, gallery)."""
     import mne
 
-    size = scores.shape[2]
     ranks = torch.stack([ranks_of(each, targets)[0] for each in scores]).double()
-    pairwise = by_image((size - ranks) / (size - 1), targets).numpy()
+    pairwise = by_image(pairwise_accuracy(ranks, scores.shape[2]), targets).numpy()
     with mne.use_log_level("error"):
         _, clusters, found, _ = mne.stats.permutation_cluster_1samp_test(
             pairwise.T - 0.5,

@@ -80,8 +80,7 @@ class Ensemble:
             name for name in tables[0]["epoch"].unique() if all(name in m.index for m in matrices)
         ]
         scores = self._joined([matrix.loc[labels].to_numpy() for matrix in matrices])
-        best, columns = scores.topk(min(top_k, scores.shape[1]))
-        table = ranking_table(np.array(labels), list(matrices[0]), best.numpy(), columns.numpy())
+        table = ranking_table(np.array(labels), list(matrices[0]), scores, top_k)
         table.attrs["notes"] = list(
             dict.fromkeys(n for each in tables for n in each.attrs["notes"])
         )

@@ -18,7 +18,7 @@ from brainalign.config.plugin_code import code_digests
 from brainalign.config.plugin_files import import_trusted
 from brainalign.data.features import Computation
 from brainalign.data.readers.tables import column_name
-from brainalign.decoding.accuracy import accuracy_of
+from brainalign.decoding.accuracy import Accuracy
 from brainalign.decoding.calibration import Calibration
 from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles
 from brainalign.decoding.gallery import Gallery
@@ -123,13 +123,15 @@ class Decoder:
         responses = self._input(epochs, options)
         labels, true_images, queries = self._embed(responses, average_by)
         gallery = self.gallery(images)
-        if len(queries) * min(top_k, len(gallery)) > MAX_ROWS:
+        top_k = min(top_k, len(gallery))
+        if len(queries) * top_k > MAX_ROWS:
             raise UserError(f"The table would have over {MAX_ROWS:,} rows. Lower top_k.")
         sharpness, unsure = self._sharpness(responses, getattr(epochs, "nave", 1) / len(queries))
-        scores, best, chances = gallery.best(queries, self.model.score, top_k, sharpness)
-        table = ranking_table(labels, gallery.ids, scores, best)
-        if sharpness:
-            table["probability"] = chances.ravel()
+        accuracy, parts = Accuracy(true_images, gallery.ids, top_k), []
+        for rows, scores in gallery.scores(queries, self.model.score):
+            accuracy.update(rows, scores)
+            parts.append(ranking_table(labels[rows], gallery.ids, scores, top_k, sharpness))
+        table = pd.concat(parts, ignore_index=True)
         calibrated = ["Each query is ranked alone, without the run's calibration."]
         caveats = (
             self._record["data_caveats"] + self._record["caveats"] + code_caveats(self._record)
@@ -143,7 +145,7 @@ class Decoder:
             trained, given = set(self._record["trained_concepts"]), responses.given
             pairs = zip(given.true_images or (), given.true_concepts or (), strict=False)
             trained |= {image for image, concept in pairs if concept in trained}
-            table.attrs["accuracy"] = accuracy_of(true_images, best, gallery.ids, trained)
+            table.attrs["accuracy"] = accuracy.summary(trained)
         return table
 
     @torch.inference_mode()
@@ -248,17 +250,25 @@ class Decoder:
 
 
 def ranking_table(
-    labels: np.ndarray, ids: list[str], scores: np.ndarray, best: np.ndarray
+    labels: np.ndarray, ids: list[str], scores: Tensor, top_k: int, sharpness: float = 0.0
 ) -> pd.DataFrame:
-    """Of each query's best scores and their places among `ids`, both (queries, count)."""
-    return pd.DataFrame(
-        {
-            "epoch": np.repeat(labels, best.shape[1]),
-            "rank": np.tile(np.arange(1, best.shape[1] + 1), len(best)),
-            "image": [ids[number] for number in best.ravel().tolist()],
-            "score": scores.ravel(),
-        }
-    )
+    """List each query's best images, given the scores (queries, images).
+
+    With a `sharpness`, an image's probability is the softmax of the scores times that factor.
+    """
+    best_scores, best_images = scores.topk(min(top_k, len(ids)))
+    n_queries, n_ranks = best_images.shape
+    columns = {
+        "epoch": np.repeat(labels, n_ranks),
+        "rank": np.tile(np.arange(1, n_ranks + 1), n_queries),
+        "image": [ids[column] for column in best_images.flatten().tolist()],
+        "score": best_scores.flatten().cpu().numpy(),
+    }
+    if sharpness:
+        # A few rows at a time, since each step copies them.
+        totals = torch.cat([(sharpness * rows).logsumexp(1, True) for rows in scores.split(32)])
+        columns["probability"] = (sharpness * best_scores - totals).exp().flatten().cpu().numpy()
+    return pd.DataFrame(columns)
 
 
 def _groups(table: pd.DataFrame, numbers: np.ndarray, column: str) -> tuple[Tensor, np.ndarray]:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
-import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -14,7 +12,7 @@ from brainalign.decoding.candidates import Candidates
 from brainalign.spec import Features
 
 FORMAT_VERSION = 2
-_QUERIES_AT_ONCE = 1024
+_MOST_QUERIES_AT_ONCE, _MOST_SCORES_AT_ONCE = 1024, 2**26
 
 
 class Gallery:
@@ -51,34 +49,20 @@ class Gallery:
             iter(self._held) if self._held else (load_file(file)["points"] for file in self._files)
         )
 
-    def best(
-        self,
-        queries: Tensor,
-        score: Callable[[Tensor, Tensor], Tensor],
-        count: int,
-        sharpness: float,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For points (queries, width): the best scores, their images and their probabilities.
+    def scores(
+        self, queries: Tensor, score: Callable[[Tensor, Tensor], Tensor]
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Score points (queries, width) against every image, as many at a time as fit in memory.
 
-        Each is (queries, count). The last are the softmax of all scores times `sharpness`.
+        Yields the rows of `queries`, and their scores (rows, images).
         """
-        groups = queries.split(_QUERIES_AT_ONCE)
-        scores = [queries.new_empty(len(group), 0) for group in groups]
-        images = [best.long() for best in scores]
-        totals = [group.new_full((len(group), 1), -torch.inf) for group in groups]
-        start = 0
-        for piece in self.pieces():
-            points = piece.to(queries.device)
-            numbers = torch.arange(start, start + len(points), device=queries.device)
-            start += len(points)
-            for n, group in enumerate(groups):
-                found = score(group, points)
-                if sharpness:
-                    totals[n] = totals[n].logaddexp((sharpness * found).logsumexp(1, True))
-                merged = torch.cat([scores[n], found], 1)
-                scores[n], kept = merged.topk(min(count, merged.shape[1]))
-                images[n] = torch.cat([images[n], numbers.expand(len(group), -1)], 1).gather(
-                    1, kept
+        size = max(1, min(_MOST_QUERIES_AT_ONCE, _MOST_SCORES_AT_ONCE // len(self)))
+        for first in range(0, len(queries), size):
+            rows = slice(first, first + size)
+            scores, column = queries.new_empty(len(queries[rows]), len(self)), 0
+            for points in self.pieces():
+                scores[:, column : column + len(points)] = score(
+                    queries[rows], points.to(queries.device)
                 )
-        top, numbers, total = (torch.cat(parts).cpu() for parts in (scores, images, totals))
-        return top.numpy(), numbers.numpy(), (sharpness * top - total).exp().numpy()
+                column += len(points)
+            yield rows, scores

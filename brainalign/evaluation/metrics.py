@@ -1,12 +1,15 @@
 """Retrieval metrics in which ties and NaN count against the model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
 
 from brainalign.data.names import subject_id
+from brainalign.errors import UserError
 from brainalign.spec import Subject
 
 FIGURES = ("top1", "top5", "mrr", "median_rank", "pairwise")
@@ -24,30 +27,88 @@ def rows_of_subject(stored: Mapping[str, Any], subject: Subject) -> Tensor:
 
 
 def ranks_of(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Each query's rank (queries,), and whether its own score is finite."""
+    """Return each query's rank (queries,), and whether its true image's score is finite."""
     true_scores = scores.gather(1, targets[:, None])
-    scored = true_scores.isfinite()
-    return scores.shape[1] - ((scores < true_scores) & scored).sum(1), scored[:, 0]
+    is_scored = true_scores.isfinite()
+    return scores.shape[1] - ((scores < true_scores) & is_scored).sum(1), is_scored[:, 0]
+
+
+def pairwise_accuracy(ranks: Tensor, gallery_size: int | Tensor) -> Tensor:
+    """Return the share of the other images that each query's true image beats, in float64."""
+    return (gallery_size - ranks.double()) / (gallery_size - 1)
+
+
+class RetrievalMetrics(Metric):
+    """Accuracy of image retrieval, as a `torchmetrics.Metric`.
+
+    Validation, testing and `decode` all take their figures from this class. A query's rank is the
+    number of images that do not score strictly below the true one, so ties count against the
+    model. If the true image's score is not finite, the query ranks last, and is a miss however
+    small the gallery.
+
+    Args:
+        top_k: For each k, the figure `top{k}` is the share of queries with a rank of k or better.
+        kwargs: The options of `torchmetrics.Metric`.
+    """
+
+    is_differentiable = False
+    full_state_update = False
+
+    ranks: list[Tensor]
+    is_scored: list[Tensor]
+    gallery_sizes: list[Tensor]
+
+    def __init__(self, top_k: int | Sequence[int] = (1, 5), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.top_k = (top_k,) if isinstance(top_k, int) else tuple(top_k)
+        if min(self.top_k, default=1) < 1:
+            raise UserError(f"top_k must be at least 1, not {top_k}.")
+        for state in "ranks", "is_scored", "gallery_sizes":
+            self.add_state(state, default=[], dist_reduce_fx="cat")
+
+    def update(self, scores: Tensor, targets: Tensor) -> None:
+        """Add queries, given their scores (queries, gallery) and true columns (queries,)."""
+        if scores.ndim != 2 or targets.shape != scores.shape[:1]:
+            raise UserError(
+                "RetrievalMetrics takes scores (queries, gallery) and each query's true column "
+                f"(queries,), not the shapes {tuple(scores.shape)} and {tuple(targets.shape)}."
+            )
+        ranks, is_scored = ranks_of(scores, targets)
+        self.ranks.append(ranks)
+        self.is_scored.append(is_scored)
+        self.gallery_sizes.append(torch.full_like(ranks, scores.shape[1]))
+
+    def compute(self) -> dict[str, Tensor]:
+        """Return each `top{k}`, `mrr`, `median_rank` and `pairwise`, as scalars on the host."""
+        # On the host, since Apple's GPUs have no float64.
+        ranks, is_scored, gallery_sizes = (
+            dim_zero_cat(state).cpu() for state in (self.ranks, self.is_scored, self.gallery_sizes)
+        )
+        return metrics_of_ranks(ranks, is_scored.bool(), gallery_sizes, self.top_k)
+
+
+def metrics_of_ranks(
+    ranks: Tensor, is_scored: Tensor, gallery_size: int | Tensor, top_k: Sequence[int] = (1, 5)
+) -> dict[str, Tensor]:
+    """Compute the figures of `RetrievalMetrics` from the two results of `ranks_of`."""
+    counted = ranks.double().where(is_scored, torch.inf)
+    return {f"top{k}": (counted <= k).double().mean() for k in top_k} | {
+        "mrr": counted.reciprocal().mean(),
+        "median_rank": ranks.double().quantile(0.5),
+        "pairwise": pairwise_accuracy(ranks, gallery_size).mean(),
+    }
 
 
 def retrieval_metrics(scores: Tensor, targets: Tensor) -> dict[str, float]:
-    """Of scores (queries, gallery), given each query's true column (queries,).
+    """Compute `RetrievalMetrics` for all the scores (queries, gallery) and true columns at once."""
+    # Under DDP every process has all the scores, so there is nothing to gather.
+    metric = RetrievalMetrics(sync_on_compute=False)
+    metric.update(scores.cpu(), targets.cpu())
+    return as_numbers(metric.compute())
 
-    A query's rank is the number of images that do not score strictly below the true one. If the
-    true one's score is not finite, it ranks last, and is a miss however small the gallery.
-    """
-    return metrics_of_ranks(*ranks_of(scores.cpu(), targets.cpu()), scores.shape[1])
 
-
-def metrics_of_ranks(ranks: Tensor, scored: Tensor, size: int) -> dict[str, float]:
-    counted = ranks.double().where(scored, torch.inf)
-    return {
-        "top1": (counted <= 1).double().mean().item(),
-        "top5": (counted <= 5).double().mean().item(),
-        "mrr": counted.reciprocal().mean().item(),
-        "median_rank": ranks.double().quantile(0.5).item(),
-        "pairwise": ((size - ranks.double()).mean() / (size - 1)).item(),
-    }
+def as_numbers(figures: Mapping[str, Tensor]) -> dict[str, float]:
+    return {name: figure.item() for name, figure in figures.items()}
 
 
 def by_image(values: Tensor, targets: Tensor) -> Tensor:
