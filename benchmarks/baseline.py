@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from lightning import LightningModule
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
@@ -135,34 +136,24 @@ class NeuroBridge(Contrastive):
         return 2.727 * x @ y.T
 
 
-class ViewedImages(Dataset):
-    def __init__(self, paths: list[Path], fovea: bool) -> None:
-        from torchvision import transforms
-
-        self.paths, self.fovea = paths, fovea
-        radius = np.hypot(*(axis - 112 for axis in np.ogrid[:224, :224])) / (111 * 2**0.5)
-        self.sharpness = 0.5 * np.exp(-3 * radius.clip(max=1))[..., None].astype(np.float32)
-        normalise = transforms.Normalize((0.481, 0.458, 0.408), (0.269, 0.261, 0.276))
-        self.to_tensor = transforms.Compose([transforms.ToTensor(), normalise])
+class Pictures(Dataset):
+    def __init__(self, paths: list[Path], preprocess: Callable[[Image.Image], Tensor]) -> None:
+        self.paths, self.preprocess = paths, preprocess
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, row: int) -> Tensor:
-        import cv2
-        from PIL import Image
-
-        pixels = np.asarray(Image.open(self.paths[row]).convert("RGB").resize((224, 224)))
-        blurred = cv2.GaussianBlur(pixels, (51, 51) if self.fovea else (31, 31), 0)
-        if self.fovea:
-            blurred = (self.sharpness * pixels + (1 - self.sharpness) * blurred).astype(np.uint8)
-        return self.to_tensor(blurred)
+        return self.preprocess(Image.open(self.paths[row]))
 
 
 @torch.no_grad()
-def extract_features(paths: list[Path], weights: Path, device: torch.device) -> list[Tensor]:
+def extract_features(paths: list[Path], model_name: str, device: torch.device) -> np.ndarray:
+    """open_clip's usual loop: its model and its transform, on batches from a DataLoader."""
     import open_clip
 
-    model = open_clip.create_model("RN50", str(weights), device=device).eval()
-    passes = (loader(ViewedImages(paths, fovea), 128) for fovea in (True, False))
-    return [torch.cat([model.encode_image(own.to(device)).cpu() for own in one]) for one in passes]
+    model, _, preprocess = open_clip.create_model_and_transforms(
+        f"{model_name}-quickgelu", "openai", device=device
+    )
+    batches = loader(Pictures(paths, preprocess), 128)
+    return torch.cat([model.eval().encode_image(own.to(device)).cpu() for own in batches]).numpy()

@@ -1,49 +1,77 @@
-"""HyFI's two views of 16,740 images through RN50, beside the baseline. A CPU gets 1 % of them."""
+"""Image features per second, beside open_clip's usual loop, on small and on large pictures.
 
-import shutil
+Both use the published weights, since untrained ones would hide what half precision does. Each is
+timed from files and weights on disk to features, after the imports. Ours also fills its cache.
+"""
+
+import tempfile
 import time
 from pathlib import Path
 
-from generated import N_TEST, N_TRAIN, write_images, write_rn50
+import numpy as np
+from generated import write_photographs
 from measuring import in_new_process, report, scratch_folder
 
+MODELS = ("RN50", "ViT-B-32")
+SIDES = (128, 1600)
+N_IMAGES = {"cpu": 256, "cuda": 4096}
 
-def time_extraction(root: Path, ours: bool) -> dict[str, float]:
-    """From files and weights on disk to features, after the imports. Ours also fills its cache."""
+
+def default_device() -> str:
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def time_extraction(
+    paths: list[Path], model: str, device_name: str, ours: bool
+) -> tuple[float, np.ndarray]:
+    """Return the images per second, and the features (images, width)."""
     import baseline
     import open_clip  # noqa: F401
     import torch
 
-    from brainalign.augmentations import FoveaBlur, GaussianBlur
+    from brainalign._utils.resources import reuse_freed_memory
+    from brainalign.augmentations import Original
     from brainalign.data.features import Computation, ComputedFeatures
     from brainalign.vision import OpenCLIP
 
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    share = 1 if device.type == "cuda" else 100
-    paths = write_images(root, N_TRAIN // share, N_TEST // share)
-    weights = write_rn50(root / "rn50.safetensors")
+    device, backbone = torch.device(device_name), OpenCLIP(model)
+    backbone.download()
     torch.zeros(1, device=device)
-    if ours:
-        shutil.rmtree(root / "cache" / "features", ignore_errors=True)
-    start = time.perf_counter()
-    if ours:
-        views = {"semantic": FoveaBlur(), "perceptual": GaussianBlur()}
-        how = Computation(OpenCLIP(weights=str(weights)), root / "cache", device)
-        computed = ComputedFeatures(views, {}, paths, how)
-        computed.check()
-        computed.fill()
-        computed.features()
-    else:
-        baseline.extract_features(paths, weights, device)
-    figures = {"images": len(paths), "wall_s": time.perf_counter() - start}
-    if device.type == "cuda":
-        figures["gpu_gib"] = torch.cuda.max_memory_reserved() / 2**30
-    return figures
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.perf_counter()
+        if ours:
+            reuse_freed_memory()  # As every command does.
+            how = Computation(backbone, Path(cache), device)
+            computed = ComputedFeatures({"image": Original()}, {}, paths, how)
+            computed.check()
+            computed.fill()
+            features = computed.features()["image"]
+        else:
+            features = baseline.extract_features(paths, model, device)
+        return len(paths) / (time.perf_counter() - start), features
+
+
+def compare(paths: list[Path], model: str, device: str) -> dict[str, float]:
+    """Time both ways, and say how far our features are from open_clip's."""
+    (our_rate, ours), (their_rate, theirs) = (
+        in_new_process(time_extraction, paths, model, device, is_ours) for is_ours in (True, False)
+    )
+    lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+    return {
+        "images_per_s": our_rate,
+        "open_clip_per_s": their_rate,
+        "times_open_clip": our_rate / their_rate,
+        "one_minus_least_cosine": 1 - ((ours * theirs).sum(1) / lengths).min(),
+    }
 
 
 if __name__ == "__main__":
+    device, figures = in_new_process(default_device), {}
     with scratch_folder() as scratch:
-        root = scratch / f"{N_TRAIN}_by_17"
-        ours, theirs = (in_new_process(time_extraction, root, own) for own in (True, False))
-    theirs["times_ours"] = theirs["wall_s"] / ours["wall_s"]
-    report("Features of generated images, random weights", {"brainalign": ours, "baseline": theirs})
+        for side in SIDES:
+            paths = write_photographs(scratch / f"photographs_{side}", N_IMAGES[device], side)
+            for model in MODELS:
+                figures[f"{model}, {side} pixels"] = compare(paths, model, device)
+    report(f"Features of {N_IMAGES[device]:,} generated pictures, on {device}", figures)

@@ -77,6 +77,28 @@ def write_images(root: Path, n_train: int = N_TRAIN, n_test: int = N_TEST) -> li
     return paths
 
 
+def write_photographs(folder: Path, count: int, side: int) -> list[Path]:
+    """Square JPEGs that differ in colour, contrast and detail, as photographs do."""
+    import numpy as np
+    from PIL import Image
+
+    def write(number: int) -> Path:
+        if not (path := folder / f"{number:05d}.jpg").exists():
+            rng = np.random.default_rng(number)
+            canvas = np.zeros((256, 256, 3), np.float32) + rng.uniform(60, 200, 3)
+            for cells in 2, 5, 16, 64:
+                noise = Image.fromarray(rng.integers(256, size=(cells, cells, 3), dtype=np.uint8))
+                smooth = noise.resize((256, 256), rng.choice([0, 3]).item())
+                canvas += rng.uniform(0, 0.6) * (np.asarray(smooth, np.float32) - 128)
+            picture = Image.fromarray(canvas.clip(0, 255).astype(np.uint8))
+            picture.resize((side, side), Image.Resampling.BILINEAR).save(path)
+        return path
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(write, range(count)))
+
+
 def write_rn50(path: Path) -> Path:
     """Random weights, which take as long as real ones."""
     import open_clip

@@ -125,8 +125,15 @@ def test_pictures_that_are_only_alike_pass(width):
     assert (7, 11) in found
 
 
-def test_nor_may_the_starting_weights_have_met_the_picture(cli, things, study):
+@pytest.mark.parametrize("rounding", [0, 1e-3])
+def test_nor_may_the_starting_weights_have_met_the_picture(
+    cli, things, study, monkeypatch, rounding
+):
     cli.fit(name="first")
+    # Another machine has another cache, and rounds otherwise.
+    tap = TinyBackbone.tap
+    monkeypatch.setattr(TinyBackbone, "tap", lambda *a: [own + rounding for own in tap(*a)])
+    monkeypatch.setenv("BRAINALIGN_CACHE", str(Path("other_cache").resolve()))
     other = Study()
     other.ids["train"] = [image.replace("thing", "new") for image in other.ids["train"]]
     other.write_images(Path("other"))

@@ -62,6 +62,19 @@ def test_each_sentence_is_embedded_once(tmp_path, monkeypatch):
     assert np.array_equal(TextTower(TinyBackbone(), tmp_path, CPU).features(["a"]), first[1:2])
 
 
+@torch.no_grad()
+def test_the_text_tower_leaves_out_the_padding_in_every_version_of_open_clip(monkeypatch):
+    import open_clip
+
+    text = {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 2}
+    monkeypatch.setattr(open_clip, "get_model_config", lambda _: {"embed_dim": 8, "text_cfg": text})
+    whole = open_clip.model._build_text_tower(8, text, True).eval()
+    torch.save(whole.state_dict(), "text.pt")
+    embed = OpenCLIP(weights="text.pt").load_text(CPU)
+    for sentences in ["a cat"], ["a dog", "a ship that lies far out at sea"]:
+        torch.testing.assert_close(embed(sentences), whole(open_clip.tokenize(sentences)))
+
+
 @pytest.mark.weights
 def test_the_text_tower_is_open_clips(tmp_path):
     import open_clip

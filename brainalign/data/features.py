@@ -25,7 +25,7 @@ from brainalign.errors import UserError
 from brainalign.spec import Features
 from brainalign.vision import Backbone, Text
 from brainalign.vision.extraction import FeatureExtractor
-from brainalign.vision.images import same_pixels
+from brainalign.vision.images import pixel_digest
 from brainalign.vision.text import TextTower, has_text, picture_parts
 
 
@@ -106,12 +106,14 @@ class ImageFeatures:
         twins: The rows of each test image and training image that are one picture.
         origins: If all were computed, a digest of the images, views and weights for each split.
         notes: What was assumed about them.
+        file_digests: Of each image's file by the image's id, if the files were read.
     """
 
     of: dict[Split, Features]
     twins: set[tuple[int, int]]
     origins: dict[Split, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    file_digests: dict[str, str] = field(default_factory=dict)
 
 
 def features_of(
@@ -170,15 +172,22 @@ def features_of(
     if ready and lacking:
         notes.append(f"{ready.name} lacks {', '.join(to_compute)}: computed.")
 
+    pixels = cache(pixel_digest)
+
     def are_same(tested: int, trained: int) -> bool:
-        return needs_pixels and same_pixels(paths["test"][tested], paths["train"][trained])
+        return needs_pixels and pixels(paths["test"][tested]) == pixels(paths["train"][trained])
 
     pictures = pictures_in(features, views)
     twins = find_twins(pictures["train"], pictures["test"], are_same)
     row_of = {content: row for row, content in enumerate(computed["train"].digests)}
     twins |= {(row, row_of[d]) for row, d in enumerate(computed["test"].digests) if d in row_of}
     origins = {} if ready else {split: digest(each.key) for split, each in computed.items()}
-    return ImageFeatures(features, twins, origins, notes)
+    file_digests = {
+        image: content
+        for split in shown
+        for image, content in zip(shown[split], computed[split].digests, strict=False)
+    }
+    return ImageFeatures(features, twins, origins, notes, file_digests)
 
 
 def pictures_in(

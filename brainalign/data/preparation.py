@@ -37,6 +37,7 @@ class Prepared:
         caveats: What a reader of any result on it must know.
         unused_options: Each option that had no effect, with the reason.
         training_minutes: The recording time of the trials that are trained on, without breaks.
+        file_digests: Of each image's file by the image's id, if the files were read.
         feature_origins: For extracted features, a digest of what each split's came from.
     """
 
@@ -49,6 +50,7 @@ class Prepared:
     unused_options: dict[str, str]
     feature_origins: dict[Split, str]
     training_minutes: float | None
+    file_digests: dict[str, str]
 
 
 def prepare(data: DataOptions, device: torch.device) -> Prepared:
@@ -130,7 +132,18 @@ def prepare(data: DataOptions, device: torch.device) -> Prepared:
                 "none of them is trained on. Check the names, or drop it."
             )
     minutes = _minutes(data, sources, rows["train"], trained)
-    return Prepared(spec, layout, responses, stages, notes, caveats, unused, found.origins, minutes)
+    return Prepared(
+        spec,
+        layout,
+        responses,
+        stages,
+        notes,
+        caveats,
+        unused,
+        found.origins,
+        minutes,
+        found.file_digests,
+    )
 
 
 def _training_images(data: DataOptions, shown: dict[str, str]) -> tuple[set[str], set[str]]:

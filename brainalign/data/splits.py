@@ -50,8 +50,8 @@ def check_disjoint(train: Iterable[str], test: Iterable[str], what: str, where: 
 
 
 # Distances between feature vectors, as shares of the training vectors' spread. Two computations of
-# one picture in half precision stay within the first, and on unlike devices within the second.
-_SAME, _WORTH_A_LOOK = 0.005, 0.05
+# one picture in float16 stay within the first, and in unlike precisions within the second.
+_SAME, _WORTH_A_LOOK = 0.005, 0.15
 _FEWEST_DIMENSIONS, _DIRECTIONS = 8, 32
 _MOST_COPIES, _TEST_IMAGES_AT_ONCE = 8, 256
 

@@ -21,7 +21,7 @@ class History:
     """It is part of a checkpoint's record, under these names.
 
     Attributes:
-        trained_pictures: A checksum (images,) of each training image's features.
+        trained_pictures: Checksums of each training image's features, and of its file.
         trained_subjects: Each one's data set, label, and digest of training responses.
         caveats: What a reader must know of how the weights came about.
     """
@@ -40,7 +40,8 @@ class History:
         prepared = data.prepare()
         train, val = prepared.stages["train"], prepared.stages["val"]
         telling = list(filter(tells_images_apart, train.picture_keys.values()))
-        pictures = torch.cat([self.trained_pictures, *map(torch.from_numpy, telling[:1])])
+        keys = [*telling[:1], *_file_keys(data, train.images)]
+        pictures = torch.cat([self.trained_pictures, *map(torch.from_numpy, keys)])
         subjects = [_person(data, subject) for subject in prepared.spec.subjects]
         return replace(
             self,
@@ -62,7 +63,8 @@ class History:
             )
         if stage != "test":
             return
-        keys = np.array([*scored.picture_keys.values()]).reshape(-1, len(scored.images))
+        keys = np.array([*scored.picture_keys.values(), *_file_keys(data, scored.images)])
+        keys = keys.reshape(-1, len(scored.images))
         if (seen := np.isin(keys, self.trained_pictures.numpy()).any(0)).any():
             raise UserError(
                 f"{path} was trained on these test images, under other names: "
@@ -95,6 +97,15 @@ class History:
 
 def data_set_name(plugin: str, simulated: bool) -> str:
     return plugin + " (simulated)" * simulated
+
+
+def _file_keys(data: BrainData, images: list[str]) -> list[np.ndarray]:
+    """Return one array of checksums (images,) of the files, or none if they were not read.
+
+    Unlike the features' checksums, these are the same on every device and in every precision.
+    """
+    digests = data.prepare().file_digests
+    return [np.array([int(digests[image][:15], 16) for image in images])] if digests else []
 
 
 def _person(data: BrainData, subject: Subject) -> tuple[str, Subject, str]:

@@ -33,8 +33,13 @@ class Backbone(Plugin, ABC):
     """A frozen image model. Its constructor only notes options: `load` does the work."""
 
     kind = "backbone"
-    # Whether its features are as good in float16, which a GPU then uses.
+    # Whether it may run in 16 bits, where a comparison with float32 shows that its features hold.
     tunable = False
+
+    @property
+    def cpu_batch_size(self) -> int:
+        """The number of images that a CPU embeds at once. Small batches stay inside its caches."""
+        return 8
 
     @property
     def name(self) -> str:

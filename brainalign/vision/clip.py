@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from brainalign.errors import UserError, suggestion
 from brainalign.registry import register
+from brainalign.vision import clip_resnet
 from brainalign.vision.backbone import Layer
 from brainalign.vision.layers import timm_layers
+from brainalign.vision.precision import keep_first_convolution_in_float32
 from brainalign.vision.pretrained import Pretrained, with_preprocessing
 
 
@@ -39,6 +41,11 @@ class OpenCLIP(Pretrained):
         return self.model
 
     @property
+    def cpu_batch_size(self) -> int:
+        # With only 50 tokens for an image, a small batch would not repay reading the weights.
+        return 32 if "ViT-B-32" in self.model else super().cpu_batch_size
+
+    @property
     def published_file(self) -> str:
         if not (repository := self._release.get("hf_hub", "").rpartition("/")[0]):
             return super().published_file
@@ -52,6 +59,7 @@ class OpenCLIP(Pretrained):
     def load(self) -> nn.Module:
         from open_clip import get_model_config
         from open_clip.model import _build_vision_tower
+        from open_clip.modified_resnet import ModifiedResNet
 
         release, config = self._release, get_model_config(self.model)
         # open_clip's public way builds and fills the text tower too.
@@ -61,6 +69,10 @@ class OpenCLIP(Pretrained):
             quick_gelu=release.get("quick_gelu") or config.get("quick_gelu", False),
         )
         self.fill(tower, self.read_weights("visual."))
+        if isinstance(tower, ModifiedResNet):
+            clip_resnet.speed_up(tower)
+        else:
+            keep_first_convolution_in_float32(tower)
         tower.to(memory_format=torch.channels_last)
         return with_preprocessing(tower, release["mean"], release["std"], tower.image_size)
 
@@ -79,7 +91,7 @@ class OpenCLIP(Pretrained):
         weights = self.read_weights("text.") or self.read_weights()
         self.fill(tower, {name: weights[name] for name in weights if name.startswith(parts)})
         tokenizer = get_tokenizer(self.model)
-        tower.eval().to(device)
+        causal_mask = tower.eval().to(device).attn_mask
 
         def embed(sentences: list[str]) -> Tensor:
             tokens = tokenizer(sentences, context_length=tower.context_length + 1)
@@ -90,7 +102,10 @@ class OpenCLIP(Pretrained):
                     f"has more: {sentences[lengths.argmax()][:60]!r}... Shorten it."
                 )
             # No token sees those after it, so the padding need not be computed.
-            return tower(tokens[:, : lengths.max()].to(device))
+            longest = int(lengths.max())
+            # open_clip 3 does not cut its mask to the sentences' length.
+            tower.attn_mask = causal_mask[:longest, :longest]
+            return tower(tokens[:, :longest].to(device))
 
         return embed
 

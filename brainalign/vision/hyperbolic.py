@@ -8,6 +8,7 @@ from torch import nn
 
 from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.registry import register
+from brainalign.vision.precision import keep_first_convolution_in_float32
 from brainalign.vision.pretrained import Pretrained, fetch_weights, with_preprocessing
 
 # Width, depth and heads. Unlike timm's small ViT, theirs has 12 heads.
@@ -18,6 +19,7 @@ _FEATURE_WIDTH = 512
 class _HyperbolicViT(Pretrained):
     """The projected class token, before any lift."""
 
+    tunable = True
     size: str
 
     @property
@@ -45,6 +47,7 @@ class _HyperbolicViT(Pretrained):
         self.fill(
             tower, {k: v for k, v in self.read_weights().items() if k.split(".")[0] in layers}
         )
+        keep_first_convolution_in_float32(tower)
         return with_preprocessing(tower, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, IMAGE_SIZE)
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from PIL import Image, ImageOps
 
 from brainalign._utils.files import is_litter
@@ -58,9 +59,9 @@ def read_image(path: Path, sizes: Iterable[int]) -> list[np.ndarray]:
     return [np.asarray(picture).transpose(2, 0, 1) for picture in resized]
 
 
-def same_pixels(first: Path, second: Path) -> bool:
-    """As a backbone gets them, whatever the files' formats."""
-    return np.array_equal(read_image(first, [IMAGE_SIZE]), read_image(second, [IMAGE_SIZE]))
+def pixel_digest(path: Path) -> str:
+    """Digest a picture as a backbone gets it, whatever the file's format."""
+    return xxhash.xxh3_128_hexdigest(read_image(path, [IMAGE_SIZE])[0].tobytes())
 
 
 def read_images(paths: Sequence[Path], sizes: Sequence[int]) -> dict[int, np.ndarray]:

@@ -3,12 +3,13 @@
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
+from brainalign._utils.checksums import stamps
 from brainalign._utils.files import absolute, default_cache_dir, digest, file_digest, follow_umask
 from brainalign._utils.pickles import OMEGACONF_STAND_INS, TorchScriptError, read_tensors
 from brainalign._utils.progress import is_watched
@@ -34,7 +35,8 @@ class Pretrained(Backbone):
         return {"weights": self.weights and str(self.weights)}
 
     def fingerprint(self) -> str:
-        content, stored = file_digest(self.weights_file), self.weights_file.resolve()
+        stored = self.weights_file.resolve()
+        content = _digest_of_weights(stored, *stamps([stored]))
         # The hub's cache names each large file by its digest.
         if (
             not self.weights
@@ -92,6 +94,12 @@ class Pretrained(Backbone):
                 f"another shape: {listing(wrong, limit=3)}."
             )
         network.load_state_dict(weights, strict=False)
+
+
+@lru_cache(maxsize=16)
+def _digest_of_weights(path: Path, stamp: tuple[str, int, int, int]) -> str:
+    """Digest each version of a file once, since every split and view asks for it."""
+    return file_digest(path)
 
 
 def fetch_weights(url: str) -> str:

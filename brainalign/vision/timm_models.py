@@ -9,6 +9,7 @@ from brainalign.errors import UserError, suggestion
 from brainalign.registry import register
 from brainalign.vision.backbone import Layer
 from brainalign.vision.layers import timm_layers
+from brainalign.vision.precision import keep_first_convolution_in_float32
 from brainalign.vision.pretrained import Pretrained, fetch_weights, with_preprocessing
 
 
@@ -21,6 +22,8 @@ class Timm(Pretrained):
         image_size: The size at which it is made and run, whatever it was trained at.
         weights: A local file of its weights, in place of the download.
     """
+
+    tunable = True
 
     def __init__(
         self,
@@ -72,6 +75,7 @@ class Timm(Pretrained):
                 f"{self.weights_file}: {' '.join(str(error).split())[:200]}\n"
                 f"Check the file, or set --data.backbone.image_size {release.input_size[-1]}."
             ) from error
+        keep_first_convolution_in_float32(network)
         return with_preprocessing(network, release.mean, release.std, self.image_size)
 
     def layers(

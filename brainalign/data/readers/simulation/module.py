@@ -1,6 +1,7 @@
 """Write the simulation as a lab's files, and read it like any others."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 # Raise this when the pictures, the captions or the signals change.
 _VERSION = 2
 _REPETITIONS = {"train": 4, "test": 12}
+# Each takes about 1 GB at the default size.
+_SUBJECTS_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -111,11 +114,13 @@ def _write(design: Design, folder: Path) -> None:
         strengths += [eeg.source_strengths(picture, concept)] * _REPETITIONS[split]
 
     info = mne.create_info(eeg.CHANNELS, eeg.SFREQ, "eeg").set_montage("easycap-M1")
-    for subject in range(1, design.n_subjects + 1):
-        signals = eeg.simulate(np.array(strengths), design.seed, subject)
-        epochs = mne.EpochsArray(
-            signals, info, tmin=eeg.TIMES[0], metadata=pd.DataFrame(trials), verbose="error"
-        )
-        epochs.save(folder / f"sub-{subject:02d}-epo.fif", verbose="error")
+    subjects = range(1, design.n_subjects + 1)
+    simulate = partial(eeg.simulate, np.array(strengths), design.seed)
+    with ThreadPoolExecutor(_SUBJECTS_AT_ONCE) as pool:
+        for subject, signals in zip(subjects, pool.map(simulate, subjects), strict=True):
+            epochs = mne.EpochsArray(
+                signals, info, tmin=eeg.TIMES[0], metadata=pd.DataFrame(trials), verbose="error"
+            )
+            epochs.save(folder / f"sub-{subject:02d}-epo.fif", verbose="error")
     write_csv(pd.DataFrame(captions), folder / f"{CAPTIONS}.csv")
     write_json(folder / SIMULATION_MARKER, asdict(design))
