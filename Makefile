@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+EXTRAS := dev,braindecode,sam,slurm
+PYTEST := pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test test-slow lint reference bench
+.PHONY: install demo test test-slow test-gpu test-oldest lint reference bench
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev,braindecode,sam,slurm]'
+	$(BIN)/pip install --editable '.[$(EXTRAS)]'
 	touch $@
 
 demo: install
@@ -16,10 +17,23 @@ demo: install
 	$(BIN)/brainalign report runs/demo
 
 test: install
-	$(PYTEST) -m 'not slow'
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m 'not slow'
 
 test-slow: install
-	$(PYTEST) -m slow
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m slow
+
+test-gpu: install
+	$(BIN)/python benchmarks/gpu.py
+
+# uv can choose the lowest versions that pyproject.toml allows, which pip cannot.
+.venv-oldest/installed: pyproject.toml | install
+	$(BIN)/uv venv --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install --python .venv-oldest --resolution lowest-direct --compile-bytecode \
+		--editable '.[$(EXTRAS)]'
+	touch $@
+
+test-oldest: .venv-oldest/installed
+	OMP_NUM_THREADS=1 .venv-oldest/bin/$(PYTEST) -m 'not slow'
 
 lint: install
 	$(BIN)/ruff check .

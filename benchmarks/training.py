@@ -60,6 +60,11 @@ class Stopwatch(Callback):
                 self.floor_times[name].append(measure())
         self.start = now()
 
+    def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
+        # The baseline has no such attribute.
+        replay = model.steps.replay if hasattr(model, "steps") else None
+        self.n_graphs = replay.n_graphs if replay else 0
+
     def figures(self) -> dict[str, float]:
         epoch = statistics.median(self.epochs)
         figures = {

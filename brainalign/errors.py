@@ -79,7 +79,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         with warnings.catch_warnings(action="ignore"):
             return import_module(module)
-    except ImportError as error:
+    # An OSError comes from a compiled library that was built for another PyTorch.
+    except (ImportError, OSError) as error:
         raise UserError(
             f"{module.partition('.')[0]} could not be imported ({error}).\n"
             f"In brainalign's folder, run: pip install '.[{extra}]'"

@@ -125,7 +125,7 @@ def test_epochs_in_memory_are_as_their_files(cli, study):
 
     shutil.rmtree("cache")
     assert fit(epochs=epochs).metrics == run.metrics
-    epochs["02"].apply_function(np.negative)
+    epochs["02"].apply_function(lambda signal: -signal)
     with pytest.raises(brainalign.UserError, match="out of date"):
         fit(epochs=epochs)
 

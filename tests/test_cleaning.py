@@ -17,7 +17,9 @@ mne.set_log_level("error")
 
 def by_hand(raw, table, **more):
     """Rows in the order of the images, which is that of training and then test."""
-    epochs = cut(raw, table, (-0.2, 0)).drop_bad(**more).crop(0)
+    epochs = cut(raw, table, (-0.2, 0))
+    epochs.drop_bad(**more)
+    epochs.crop(0)
     return epochs.get_data()[np.argsort(epochs.metadata["image"].to_numpy())]
 
 

@@ -12,6 +12,7 @@ from planted import Planted
 import brainalign
 from brainalign.linear import design as designs
 from brainalign.linear import search
+from brainalign.linear.closed_form import ClosedFormMethod
 
 BOTH = pytest.mark.parametrize(
     "method",
@@ -35,6 +36,28 @@ def test_it_learns_and_serves_like_any_run(cli, method):
     decoder = brainalign.load(run.export("model.pt"))
     table = decoder.rank(epochs["split == 'test'"], "candidates.npz", 100, average_by="image")
     assert_reproduces(table, run.scores)
+
+
+@BOTH
+def test_the_algebra_stays_on_the_host_beside_apples_gpu(method, monkeypatch):
+    """That device lacks the decompositions. This one is only named, so any use of it raises."""
+    world, on_fit_start, move = Planted(), ClosedFormMethod.on_fit_start, ClosedFormMethod.to
+    apple = torch.device("mps")
+
+    def to(self, device, *more):
+        if device != apple:
+            return move(self, device, *more)
+        self._device = apple
+
+    def on_apples_gpu(self):
+        self.to(apple)
+        on_fit_start(self)
+        assert self.device == apple
+        self.to("cpu")
+
+    monkeypatch.setattr(ClosedFormMethod, "to", to)
+    monkeypatch.setattr(ClosedFormMethod, "on_fit_start", on_apples_gpu)
+    assert brainalign.fit(*world.layers(*method), epochs=world.epochs()).metrics["pairwise"] > 0.8
 
 
 @BOTH

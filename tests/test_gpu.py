@@ -26,11 +26,15 @@ ON_GPU = "--trainer.accelerator=gpu"
 
 
 class ForbidWaiting(Callback):
-    """From the first step's end to the last one's, waiting for the GPU is an error."""
+    """From the first step's end to the last one's, waiting for the GPU is an error.
+
+    It spares the first epoch, in which the graph is captured and compared with a plain step.
+    """
 
     def on_train_batch_end(self, trainer, model, outputs, batch, batch_idx):
         assert batch.signals.is_cuda
-        torch.cuda.set_sync_debug_mode("default" if trainer.is_last_batch else "error")
+        is_spared = trainer.is_last_batch or trainer.current_epoch == 0
+        torch.cuda.set_sync_debug_mode("default" if is_spared else "error")
 
 
 def scores(run):
@@ -96,6 +100,20 @@ def test_features_are_the_same_on_either_device(things):
         assert gpu[role] == pytest.approx(cpu[role], abs=1e-4)
 
 
+@pytest.mark.parametrize("preset", ["encoding.yaml", "ridge.yaml"])
+def test_a_closed_form_method_solves_on_the_gpu(study, things, preset):
+    small = {"data.backbone": "TinyBackbone", "data.views": {"image": "Original"}}
+    on_cpu, on_gpu = (
+        brainalign.fit(preset, small | {"trainer.accelerator": name}, run_dir=name)
+        for name in ("cpu", "gpu")
+    )
+    # The devices draw different random projections, so the scores themselves differ.
+    assert on_cpu.metrics["pairwise"] > 0.9 and on_gpu.metrics["pairwise"] > 0.9
+    epochs, images = held_out_epochs(study, unit=1), things / "test_images"
+    table = brainalign.load("gpu", "cuda").rank(epochs, images, 99, average_by="image")
+    assert_reproduces(table, on_gpu.scores)
+
+
 def test_decoding_and_reporting(cli, things, study):
     run = cli.fit(ON_GPU)
     epochs, images = held_out_epochs(study, unit=1), things / "test_images"
@@ -109,6 +127,9 @@ def test_float16_features_match_float32(study, tmp_path, monkeypatch):
     import open_clip
     from safetensors.torch import save_file
 
+    monkeypatch.setattr("brainalign.vision.runner.FEWEST_IMAGES_FOR_HALF", 1)
+    # Untrained weights hardly tell images apart, so the comparison would choose float32.
+    monkeypatch.setattr("brainalign.vision.runner.features_hold", lambda *_: True)
     save_file(open_clip.create_model("RN50").state_dict(), "rn50.safetensors")
     study.write_images(tmp_path)
     files = list(tmp_path.glob("test_images/*/*.png"))

@@ -46,9 +46,13 @@ class ClosedFormMethod(Method):
     def on_fit_start(self) -> None:
         super().on_fit_start()
         train = self.data.prepare().stages["train"]
+        device = self.device
+        # Apple's GPUs, among others, lack the decompositions that the algebra needs.
+        self.to(device if device.type == "cuda" else "cpu")
         # The run's seed has no part in it, so that a study's seeds agree.
         with seeded(0, self.device):
             self.solve(train, torch.from_numpy(train.concept_numbers))
+        self.to(device)
 
     def on_train_start(self) -> None:
         self.trainer.should_stop = True

@@ -51,7 +51,7 @@ class Tracking:
                 job_type=job_type,
                 id=run_id,
                 resume="allow",
-                dir=folder,
+                dir=str(folder),
                 config=config,
                 allow_val_change=True,
                 mode="offline" if self.offline else None,
