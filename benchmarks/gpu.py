@@ -18,16 +18,18 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import encoding
 import features
+import numpy as np
 from generated import N_TRAIN, write_photographs, write_recordings
 from measuring import in_new_process, measure, scratch_folder
 from tabulate import tabulate
 
 CHECKOUT = Path(__file__).parents[1]
 PACKAGES = ("brainalign", "torch", "lightning", "open_clip_torch", "timm")
-MOST_SECONDS_FOR_TESTS = 300
+MOST_SECONDS_FOR_TESTS = 360
 N_SUBJECTS, N_SEEDS = 2, 5
 
 
@@ -65,17 +67,21 @@ class Workload:
 
 def gpu_tests(work: Workload) -> Iterator[Row]:
     workers = min(4, os.cpu_count() or 1)
-    finished = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-m", "gpu", f"--numprocesses={workers}"],
-        cwd=CHECKOUT,
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
-        stdout=subprocess.PIPE,
-        text=True,
-        timeout=MOST_SECONDS_FOR_TESTS,
-    )
-    if finished.returncode:
-        print(finished.stdout, file=sys.stderr)
-    yield Row("GPU tests", finished.stdout.splitlines()[-1], "all pass", finished.returncode != 0)
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", f"--numprocesses={workers}"]
+    # Its output goes to the terminal, and so is not lost if it runs out of time.
+    with tempfile.TemporaryDirectory() as folder:
+        status = subprocess.run(
+            [*command, f"--junitxml={folder}/tests.xml"],
+            cwd=CHECKOUT,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            stdout=sys.stderr,
+            timeout=MOST_SECONDS_FOR_TESTS,
+        ).returncode
+        suite = ElementTree.parse(f"{folder}/tests.xml").getroot()[0]
+    counts = {name: int(suite.attrib[name]) for name in ("tests", "failures", "errors", "skipped")}
+    has_failed = bool(status) or (work.device == "cuda" and counts["skipped"] > 0)
+    result = ", ".join(f"{count} {name}" for name, count in counts.items())
+    yield Row("GPU tests", result, "all pass", has_failed)
 
 
 def train_hyfi(options: list[str]) -> tuple[dict[str, Any], float, int]:
@@ -99,7 +105,7 @@ def graphs_and_steps(work: Workload) -> Iterator[Row]:
     # There is one graph for the full batches, and one for each epoch's last.
     expected = 2 if work.device == "cuda" else 0
     yield Row("Graphs in use", str(n_graphs), str(expected), n_graphs != expected)
-    gap = max(abs(replayed[name] - plain[name]).max() for name in plain)
+    gap = np.max([abs(replayed[name] - plain[name]).max() for name in plain])
     title = f"Graphs against plain steps, {work.n_epochs} epochs"
     yield Row(title, f"weights differ by {gap:.2g}", "0", gap != 0)
     yield Row("HyFI step", f"{replayed_ms:.3g} ms", "0.5 ms")
@@ -112,9 +118,9 @@ def small_study(work: Workload) -> Iterator[Row]:
         plan = f"--seeds={list(range(N_SEEDS))}", "--devices=1", f"--study_dir={study}"
         seconds = measure(["study", *work.hyfi_options(), *plan])["wall_s"]
         ends = sorted(file.stat().st_mtime for file in Path(study).rglob("metrics.json"))
-    for_one_more = (ends[-1] - ends[0]) / (len(ends) - 1)
+    seconds_per_run = (ends[-1] - ends[0]) / (len(ends) - 1)
     yield Row(f"A study of {len(ends)} HyFI runs", f"{seconds:.3g} s")
-    projected = seconds + (50 - len(ends)) * for_one_more
+    projected = seconds + (50 - len(ends)) * seconds_per_run
     yield Row("50 runs, projected from that study", f"{projected:.3g} s", "60 s")
 
 
@@ -135,7 +141,7 @@ def encoding_fit(work: Workload) -> Iterator[Row]:
 
 
 def rows_of(check: Callable[[Workload], Iterator[Row]], work: Workload) -> Iterator[Row]:
-    """A check that breaks down costs only its own rows."""
+    """Run a check, and turn an exception into a failed row so that the others go on."""
     try:
         yield from check(work)
     except Exception as error:

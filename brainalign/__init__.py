@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from brainalign.alignment import Alignment, Loss, Pairs, Term, ViewTerm
-    from brainalign.api import Run, Study, features, fit, open, study
+    from brainalign.api import Run, Study, features, fit, open, study, trials
     from brainalign.api.ensembles import Ensemble, ensemble
     from brainalign.augmentations import Augmentation, RandomView, View
-    from brainalign.data import DataSet
+    from brainalign.data import DataSet, Fold, Split
     from brainalign.decoding import Decoder, load
     from brainalign.encoders import Encoder
     from brainalign.errors import UserError
     from brainalign.evaluation import Calibration, RetrievalMetrics
     from brainalign.front_layers import FrontLayer
     from brainalign.geometries import Geometry
+    from brainalign.linear import ClosedFormMethod, TrainingSet
     from brainalign.mixers import Mixer
     from brainalign.projectors import Projector
     from brainalign.registry import register
@@ -26,17 +27,18 @@ if TYPE_CHECKING:
     from brainalign.vision import Backbone
 
 _NAMES_IN = {
-    "api": "Run Study features fit open study",
+    "api": "Run Study features fit open study trials",
     "api.ensembles": "Ensemble ensemble",
     "alignment": "Alignment Loss Pairs Term ViewTerm",
     "augmentations": "Augmentation RandomView View",
-    "data": "DataSet",
+    "data": "DataSet Fold Split",
     "decoding": "Decoder load",
     "encoders": "Encoder",
     "errors": "UserError",
     "evaluation": "Calibration RetrievalMetrics",
     "front_layers": "FrontLayer",
     "geometries": "Geometry",
+    "linear": "ClosedFormMethod TrainingSet",
     "mixers": "Mixer",
     "projectors": "Projector",
     "registry": "register",

@@ -99,7 +99,7 @@ def make_importable(cls: type) -> None:
 
 
 def source_of(module: str, file: Path) -> bytes:
-    """As it was when first asked for after its import, since the process goes on with that code."""
+    """Return a module's source as it was first read, since the process goes on with that code."""
     spec = getattr(sys.modules.get(module), "__spec__", None)
     return (vars(spec) if spec else {}).setdefault("brainalign_source", file.read_bytes())
 
@@ -127,7 +127,7 @@ def option_parameters(cls: type[Plugin]) -> dict[str, inspect.Parameter]:
     for base in cls.__mro__:
         if not issubclass(base, Plugin) or "__init__" not in vars(base):
             continue
-        parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())
+        parameters = _parameters_of(vars(base)["__init__"])
         for parameter in parameters[1 + cls.n_data_arguments :]:
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 options.setdefault(parameter.name, parameter)
@@ -136,8 +136,23 @@ def option_parameters(cls: type[Plugin]) -> dict[str, inspect.Parameter]:
     return options
 
 
+@cache
+def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def declares_tunable(cls: type) -> bool:
+    """Tell whether a class says `tunable = True`, which does not vouch for a subclass's code."""
+    for base in cls.__mro__:
+        if "tunable" in vars(base):
+            return vars(base)["tunable"]
+        if any(map(inspect.isfunction, vars(base).values())):
+            break
+    return False
+
+
 def to_recipe(value: Any) -> Any:
-    """`value` in plain types, with each plug-in replaced by its recipe."""
+    """Return a value in plain types, with each plug-in replaced by its recipe."""
     if isinstance(value, Plugin):
         name = type(value).__name__
         if _plugins.get(name) is not type(value):

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.testing import assert_close
@@ -19,6 +20,8 @@ from brainalign.alignment import InfoNCE, Pairs
 from brainalign.augmentations import Original
 from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.data import DataSet
+from brainalign.data.splits.base import ROLES, checked_folds
+from brainalign.data.trials import COLUMNS, trials_in_file
 from brainalign.errors import listing
 from brainalign.geometries import Lorentz
 from brainalign.registry import Plugin, from_recipe, register, to_recipe
@@ -63,7 +66,7 @@ def check_plugin(cls: type[Plugin], **options: Any) -> None:
             options = usual | options
         plugin: Any = register(cls)(*arguments, **options)
         if cls.kind == "model":
-            plugin.build(
+            plugin.build_for(
                 replace(SPEC, views=dict.fromkeys(plugin.training_roles or SPEC.views, _WIDTH))
             )
         rebuilt = from_recipe(_saved_and_loaded(to_recipe(plugin)))
@@ -87,9 +90,9 @@ def _check_front(layer: Any, twin: Any) -> None:
 def _check_term(term: Any, twin: Any) -> None:
     geometry, labels = Lorentz(), torch.arange(_BATCH)
     features = {role: torch.randn(_BATCH, _WIDTH) for role in term.view_roles}
-    for each in term, twin:
-        each.build(replace(SPEC, views=dict.fromkeys(features, _WIDTH)), _WIDTH, geometry)
-        each.start_epoch(1, _BATCH, torch.zeros(()))
+    for instance in term, twin:
+        instance.build(replace(SPEC, views=dict.fromkeys(features, _WIDTH)), _WIDTH, geometry)
+        instance.start_epoch(1, _BATCH, torch.zeros(()))
 
     def through(module: Any, both: Tensor) -> Tensor:
         brain, images = geometry.lift(both)
@@ -150,7 +153,7 @@ def _check_model(model: Any, twin: Any) -> None:
     spec = model.spec
     gallery = {role: torch.randn(_BATCH + 1, _WIDTH) / 4 for role in spec.views}
     subjects = torch.zeros(_BATCH, dtype=torch.long)
-    twin.build(spec)
+    twin.build_for(spec)
     # Buffers that are yet to be fitted would pass no gradient.
     for buffer in () if model.takes_steps else filter(Tensor.is_floating_point, model.buffers()):
         buffer.normal_()
@@ -202,12 +205,40 @@ def _check_backbone(backbone: Any, twin: Any) -> None:
 def _check_data(data: Any, twin: Any) -> None:
     if isinstance(data, DataSet):
         _check_reading(data, data.find_subjects()[0])
-    spec = data.prepare().spec
+    spec = data.prepared.spec
     batch = next(iter(data.test_dataloader()))
     _check_values(batch.signals, (len(batch.targets), spec.n_chans, spec.n_times))
     for role, features in batch.paired_features().items():
         _check_values(features, (len(batch.targets), spec.views[role]))
     assert data.identity("test") == twin.identity("test"), "its recipe gives other data"
+
+
+def _check_split(split: Any, twin: Any) -> None:
+    """Try a split on two subjects, who saw twelve images twice in each of three sessions."""
+    images = [f"concept_{number}/image.jpg" for number in range(12)] * 2
+    tables = [
+        trials_in_file(
+            f"sub-0{subject}_ses-0{session}.fif",
+            images,
+            session=f"ses-0{session}",
+            concept=[image.partition("/")[0] for image in images],
+            split=["test" if number % 12 < 4 else "train" for number in range(len(images))],
+            order=np.arange(len(images)),
+        ).assign(subject=subject)
+        for subject in (1, 2)
+        for session in (1, 2, 3)
+    ]
+    trials = pd.concat(tables, ignore_index=True)[list(COLUMNS)]
+    folds, again = (checked_folds(instance, trials.copy()) for instance in (split, twin))
+    assert [fold.name for fold in folds] == [fold.name for fold in again], "its folds vary"
+    for fold, other in zip(folds, again, strict=True):
+        is_same = all(np.array_equal(fold.in_use(role), other.in_use(role)) for role in ROLES)
+        assert is_same, f"fold {fold.name} depends on chance"
+        assert fold.train.any() and fold.test.any(), f"fold {fold.name} has an empty side"
+        shared = set(trials["concept"][fold.train | fold.validation]) & set(
+            trials["concept"][fold.test]
+        )
+        assert not shared, f"fold {fold.name} trains and tests on {listing(sorted(shared))}"
 
 
 def _check_reading(data: DataSet, subject: Any) -> None:
@@ -239,7 +270,7 @@ def _check_reading(data: DataSet, subject: Any) -> None:
 def _check_rows(
     module: nn.Module, twin: nn.Module, inputs: tuple[Tensor, ...], row: Sequence[int], *shared: Any
 ) -> None:
-    """For a module that treats each row of a batch alone."""
+    """Check a module that must treat each row of a batch alone."""
     first, *rest = inputs
     _check_module(module, twin, lambda module, x: module(x, *rest, *shared), first, (_BATCH, *row))
     alone = module(*(values[:1] for values in inputs), *shared)

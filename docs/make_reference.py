@@ -12,11 +12,12 @@ from brainalign import analysis, testing
 
 HOMES = brainalign, analysis, testing
 SECTIONS = {
-    "Runs and studies": "fit study open features Run Study",
+    "Runs and studies": "fit study open trials features Run Study",
     "Trained models": "load Decoder load_model ensemble Ensemble RetrievalMetrics",
     "Analyses": " ".join(analysis.__all__),
     "Base classes": "register DataSpec Encoder FrontLayer Projector Mixer Geometry Loss Term "
-    "ViewTerm Pairs Calibration View RandomView Augmentation Backbone Alignment DataSet",
+    "ViewTerm Pairs Calibration View RandomView Augmentation Backbone Alignment DataSet "
+    "ClosedFormMethod TrainingSet Split Fold",
     "Checks and errors": "check_plugin UserError",
 }
 

@@ -66,6 +66,11 @@ class Cli:
         assert len(message.splitlines()) <= 12, message
         return message
 
+    def not_repeated(self, *arguments):
+        """All that `evaluate` says of a run whose stored figure it does not get."""
+        assert main(["evaluate", *map(str, arguments)]) == 1
+        return "".join(self._capsys.readouterr())
+
     def fit(self, *arguments, name="run"):
         return Run(Path(name).resolve(), self("fit", *self.SMALL, f"--run_dir={name}", *arguments))
 

@@ -23,7 +23,9 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_test_modules_do_not_import_each_other():
     pattern = re.compile(r"^\s*(from|import) (test_\w+|conftest)\b", re.MULTILINE)
-    assert [path for path in CHECKOUT.glob("tests/*.py") if pattern.search(path.read_text())] == []
+    assert [
+        path for path in CHECKOUT.glob("tests/**/*.py") if pattern.search(path.read_text())
+    ] == []
 
 
 @pytest.mark.parametrize("choice", [False, True])

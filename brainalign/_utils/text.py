@@ -23,7 +23,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def one_line(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
+    """Return text on one line, without the control characters that a terminal would obey."""
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
 
 
@@ -51,6 +51,11 @@ def read_own_table(path: Path, remedy: str | None = None) -> pd.DataFrame:
         if b"\0" in content or not content.endswith(b"\n"):
             raise EOFError("it is cut short, or has zeros in it")
         return pd.read_csv(BytesIO(content), dtype=str, keep_default_na=False)
+
+
+def as_written(cell: str) -> str:
+    """Take off the apostrophe that `write_csv` puts before what looks like a formula."""
+    return cell[1:] if cell.startswith("'") and _not_a_formula(cell[1:]) == cell else cell
 
 
 def _not_a_formula(value: object) -> object:

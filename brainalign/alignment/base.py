@@ -125,7 +125,7 @@ class Alignment(GradientMethod):
         return self.geometry.lift(vectors) if self.lift_brain else vectors
 
     def features_of(self, batch: Batch, rows: slice) -> dict[str, Tensor]:
-        """What `embed_images` gets for some rows of a training batch."""
+        """Return the features that `embed_images` gets for some rows of a training batch."""
         return self.mix(batch.paired_features(rows))
 
     def embed_pairs(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -141,7 +141,7 @@ class Alignment(GradientMethod):
         return self.embed_rows(brain, n_rows, "brain"), self.embed_rows(images, n_rows, "images")
 
     def plain_points(self, brain: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-        """For terms, each side of the true pairs as one point of the geometry: (batch, width)."""
+        """Return each side of the true pairs as points (batch, width), for the loss terms."""
         return brain, images
 
     def batch_loss(self, batch: Batch) -> Tensor:
@@ -169,7 +169,7 @@ class Alignment(GradientMethod):
         } | learned
 
     def on_train_start(self) -> None:
-        concepts = self.data.prepare().stages["train"].concept_numbers
+        concepts = self.data.prepared.stages["train"].concept_numbers
         self._concepts = torch.as_tensor(concepts, device=self.device)
 
     def on_train_epoch_start(self) -> None:
@@ -177,14 +177,13 @@ class Alignment(GradientMethod):
         if not self.terms:
             return
         epoch, n_epochs = self.current_epoch + 1, self.trainer.max_epochs or -1
-        n_concepts = len(self.data.prepare().stages["train"].concepts)
+        n_concepts = len(self.data.prepared.stages["train"].concepts)
         self.terms.start_epoch(epoch, n_epochs, n_concepts, self.brain_scale.log_value.detach())
         # Figures from before the loss has its last form say nothing of when to stop.
         if epoch <= self.terms.settled_from(n_epochs):
             for stopping in self.trainer.early_stopping_callbacks:
-                stopping.best_score = torch.tensor(
-                    torch.inf if stopping.mode == "min" else -torch.inf
-                )
+                worst = torch.tensor(torch.inf if stopping.mode == "min" else -torch.inf)
+                stopping.load_state_dict(stopping.state_dict() | {"best_score": worst})
 
     def check_schedule(self, n_epochs: int) -> None:
         self.terms.check_epochs(n_epochs)

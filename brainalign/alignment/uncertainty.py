@@ -46,7 +46,7 @@ class UncertaintyAlignment(EuclideanAlignment):
     def on_train_start(self) -> None:
         super().on_train_start()
         if not len(self.choices):
-            n_rows = len(self.data.prepare().stages["train"])
+            n_rows = len(self.data.prepared.stages["train"])
             self.running_scores = torch.ones(n_rows, dtype=torch.float32)
             self.choices = torch.full((n_rows,), _ROLES.index("medium"))
         self.running_scores = self.running_scores.to(self.device)

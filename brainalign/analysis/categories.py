@@ -21,7 +21,7 @@ _NONE = "(no category)"
 
 
 def accuracy_by_category(run: RunLike, categories: Categories | None = None) -> pd.DataFrame:
-    """For the queries of each `category`, the metrics in the whole gallery and within its own.
+    """Score the queries of each `category`, in the whole gallery and within that category.
 
     `low` and `high` bound a 95 % interval of `pairwise` over images. `p_holm` is the corrected
     permutation test of `pairwise_within`, and `significant` says that its images are told apart.
@@ -85,4 +85,4 @@ def _read(file: str | os.PathLike) -> list[tuple[str, str]]:
     column = "image" if "image" in table else "concept"
     names = text_column(tidy_columns(table, path, (column,)), column, path)
     categories = cells(table, "category", path).map(concept_name)
-    return [(name, each) for name, each in zip(names, categories, strict=True) if each]
+    return [(name, category) for name, category in zip(names, categories, strict=True) if category]

@@ -79,7 +79,7 @@ def accuracy_with_distractors(run: RunLike, images: str | os.PathLike) -> pd.Dat
     candidates = _candidates(probe, images)
     ranks, scored = ranks_of(scores, probe.targets)
     true_scores, ahead, count = scores.gather(1, probe.targets[:, None]), 0 * ranks, 0
-    norms = usual_norms(probe.data.prepare().stages["train"])
+    norms = usual_norms(probe.data.prepared.stages["train"])
     pictures = {
         r: probe.stage.features[r] for r in probe.stage.picture_keys if r in model.view_roles
     }
@@ -91,8 +91,8 @@ def accuracy_with_distractors(run: RunLike, images: str | os.PathLike) -> pd.Dat
         kept = np.ones(len(next(iter(features.values()))), bool)
         kept[[row for row, _ in find_twins(pictures, features)]] = False
         if kept.any():
-            others = model.embed_gallery({r: model.as_input(f[kept]) for r, f in features.items()})
-            ahead += (~(model.score(probe.points, others).cpu() < true_scores)).sum(1)
+            others = model.embed_features({role: rows[kept] for role, rows in features.items()})
+            ahead += (~(model.score_queries(probe.points, others) < true_scores)).sum(1)
             count += int(kept.sum())
     size = scores.shape[1]
     rows = [

@@ -1,7 +1,6 @@
 """What a run's folder can tell, and what its data can add if they are still there."""
 
 import os
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,20 +12,18 @@ from torch import Tensor
 
 from brainalign._utils.text import one_line, read_own_table
 from brainalign.analysis.probing import Probe
-from brainalign.config.plugin_files import import_trusted
-from brainalign.data import BrainData, templates
+from brainalign.caveats import sentences, without
+from brainalign.data import BrainData
+from brainalign.data.identity import changed_parts
 from brainalign.data.names import concept_of
 from brainalign.data.readers.source import Source
-from brainalign.data.stages import changed_parts
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import ranks_of, rows_of_subject, true_columns
-from brainalign.evaluation.results import marked_caveats
+from brainalign.evaluation.results import caveats_in
 from brainalign.evaluation.significance import p_value
-from brainalign.runs.folder import RunFolder
-from brainalign.runs.reopening import check_places, data_in, device_for
+from brainalign.runs.reopening import StoredRun, device_for
 from brainalign.spec import Subject
-from brainalign.training.checkpoint import KEY, model_in, read_checkpoint
 from brainalign.training.method import Method
 
 
@@ -35,16 +32,20 @@ class NotApplicableError(UserError):
 
 
 class FinishedRun:
-    """A finished run. `moved` gives new places for its data, by the options' names."""
+    """A finished run as analyses see it. What cannot be had raises `NotApplicableError`.
 
-    def __init__(self, folder: RunFolder, moved: Mapping[str, Any], device: torch.device) -> None:
-        self.folder, self._moved, self._device = folder, moved, device
-        self.metrics = folder.metrics()
+    Attributes:
+        reopened: Rebuilds the model and the data.
+    """
+
+    def __init__(self, reopened: StoredRun, device: torch.device) -> None:
+        self.reopened, self.folder, self._device = reopened, reopened.folder, device
+        self.metrics = self.folder.metrics()
         self._failure: str | None = None
 
     @cached_property
     def stored(self) -> dict[str, np.ndarray]:
-        """`scores.npz`, with each query's own column as `targets` and its rank as `ranks`."""
+        """The arrays of `scores.npz`, and each query's true column (`targets`) and `ranks`."""
         found = self.folder.scores()
         with reading(self.folder.scores_file, "scores"):
             targets = true_columns(found).numpy()
@@ -57,33 +58,34 @@ class FinishedRun:
 
     @cached_property
     def p_value(self) -> float:
-        """Runs of format 1 have none in their metrics."""
+        """The permutation test's result, which is computed if the metrics lack it."""
         return self.metrics.get("p_value") or p_value(*self.scores_and_targets)
 
     def p_value_of(self, subject: Subject) -> float:
         rows = rows_of_subject(self.stored, subject)
-        return p_value(*(each[rows] for each in self.scores_and_targets))
+        return p_value(*(values[rows] for values in self.scores_and_targets))
 
     @property
     def has_templates(self) -> bool:
-        return templates.CAVEAT in self.metrics["caveats"]
+        return any(caveat.code == "templates" for caveat in caveats_in(self.metrics))
 
     @property
     def places(self) -> dict[str, Any]:
         """The options for whatever has moved."""
         names = {"weights": "backbone.weights"}
-        return {f"data.{names.get(name, name)}": to for name, to in self._moved.items() if to}
+        moved = self.reopened.moved
+        return {f"data.{names.get(name, name)}": place for name, place in moved.items() if place}
 
     def with_caveats(self, table: pd.DataFrame, plain: bool = False) -> pd.DataFrame:
-        """With the run's caveats in its `attrs`. A `plain` one rests on the probe's scoring."""
-        scoring = {*marked_caveats({"simulated": False, "transductive": True}), templates.CAVEAT}
-        table.attrs["caveats"] = [
-            c for c in self.metrics["caveats"] if not (plain and c in scoring)
-        ]
+        """Put the run's caveats in a table's `attrs`. A `plain` table rests on the probe."""
+        caveats = caveats_in(self.metrics)
+        if plain:
+            caveats = without(caveats, "transductive", "templates")
+        table.attrs["caveats"] = sentences(caveats)
         return table
 
     def concepts(self) -> list[str]:
-        """Those of the gallery's images. Without the data, their folders' names."""
+        """List each gallery image's concept, or without the data its folder's name."""
         try:
             stage = self.probe.stage
         except NotApplicableError:
@@ -95,7 +97,7 @@ class FinishedRun:
         _ = self.probe
 
     def history(self) -> pd.DataFrame:
-        """What was logged, by epoch. Of an epoch that a resume repeated, the later one counts."""
+        """Read the logged values by epoch. Of an epoch that a resume repeated, the later counts."""
         files = self.folder.path.glob("logs/version_*/metrics.csv")
         ordered = sorted(files, key=lambda path: (len(path.parent.name), path.parent.name))
         try:
@@ -111,7 +113,7 @@ class FinishedRun:
     @cached_property
     def model(self) -> Method:
         try:
-            return model_in(self._checkpoint, self.folder.tested_checkpoint).to(self._device)
+            return self.reopened.model().to(self._device)
         except UserError as error:
             raise NotApplicableError(f"The model cannot be loaded: {_first_line(error)}") from error
 
@@ -121,7 +123,9 @@ class FinishedRun:
         if self._failure is None:
             try:
                 probe = Probe(model, data)
-                changed = changed_parts(self.metrics["data"]["test"], data.identities()["test"])
+                changed = changed_parts(
+                    self.metrics["data"]["test"], data.prepared.identities["test"]
+                )
                 # Features that another device has extracted again may differ and still serve.
                 if set(changed) <= {"features"} and self._is_repeated_by(probe):
                     return probe
@@ -135,14 +139,14 @@ class FinishedRun:
     def opened(self) -> tuple[list[Source], Stimuli]:
         """The tested subjects' files, and the images."""
         try:
-            sources, stimuli = self._data.open_chosen()
+            chosen = self._data.chosen_trials()
         except UserError as error:
             raise NotApplicableError(_unreadable(error)) from error
-        return [sources[subject] for subject in self._data.chosen_subjects()[1]], stimuli
+        return [selection.source for selection in chosen.on("test").values()], chosen.stimuli
 
     @cached_property
     def image_files(self) -> list[Path]:
-        """One for each image of the gallery."""
+        """The file of each image in the gallery."""
         try:
             return self.opened[1].files(self.stored["gallery"].tolist(), "test")
         except (UserError, KeyError) as error:
@@ -151,7 +155,7 @@ class FinishedRun:
             ) from error
 
     def _is_repeated_by(self, probe: Probe) -> bool:
-        """Within the rounding of half precision. A probe does without calibration and templates."""
+        """Tell whether a probe gives the stored scores, within the rounding of half precision."""
         stored = torch.from_numpy(self.stored["scores"]).float()
         found = probe.plain_scores[: len(stored)].float()
         is_plain = not (self.metrics["transductive"] or self.has_templates)
@@ -161,18 +165,14 @@ class FinishedRun:
     def record(self) -> dict[str, Any]:
         """What its checkpoint says of the model and the data."""
         try:
-            return self._checkpoint[KEY]
+            return self.reopened.record
         except UserError as error:
             raise NotApplicableError(_first_line(error)) from error
 
     @cached_property
-    def _checkpoint(self) -> dict[str, Any]:
-        return read_checkpoint(self.folder.tested_checkpoint)
-
-    @cached_property
     def _data(self) -> BrainData:
         try:
-            return data_in(self._checkpoint[KEY], self.folder.places(self._moved))
+            return self.reopened.data()
         except UserError as error:
             raise NotApplicableError(_unreadable(error)) from error
 
@@ -183,7 +183,7 @@ RunLike = FinishedRun | str | os.PathLike
 def opened(
     run: RunLike, plugins: Any = None, accelerator: str = "auto", **moved: Any
 ) -> FinishedRun:
-    """A run with its model and data, to load them once for several analyses.
+    """Open a run once, so that several analyses share its model and data.
 
     Args:
         run: A run, or its folder.
@@ -193,11 +193,11 @@ def opened(
     """
     if isinstance(run, FinishedRun):
         return run
-    check_places(moved)
-    (folder := RunFolder(os.fspath(run))).check_started()
-    folder.check_finished()
-    import_trusted(plugins, folder.plugins())
-    return FinishedRun(folder, moved, device_for(accelerator))
+    reopened = StoredRun(run, moved)
+    reopened.folder.check_started()
+    reopened.folder.check_finished()
+    reopened.import_plugins(plugins)
+    return FinishedRun(reopened, device_for(accelerator))
 
 
 def _unreadable(error: UserError) -> str:

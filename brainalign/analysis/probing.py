@@ -15,60 +15,60 @@ from brainalign.training.method import Method
 
 
 class Probe:
-    """It scores each query alone against the images shown, without calibration or templates."""
+    """Scores each test query alone against the images shown, without calibration or templates."""
 
     @torch.no_grad()
     def __init__(self, model: Method, data: BrainData) -> None:
         self.model, self.data = model, data
         prepared = data.prepare(model.device)
         self.spec, self.stage = prepared.spec, prepared.stages["test"]
-        blocks = self.stage.blocks
-        self.signals = torch.from_numpy(
-            np.concatenate([block.signals[block.rows] for block in blocks])
-        )
         self.subjects = torch.tensor([self.spec.subject_index(who) for who in self.stage.subjects])
         self.targets = torch.from_numpy(self.stage.targets)
         self.features = {role: model.as_input(rows) for role, rows in self.stage.features.items()}
         self.gallery = model.embed_gallery(self.features)
 
     @cached_property
-    def points(self) -> Tensor:
-        """Of the responses: (queries, width)."""
-        return self.model.embed_responses(self.signals, self.subjects)
+    def signals(self) -> Tensor:
+        """The test queries (queries, n_chans, n_times)."""
+        blocks = self.stage.blocks
+        return torch.from_numpy(np.concatenate([block.signals[block.rows] for block in blocks]))
 
     @cached_property
-    @torch.no_grad()
+    def points(self) -> Tensor:
+        """The test queries' points (queries, width)."""
+        return self.model.embed_stage(self.stage, self.spec)
+
+    @cached_property
     def plain_scores(self) -> Tensor:
-        return self.model.score(self.points, self.gallery).cpu()
+        return self.model.score_queries(self.points, self.gallery)
 
     def embedded(self) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The responses' points, the gallery's features, and each response's row among those."""
         return self.points, self.features, self.targets
 
-    @torch.no_grad()
     def scores(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        return self.model.score(self.model.embed_responses(signals, subjects), self.gallery).cpu()
+        return self.model.score_queries(self.model.embed_responses(signals, subjects), self.gallery)
 
     @cached_property
     def rows_by_subject(self) -> dict[Subject, Tensor]:
         """Each test subject's queries."""
         subjects = self.stage.subjects
         return {
-            who: torch.tensor([row for row, each in enumerate(subjects) if each == who])
+            who: torch.tensor([row for row, subject in enumerate(subjects) if subject == who])
             for who in dict.fromkeys(subjects)
         }
 
     @cached_property
     def single_trials(self) -> dict[Subject, Rows]:
         """Each subject's test trials before they were averaged, image by image."""
-        sources, found = self.data.open_chosen()[0], {}
+        selections, found = self.data.chosen_trials().selections, {}
         for subject in self.rows_by_subject:
-            averaged = self.data.prepare().responses[subject]
+            averaged = self.data.prepared.responses[subject]
             single = replace(
                 averaged.treatment, repetitions=averaged.treatment.repetitions | {"test": 1}
             )
             converted = cached_responses(
-                sources[subject], single, self.data.cache_dir, averaged.fitted
+                selections[subject], single, self.data.cache_dir, averaged.fitted
             )
             found[subject] = converted.rows["test"]
         return found

@@ -13,15 +13,16 @@ from brainalign.data.stages import Stage
 from brainalign.errors import UserError, check_range, suggestion
 from brainalign.evaluation.metrics import by_image, pairwise_accuracy, ranks_of
 from brainalign.evaluation.statistics import ALPHA, interval
-from brainalign.linear.closed_form import FEWEST_CONCEPTS, binned
+from brainalign.linear.bins import binned
 from brainalign.linear.ridge import Ridge, evenly
+from brainalign.linear.training_set import FEWEST_CONCEPTS
 
 _COMPONENTS, _BINS_PER_WINDOW, _MOST_ROWS = 64, 4, 20_000
 _FEWEST_IMAGES = 5
 
 
 def accuracy_over_time(run: RunLike, width: float = 0.04, view: str | None = None) -> pd.DataFrame:
-    """`pairwise` accuracy from `start` to `end`, by ridge regression to a view's features.
+    """Measure `pairwise` accuracy from `start` to `end`, by ridge regression to a view's features.
 
     Each window's model is fitted on the training rows, and the run's own plays no part. `low` and
     `high` bound a 95 % interval over images. `cluster_p` is that of the window's cluster in MNE's
@@ -32,7 +33,7 @@ def accuracy_over_time(run: RunLike, width: float = 0.04, view: str | None = Non
         view: A role in data.views. Default: the first.
     """
     probe = (run := opened(run)).probe
-    spec, train = probe.spec, probe.data.prepare().stages["train"]
+    spec, train = probe.spec, probe.data.prepared.stages["train"]
     check_range("width", width, 0.001, 30)
     if (view := view or next(iter(spec.views))) not in spec.views:
         raise UserError(f"The run has no view {view}. {suggestion(view, spec.views)}")
@@ -80,7 +81,7 @@ def cluster_test(scores: Tensor, targets: Tensor) -> pd.DataFrame:
     """A row for each window, from scores (windows, queries, gallery)."""
     import mne
 
-    ranks = torch.stack([ranks_of(each, targets)[0] for each in scores]).double()
+    ranks = torch.stack([ranks_of(of_window, targets)[0] for of_window in scores]).double()
     pairwise = by_image(pairwise_accuracy(ranks, scores.shape[2]), targets).numpy()
     with mne.use_log_level("error"):
         _, clusters, found, _ = mne.stats.permutation_cluster_1samp_test(
@@ -101,7 +102,7 @@ def cluster_test(scores: Tensor, targets: Tensor) -> pd.DataFrame:
 
 
 def _t_values(excess: np.ndarray) -> np.ndarray:
-    """Of (images, windows). Where every image is ranked first, the variance would be zero."""
+    """Compute t for each column of (images, windows), also where the variance is zero."""
     return excess.mean(0) / np.sqrt((excess.var(0, ddof=1) + 1e-6) / len(excess))
 
 

@@ -5,16 +5,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import pandas as pd
+
 from brainalign._utils.files import absolute, default_cache_dir
 from brainalign._utils.progress import quiet_libraries
-from brainalign._utils.seeds import torch_flags_restored
+from brainalign._utils.seeds import global_state_borrowed
 from brainalign.api.results import Run, Study
 from brainalign.config.files import presets
 from brainalign.config.layers import Layer, Layers, Option
 from brainalign.config.plugin_files import import_plugins
 from brainalign.data import Recordings
 from brainalign.data.cache import MemoryCache
-from brainalign.data.readers.data_set import folder_of
+from brainalign.data.readers.given_epochs import folder_of
 from brainalign.decoding.sharing import write_features
 from brainalign.errors import UserError
 from brainalign.registry import plugins
@@ -29,7 +31,7 @@ from brainalign.training.cluster import requeued_on_signal
 
 
 @quiet_libraries()
-@torch_flags_restored()
+@global_state_borrowed()
 def fit(*layers: Layer, epochs: Any = None, run_dir: str | os.PathLike | None = None) -> Run:
     """Prepare what is missing, train, and test once. With the same `run_dir`, it resumes.
 
@@ -46,7 +48,6 @@ def fit(*layers: Layer, epochs: Any = None, run_dir: str | os.PathLike | None = 
 
 
 @quiet_libraries()
-@torch_flags_restored()
 def study(
     *layers: Layer,
     epochs: Any = None,
@@ -54,12 +55,13 @@ def study(
     protocol: Literal["intra", "loso", "joint"] | None = None,
     folds: int | None = None,
     fine_tune: Iterable[float] | None = None,
+    choose_by: str | None = None,
     devices: int | list[int] | None = None,
     workers_per_device: int | Literal["auto"] = 1,
     slurm: Mapping[str, Any] | None = None,
     study_dir: str | os.PathLike | None = None,
 ) -> Study:
-    """A run for each variant, subject and seed. With the same `study_dir`, it resumes.
+    """Do a run for each variant, subject, fold and seed. With the same `study_dir`, it resumes.
 
     Args:
         layers: As for `fit`. A grid's file, or `{"grid": {...}}`, gives the variants.
@@ -69,6 +71,8 @@ def study(
         folds: Cross-validate over this many folds of the concepts, and pool them for each subject.
         fine_tune: For calibration curves: the shares of each left-out subject's training images on
             which their model is trained further, and another from scratch.
+        choose_by: val_top1, val_top5, val_pairwise or val_mrr. Every variant is trained, and only
+            the one with the best mean of this figure is tested.
         devices: How many GPUs or CPU workers, or a list of GPUs. Default: every GPU.
         workers_per_device: Or auto, for up to 4 on a GPU with room for them.
         slurm: Submit a job array with these sbatch options.
@@ -77,12 +81,15 @@ def study(
     hardware = Hardware(None if devices in ("auto", -1) else devices, workers_per_device, slurm)
     hardware.warm_up()
     folder = StudyFolder(study_dir or new_folder("studies"))
-    drive(Plan(folder, _with_epochs(layers, epochs), seeds, protocol, folds, fine_tune), hardware)
+    with global_state_borrowed():
+        common = _with_epochs(layers, epochs)
+        plan = Plan(folder, common, seeds, protocol, folds, fine_tune, choose_by)
+    drive(plan, hardware)
     return Study(folder.path)
 
 
 def open(path: str | os.PathLike) -> Run | Study:
-    """The finished run or the study in a folder."""
+    """Open the finished run or the study in a folder."""
     folder = RunFolder(os.fspath(path))
     if StudyFolder(folder.path).started:
         return Study(folder.path)
@@ -97,6 +104,23 @@ def open(path: str | os.PathLike) -> Run | Study:
 
 
 @quiet_libraries()
+@global_state_borrowed()
+def trials(*layers: Layer, epochs: Any = None) -> pd.DataFrame:
+    """List the trials that `fit` would find, and what it would do with each. No signal is read.
+
+    The columns are `trial`, those that a `Split` sees, and `role`. For a split with several folds
+    of which none is chosen, there is a column `role_NAME` for each.
+
+    Args:
+        layers: As for `fit`.
+        epochs: As for `fit`.
+    """
+    data = Setup(_with_epochs(layers, epochs), "trials").data
+    return data.open().table(data.split_options)
+
+
+@quiet_libraries()
+@global_state_borrowed()
 def features(*layers: Layer, images: str | os.PathLike, output: str | os.PathLike) -> Path:
     """Write the features of a folder's images, in the form that `data.features` reads.
 

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 
+from brainalign.data.identity import are_same_trials
 from brainalign.decoding import Decoder, load
 from brainalign.decoding.decoder import ranking_table
 from brainalign.errors import UserError
 from brainalign.evaluation.ensembles import fit_weights, standardised
 from brainalign.evaluation.metrics import true_columns
-from brainalign.evaluation.results import figures_of
+from brainalign.evaluation.results import caveat_entries, caveats_in, figures_of
+from brainalign.migrations.runs import choice_of_trials
 from brainalign.runs.folder import RunFolder
 from brainalign.studies.tables import as_html, as_terminal, of_run
 
@@ -36,37 +38,43 @@ class Ensemble:
         for folder in folders:
             folder.check_started()
             folder.check_finished()
-        results, tests = [each.metrics() for each in folders], [each.scores() for each in folders]
+        results, tests = (
+            [folder.metrics() for folder in folders],
+            [folder.scores() for folder in folders],
+        )
         for folder, test in zip(folders, tests, strict=True):
-            if not (_alike([test, tests[0]]) and _recordings(folder) & _recordings(folders[0])):
+            if not (_alike([test, tests[0]]) and _have_same_trials(folder, folders[0])):
                 raise UserError(
                     f"{folders[0].path} and {folder.path} were not tested on the same recordings "
-                    "and images.\nMake one ensemble for each subject of a study."
+                    "and images.\nMake one ensemble for each subject, session and fold."
                 )
         held_out = [folder.validation_scores() for folder in folders]
         shares, self.weighted_by = np.full(len(folders), 1 / len(folders)), "equal"
         if all(held_out) and _alike(held_out):
-            members = standardised([each["scores"] for each in held_out])
+            members = standardised([arrays["scores"] for arrays in held_out])
             shares, self.weighted_by = fit_weights(members, true_columns(held_out[0])), "validation"
         self.weights = pd.Series(shares, [str(folder.path) for folder in folders])
 
         scores, targets = self._joined([test["scores"] for test in tests]), true_columns(tests[0])
         marks = {
-            name: any(each[name] for each in results) for name in ("simulated", "transductive")
+            name: any(metrics[name] for metrics in results)
+            for name in ("simulated", "transductive")
         }
-        caveats = list(dict.fromkeys(caveat for each in results for caveat in each["caveats"]))
+        caveats = caveat_entries(
+            list(dict.fromkeys(one for metrics in results for one in caveats_in(metrics)))
+        )
         self.scores = tests[0] | {"scores": scores.numpy()}
         self.scores |= {name: np.array(value) for name, value in marks.items()}
-        self.scores["caveats"] = np.array(caveats, str)
+        self.scores["caveats"] = np.array(caveats["caveats"], str)
         self.metrics = figures_of(scores, targets, tests[0]["subjects"].tolist()) | marks
         self.metrics |= {name: results[0][name] for name in ("n_queries", "gallery_size")}
         self.metrics |= {
-            "zero_shot": all(each["zero_shot"] for each in results),
-            "caveats": caveats,
+            "zero_shot": all(metrics["zero_shot"] for metrics in results),
+            **caveats,
         }
 
     def rank(self, epochs: Any, images: Any, top_k: int = 5, **options: Any) -> pd.DataFrame:
-        """As `Decoder.rank`, without probabilities. `images` are files, a folder or an `.npz`."""
+        """Rank as `Decoder.rank` does, without probabilities. `images` cannot be a gallery."""
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
         images = images if isinstance(images, str | os.PathLike) else list(images)
@@ -75,14 +83,14 @@ class Ensemble:
             gallery = decoder.gallery(images)
             tables.append(decoder.rank(epochs, gallery, len(gallery), **options))
         # A trial that one model's cleaning rejects is left out.
-        matrices = [each.pivot(index="epoch", columns="image", values="score") for each in tables]
+        matrices = [table.pivot(index="epoch", columns="image", values="score") for table in tables]
         labels = [
             name for name in tables[0]["epoch"].unique() if all(name in m.index for m in matrices)
         ]
         scores = self._joined([matrix.loc[labels].to_numpy() for matrix in matrices])
         table = ranking_table(np.array(labels), list(matrices[0]), scores, top_k)
         table.attrs["notes"] = list(
-            dict.fromkeys(n for each in tables for n in each.attrs["notes"])
+            dict.fromkeys(n for table in tables for n in table.attrs["notes"])
         )
         return table
 
@@ -110,9 +118,14 @@ def ensemble(*runs: str | os.PathLike) -> Ensemble:
     return Ensemble([RunFolder(os.fspath(run)) for run in runs])
 
 
-def _recordings(folder: RunFolder) -> set[str]:
-    """Other windows or channels give other responses, so their place also stands for them."""
-    return {folder.metrics()["data"]["test"]["responses"], folder.places({})["root"]} - {None}
+def _have_same_trials(first: RunFolder, second: RunFolder) -> bool:
+    """Tell whether two runs were tested on the same trials, with any windows or channels."""
+    tests = [folder.metrics()["data"]["test"] for folder in (first, second)]
+    if are_same_trials(*tests):
+        return True
+    if all("trials" in test for test in tests):
+        return False
+    return choice_of_trials(first.config()) == choice_of_trials(second.config())
 
 
 def _alike(files: list[dict[str, np.ndarray]]) -> bool:

@@ -9,15 +9,27 @@ import numpy as np
 import pandas as pd
 
 from brainalign._utils.progress import quiet_libraries
-from brainalign._utils.text import read_own_table
+from brainalign._utils.seeds import global_state_borrowed
+from brainalign.data.identity import changed_data
 from brainalign.decoding import Decoder, load
 from brainalign.decoding.sharing import export
+from brainalign.errors import UserError, listing
 from brainalign.runs.folder import RunFolder
+from brainalign.runs.inputs import inputs_in
+from brainalign.runs.reopening import StoredRun
 from brainalign.runs.scoring import evaluate
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.results import results_of
 from brainalign.studies.summary import Summary, summary_of
-from brainalign.studies.tables import Table, as_html, as_terminal, of_run, overview, with_caveats
+from brainalign.studies.tables import (
+    Table,
+    as_html,
+    as_terminal,
+    of_run,
+    overview,
+    read_results,
+    with_caveats,
+)
 
 log = logging.getLogger(__name__)
 
@@ -73,20 +85,34 @@ class Run(_Folder):
 
     @property
     def simulated(self) -> bool:
-        """Whether its data were."""
+        """Whether the run's data were simulated."""
         return self.metrics["simulated"]
 
     def decoder(self, **options: Any) -> Decoder:
-        """The trained model, for new recordings and images. The options are those of `load`."""
+        """Load the trained model, for new recordings and images. Options are as for `load`."""
         return load(self.path, **options)
 
     @quiet_libraries()
     def evaluate(self, plugins: Any = None, accelerator: str = "auto", **moved: Any) -> dict:
         """Score it again, and return the metrics. The options are as for `report`."""
-        metrics, remarks = evaluate(RunFolder(self.path), plugins, accelerator, moved)
-        for remark in remarks:
+        evaluation = evaluate(StoredRun(self.path, moved), plugins, accelerator)
+        for remark in evaluation.remarks:
             log.warning(remark)
-        return metrics
+        return evaluation.metrics
+
+    @quiet_libraries()
+    @global_state_borrowed()
+    def trials(self, plugins: Any = None, **moved: Any) -> pd.DataFrame:
+        """List the trials as `brainalign.trials` does, with those that cleaning has rejected.
+
+        This reads the run's data again. The options are as for `report`.
+        """
+        run = StoredRun(self.path, moved)
+        run.import_plugins(plugins)
+        prepared = run.data().prepared
+        if changed := changed_data(inputs_in(self.metrics).data, prepared.identities):
+            raise UserError(f"Since {self.path} was made, {listing(changed)}.")
+        return prepared.trials()
 
     def export(self, output: str | Path) -> Path:
         """Write the tested weights and their preprocessing, without the optimiser, to share."""
@@ -102,8 +128,7 @@ class Study(_Folder):
     @property
     def results(self) -> pd.DataFrame:
         """A row for each variant, subject and seed, as in `results.csv`."""
-        read_own_table(file := StudyFolder(self.path).results_file)  # It refuses a damaged one.
-        return pd.read_csv(file, keep_default_na=False, na_values=[""])
+        return read_results(StudyFolder(self.path))
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -112,14 +137,13 @@ class Study(_Folder):
 
     @property
     def runs(self) -> list[Run]:
-        """Those that have finished."""
-        return [
-            Run(run.folder.path) for run in StudyFolder(self.path).runs() if run.folder.finished
-        ]
+        """The runs that have a test result."""
+        runs = StudyFolder(self.path).runs()
+        return [Run(run.folder.path) for run in runs if run.has_test_result]
 
     @property
     def simulated(self) -> bool:
-        """Whether any run's data were."""
+        """Whether any run's data were simulated."""
         return self._summary().simulated
 
     def _summary(self) -> Summary:

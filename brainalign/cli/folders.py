@@ -7,12 +7,13 @@ from tabulate import tabulate
 import brainalign
 from brainalign.config.files import presets
 from brainalign.config.plugin_files import import_plugins
-from brainalign.data.options import PLACES
+from brainalign.data.module import PLACES
 from brainalign.decoding import sharing
+from brainalign.errors import UserError
 from brainalign.evaluation.results import describe
 from brainalign.registry import plugins
 from brainalign.runs import scoring
-from brainalign.runs.folder import RunFolder
+from brainalign.runs.reopening import StoredRun
 
 
 def evaluate(command: str, words: list[str]) -> None:
@@ -20,8 +21,12 @@ def evaluate(command: str, words: list[str]) -> None:
     parser.add_argument("--trainer.accelerator", dest="accelerator", default="auto")
     moved = vars(parser.parse_args(words))
     folder, named, accelerator = map(moved.pop, ("folder", "plugins", "accelerator"))
-    metrics, remarks = scoring.evaluate(RunFolder(folder), named, accelerator, moved)
-    print(describe(metrics), *remarks, sep="\n")
+    evaluation = scoring.evaluate(StoredRun(folder, moved), named, accelerator)
+    print(describe(evaluation.metrics))
+    if not evaluation.is_repeated:
+        raise UserError("\n".join(evaluation.remarks))
+    for remark in evaluation.remarks:
+        print(remark)
 
 
 def report(command: str, words: list[str]) -> None:

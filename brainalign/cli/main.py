@@ -22,6 +22,7 @@ _COMMANDS = {
     "export": ("folders.export", "Write a run's model as one small file to share"),
     "features": ("runs.features", "Write the features of a folder of images"),
     "download": ("download.run", "Fetch and verify a public data set"),
+    "trials": ("runs.trials", "Write the table of trials, with each one's role"),
     "prepare": ("runs.prepare", "Fill the caches only"),
     "list": ("folders.show_list", "Show presets and plug-ins"),
 }

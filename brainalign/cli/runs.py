@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import brainalign
+from brainalign._utils.files import absolute, check_replaceable
+from brainalign._utils.text import write_csv
 from brainalign.config.layers import Layers, Option
 from brainalign.errors import UserError
 from brainalign.evaluation.results import caveat_lines, describe, marks
@@ -16,7 +18,7 @@ from brainalign.training.cluster import is_first_process
 
 
 def options_in(words: list[str]) -> Iterator[Any]:
-    """Each option with its value, whether they came as `--a b` or `--a=b`."""
+    """Yield each option with its value, whether they came as `--a b` or `--a=b`."""
     rest = list(words)
     while rest:
         word = rest.pop(0)
@@ -49,9 +51,22 @@ def score(command: Any, words: list[str]) -> None:
     result = scoring.score_checkpoint(setup, command)
     if command == "predict":
         result.save_scores(output := RunFolder(setup.config.run_dir).path / "predictions.npz")
-        print(f"Scores{marks(result.metrics())}: {output}{caveat_lines(result.caveats)}")
+        metrics = result.metrics()
+        print(f"Scores{marks(metrics)}: {output}{caveat_lines(metrics)}")
     else:
         print(describe(result.metrics(), "Validation" if command == "validate" else "Test"))
+
+
+def trials(command: str, words: list[str]) -> None:
+    about = "Write the table of trials, with each one's role. It also takes the options of `fit`."
+    parser = ArgumentParser(f"brainalign {command}", description=about, allow_abbrev=False)
+    parser.add_argument("--output", required=True, metavar="FILE.csv")
+    options, rest = parser.parse_known_args(words)
+    check_replaceable(
+        output := absolute(options.output), b"trial,", "--output", "a table of trials"
+    )
+    write_csv(table := brainalign.trials(*options_in(rest)), output)
+    print(f"{len(table):,} trials: {output}")
 
 
 def features(command: str, words: list[str]) -> None:

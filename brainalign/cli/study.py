@@ -29,12 +29,14 @@ def run(command: str, words: list[str]) -> None:
     folder, layers = StudyFolder(options["study_dir"]), Layers(options_in(rest))
     with quiet_libraries():
         runs = Plan(
-            folder, layers, *(options[name] for name in ("seeds", "protocol", "folds", "fine_tune"))
+            folder,
+            layers,
+            *(options[name] for name in ("seeds", "protocol", "folds", "fine_tune", "choose_by")),
         ).runs
     for run in runs:
         varied = (f"--{name}={as_text(value)}" for name, value in run.variant.options)
         print(folder.name_of(run.folder.path), *varied)
-    print(f"{len(runs)} runs, of which {sum(run.folder.finished for run in runs)} have finished")
+    print(f"{len(runs)} runs, of which {sum(run.folder.trained for run in runs)} have finished")
 
 
 def _parse(command: str, words: list[str]) -> tuple[dict[str, Any], list[str]]:
@@ -49,6 +51,7 @@ def _parse(command: str, words: list[str]) -> tuple[dict[str, Any], list[str]]:
     add("--protocol", choices=("intra", "loso", "joint"), help="Default: the preset's.")
     add("--folds", type=int, metavar="K", help="Cross-validate over K folds of the concepts.")
     add("--fine_tune", type=_shares, metavar="SHARES", help="For calibration curves: '[0.1, 1]'.")
+    add("--choose_by", metavar="FIGURE", help="Test only the variant with the best val_top1, say.")
     add("--devices", type=_devices, help="How many GPUs or CPU workers, or GPUs as in '[0, 2]'.")
     add("--workers_per_device", default="1", metavar="N", help="Or auto, for up to 4 on a GPU.")
     sbatch = "Submit a job array with these sbatch options, as in partition=gpu gres=gpu:1."
@@ -78,7 +81,7 @@ def _shares(text: str) -> list[float]:
 
 
 def _devices(text: str) -> int | list[int] | None:
-    """As Lightning reads it: a bare number is a count, and a list names GPUs."""
+    """Read --devices as Lightning does: a bare number is a count, and a list names GPUs."""
     if text in ("auto", "-1"):
         return None
     numbers = _numbers(text, "--devices")

@@ -1,6 +1,7 @@
 """A grid of options, and the variants that it spans."""
 
 import math
+import re
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -22,6 +23,7 @@ _COLUMNS = (
     "pairwise",
     "mrr",
     "p_value",
+    *("val_top1", "val_top5", "val_pairwise", "val_mrr"),
 )
 
 
@@ -52,6 +54,12 @@ def variants(grid: dict[str, Any]) -> list[Variant]:
     ]
 
 
+def folder_name(number: int, variant: Variant) -> str:
+    """Name a variant's folder by its number and its labels."""
+    label = re.sub(r"[^A-Za-z0-9.]+", "-", "_".join(variant.labels.values()))[:60].strip("-.")
+    return f"{number:03d}_{label}".rstrip("_")
+
+
 def _check_apart(axes: dict[str, dict[str, dict[str, Any]]]) -> None:
     """The later of two axes that set one option would win, and the other's labels be untrue."""
     setters: dict[str, str] = {}
@@ -65,7 +73,7 @@ def _check_apart(axes: dict[str, dict[str, dict[str, Any]]]) -> None:
 
 
 def _choices(name: str, values: Any) -> dict[str, dict[str, Any]]:
-    """Each label's options."""
+    """Return the options of each label on one axis."""
     if name in _COLUMNS or name.startswith(("_", "top1_", "top5_")):
         raise UserError(f"grid: {name} is a column of the results, and cannot name an axis.")
     if isinstance(values, list) and values:

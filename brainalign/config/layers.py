@@ -27,7 +27,7 @@ class Option:
 
     @property
     def content(self) -> dict[str, Any]:
-        if isinstance(self.value, str) and self.value.lstrip().startswith("{"):
+        if isinstance(self.value, str) and self.value.lstrip().startswith(("{", "[{")):
             with suppress(yaml.YAMLError):
                 return {self.name: yaml.safe_load(self.value)}
         return {self.name: self.value}
@@ -81,7 +81,7 @@ class Layers:
             yield from dotted(item.content)
 
     def followed_by(self, later: "Layers") -> "Layers":
-        """Without our grid. A later method replaces ours, beneath our overlays and options."""
+        """Append later layers, and drop the grid. A later method goes beneath all overlays."""
         if not later.methods:
             return Layers(self.items + later.items)
         rest = [item for item in self.items + later.items if not getattr(item, "is_method", False)]

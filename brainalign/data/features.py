@@ -12,20 +12,20 @@ from brainalign._utils.files import digest, file_digest
 from brainalign.augmentations import Stored, View
 from brainalign.augmentations.view import assembled
 from brainalign.data.captions import sentences_of
-from brainalign.data.readers.source import Split
+from brainalign.data.readers.source import Side
 from brainalign.data.ready_features import (
     features_by_id,
     features_by_position,
     find_feature_file,
+    pixel_keys_in,
     stored_views,
 )
-from brainalign.data.splits import find_twins
+from brainalign.data.splits.leaks import find_twins
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError
 from brainalign.spec import Features
 from brainalign.vision import Backbone, Text
 from brainalign.vision.extraction import FeatureExtractor
-from brainalign.vision.images import pixel_digest
 from brainalign.vision.text import TextTower, has_text, picture_parts
 
 
@@ -44,7 +44,7 @@ class Computation:
 
 
 class ComputedFeatures:
-    """Those of some images. Making this refuses what it can, and `fill` does the long work.
+    """The features of some images. The constructor only checks, and `fill` does the long work.
 
     Args:
         concepts: Each image's, by its id.
@@ -75,7 +75,7 @@ class ComputedFeatures:
 
     @property
     def key(self) -> list[object]:
-        """Changes whenever the features would."""
+        """A value that changes whenever the features would."""
         texts = [[self._towers[part].cache.folder.name, s] for part, s in self._sentences.items()]
         return [self.digests, self._extractor.key, *texts]
 
@@ -87,6 +87,10 @@ class ComputedFeatures:
 
     def fill(self) -> None:
         self._extractor.fill(self.digests, self._files)
+
+    def pixel_keys(self) -> np.ndarray:
+        """Return a checksum (images,) of each picture's pixels."""
+        return self._extractor.pixel_keys.of(self.digests, self._files)
 
     def of_part(self, part: View, rows: slice = slice(None)) -> np.ndarray:
         if isinstance(part, Text):
@@ -106,28 +110,28 @@ class ImageFeatures:
         twins: The rows of each test image and training image that are one picture.
         origins: If all were computed, a digest of the images, views and weights for each split.
         notes: What was assumed about them.
-        file_digests: Of each image's file by the image's id, if the files were read.
+        pixel_keys: A checksum of each image's pixels, by the image's id, where they are known.
     """
 
-    of: dict[Split, Features]
+    of: dict[Side, Features]
     twins: set[tuple[int, int]]
-    origins: dict[Split, str] = field(default_factory=dict)
+    origins: dict[Side, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    file_digests: dict[str, str] = field(default_factory=dict)
+    pixel_keys: dict[str, int] = field(default_factory=dict)
 
 
 def features_of(
-    shown: Mapping[Split, Mapping[str, str]],
+    shown: Mapping[Side, Mapping[str, str]],
     stimuli: Stimuli,
     views: Mapping[str, View],
     ready: Path | None,
     how: Computation,
 ) -> ImageFeatures:
-    """Whatever `ready` has is read, and the rest is computed. `shown` has the images' concepts."""
+    """Read the features that `ready` has, and compute the rest. `shown` maps images to concepts."""
     stored = {
         split: stored_views(ready, how.backbone.name, split) if ready else [] for split in shown
     }
-    lacking = _to_compute(views, [name for each in stored.values() for name in each], bool(ready))
+    lacking = _to_compute(views, [name for names in stored.values() for name in names], bool(ready))
     needs_pixels = any(map(picture_parts, lacking.values()))
     try:
         paths = {
@@ -144,13 +148,13 @@ def features_of(
     }
     for step in ComputedFeatures.check, ComputedFeatures.fill:
         # Split by split: a feature's last bits can depend on the batch it was computed in.
-        for each in computed.values():
-            step(each)
+        for of_side in computed.values():
+            step(of_side)
 
     notes, identify = [], cache(stimuli.identify)
     to_compute = dict.fromkeys(part.name for view in lacking.values() for part in view.parts())
 
-    def fetch(split: Split, view: View) -> np.ndarray:
+    def fetch(split: Side, view: View) -> np.ndarray:
         if ready is None or view.name in to_compute:
             return computed[split].of_part(view)
         rows, note = _read(ready, view, list(shown[split]), split, stimuli, identify, how.backbone)
@@ -172,31 +176,31 @@ def features_of(
     if ready and lacking:
         notes.append(f"{ready.name} lacks {', '.join(to_compute)}: computed.")
 
-    pixels = cache(pixel_digest)
-
-    def are_same(tested: int, trained: int) -> bool:
-        return needs_pixels and pixels(paths["test"][tested]) == pixels(paths["train"][trained])
-
+    if needs_pixels:
+        keys = {side: computed[side].pixel_keys().tolist() for side in shown}
+    else:
+        everything = [image for ids in shown.values() for image in ids]
+        listed = pixel_keys_in(ready, everything, identify) if ready else {}
+        is_whole = all(image in listed for image in everything)
+        keys = {side: [listed[image] for image in shown[side] if is_whole] for side in shown}
     pictures = pictures_in(features, views)
-    twins = find_twins(pictures["train"], pictures["test"], are_same)
-    row_of = {content: row for row, content in enumerate(computed["train"].digests)}
-    twins |= {(row, row_of[d]) for row, d in enumerate(computed["test"].digests) if d in row_of}
-    origins = {} if ready else {split: digest(each.key) for split, each in computed.items()}
-    file_digests = {
-        image: content
-        for split in shown
-        for image, content in zip(shown[split], computed[split].digests, strict=False)
+    twins = find_twins(pictures["train"], pictures["test"])
+    row_of = {key: row for row, key in enumerate(keys["train"])}
+    twins |= {(row, row_of[key]) for row, key in enumerate(keys["test"]) if key in row_of}
+    origins = {} if ready else {side: digest(of_side.key) for side, of_side in computed.items()}
+    pixel_keys = {
+        image: key for side in shown for image, key in zip(shown[side], keys[side], strict=False)
     }
-    return ImageFeatures(features, twins, origins, notes, file_digests)
+    return ImageFeatures(features, twins, origins, notes, pixel_keys)
 
 
 def pictures_in(
-    features: Mapping[Split, Features], views: Mapping[str, View]
-) -> dict[Split, Features]:
-    """Without the roles that hold text, since different pictures may have the same words."""
+    features: Mapping[Side, Features], views: Mapping[str, View]
+) -> dict[Side, Features]:
+    """Leave out the roles that hold text, since different pictures may have the same words."""
     return {
-        split: {role: rows for role, rows in each.items() if not has_text(views[role])}
-        for split, each in features.items()
+        split: {role: rows for role, rows in by_role.items() if not has_text(views[role])}
+        for split, by_role in features.items()
     }
 
 
@@ -210,7 +214,7 @@ def _to_compute(views: Mapping[str, View], stored: Collection[str], ready: bool)
         if view.name in stored:
             is_used = True
             continue
-        known = {each.name for each in (*view.members(), *view.parts()) if each.name in stored}
+        known = {part.name for part in (*view.members(), *view.parts()) if part.name in stored}
         is_used |= bool(known)
         texts = [part for part in view.parts() if isinstance(part, Text)]
         pictures = picture_parts(view)
@@ -228,7 +232,7 @@ def _read(
     path: Path,
     view: View,
     ids: list[str],
-    split: Split,
+    split: Side,
     stimuli: Stimuli,
     identify: Callable[[str], str],
     backbone: Backbone,
@@ -236,7 +240,14 @@ def _read(
     """The features, and notes on what was assumed about them."""
     if not path.is_dir():
         return features_by_id(path, view.name, ids, identify), []
-    orders = stimuli.orders(split) | {"the order of the responses' images": ids}
-    file = find_feature_file(path, backbone.name, view.name, split)
-    rows, note = features_by_position(file, ids, orders)
-    return rows, [note]
+    by_image: dict[str, np.ndarray] = {}
+    notes = []
+    for home, some in stimuli.homes(ids, split).items():
+        orders = stimuli.orders(home) | {"the order of the responses' images": some}
+        file = find_feature_file(path, backbone.name, view.name, home)
+        rows, note = features_by_position(file, some, orders)
+        if some == ids:
+            return rows, [note]
+        by_image.update(zip(some, rows, strict=True))
+        notes.append(note)
+    return np.stack([by_image[image] for image in ids]), notes

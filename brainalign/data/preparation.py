@@ -1,31 +1,65 @@
-"""From a data set's files to its stages, with the cheap checks first."""
+"""From a run's chosen trials to its stages, with the cheap checks first."""
 
-import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 
-import torch
+import numpy as np
+import pandas as pd
 
+from brainalign._utils.files import digest
+from brainalign.augmentations import View
+from brainalign.caveats import Caveat
 from brainalign.data import templates
-from brainalign.data.cache import CachedResponses, cached_responses
+from brainalign.data.cache import CachedResponses, MemoryCache, cached_responses
+from brainalign.data.choosing import ChosenTrials, roles_in_effect
 from brainalign.data.features import Computation, ImageFeatures, features_of, pictures_in
+from brainalign.data.identity import Identity, StageName
 from brainalign.data.names import concept_key, subject_label
-from brainalign.data.options import DataOptions
-from brainalign.data.preprocessing.conversion import Rows
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.timing import check_same_times
+from brainalign.data.preprocessing.treatment import Treatment
 from brainalign.data.preprocessing.whitening import MOST_SCALE_RATIO, scale_ratio
-from brainalign.data.readers.source import Source, Split, rate_of
-from brainalign.data.splits import block_leak, check_disjoint, hold_out, shuffled
-from brainalign.data.stages import Stage, StageName, join
-from brainalign.data.stimuli import Stimuli
+from brainalign.data.readers.source import SIDES, Side, Source, rate_of
+from brainalign.data.selection import Selection
+from brainalign.data.splits.leaks import block_leak, check_disjoint
+from brainalign.data.splits.options import SplitOptions
+from brainalign.data.stages import Stage, join
+from brainalign.data.trials import COLUMNS, trial_ids
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import DataSpec, Subject
 from brainalign.vision.text import has_text, picture_parts
 
 _MOST_LINES = 8
-_SEEN = "The result is not zero-shot: the test images were trained on, in other sessions."
+_ROLE_OF: dict[StageName, str] = {"train": "train", "val": "validation", "test": "test"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is wanted of the chosen trials.
+
+    Attributes:
+        root: The data set's folder, for messages.
+        treatment_of: Gives the treatment of a subject's files.
+        ready_features: A file or folder of features, if there is one.
+        templates: A folder of other images of the test concepts, if they are wanted.
+        seconds_per_trial: The time from one image to the next, if the files need not tell it.
+        fitted: A checkpoint's preprocessing, for the subjects that are to get it and no new fit.
+        refuses_leaks: Whether a leak is an error. For a stored run it is a caveat.
+    """
+
+    root: Path
+    split: SplitOptions
+    treatment_of: Callable[[Source], Treatment]
+    views: Mapping[str, View]
+    computation: Computation
+    ready_features: Path | None
+    templates: Path | None
+    seconds_per_trial: float | None
+    fitted: Mapping[Subject, Preprocessing]
+    refuses_leaks: bool
 
 
 @dataclass(frozen=True)
@@ -33,250 +67,313 @@ class Prepared:
     """A data set with all its caches filled.
 
     Attributes:
+        tables: Each subject's table of trials, with the roles that the fold gives them.
         notes: How it was read.
         caveats: What a reader of any result on it must know.
         unused_options: Each option that had no effect, with the reason.
+        feature_origins: For extracted features, a digest of what each side's came from.
         training_minutes: The recording time of the trials that are trained on, without breaks.
-        file_digests: Of each image's file by the image's id, if the files were read.
-        feature_origins: For extracted features, a digest of what each split's came from.
+        pixel_keys: A checksum of each image's pixels, by the image's id, where they are known.
     """
 
     spec: DataSpec
     layout: str
+    tables: dict[Subject, pd.DataFrame]
     responses: dict[Subject, CachedResponses]
     stages: dict[StageName, Stage]
     notes: list[str]
-    caveats: list[str]
+    caveats: list[Caveat]
     unused_options: dict[str, str]
-    feature_origins: dict[Split, str]
+    feature_origins: dict[Side, str]
     training_minutes: float | None
-    file_digests: dict[str, str]
+    pixel_keys: dict[str, int]
+
+    @cached_property
+    def identities(self) -> dict[StageName, Identity]:
+        """The digests of each stage that has rows."""
+        return {name: self._identity(name) for name, stage in self.stages.items() if len(stage)}
+
+    def trials(self) -> pd.DataFrame:
+        """Make the table of all trials, with each one's `role`, or why it was `dropped`."""
+        tables = []
+        for subject, table in self.tables.items():
+            table = table.copy()
+            for reason, numbers in self.responses[subject].dropped_trials.items():
+                table.loc[numbers, "dropped"] = reason
+            table["role"] = roles_in_effect(table)
+            tables.append(table.assign(trial=trial_ids(table))[["trial", *COLUMNS, "role"]])
+        return pd.concat(tables, ignore_index=True)
+
+    def trials_of_rows(self, name: StageName) -> tuple[list[str], np.ndarray]:
+        """Return the ids of a stage's trials, and the row (trials,) that each is averaged into."""
+        stage, side = self.stages[name], _side_of(name)
+        ids: list[str] = []
+        rows, first_row = [np.empty(0, np.int64)], 0
+        for subject, block in stage.blocks_by_subject.items():
+            converted = self.responses[subject].rows[side]
+            # The last entry serves the trials that were left over, whose row is LEFT_OVER.
+            row_in_stage = np.full(len(converted.images) + 1, -1)
+            row_in_stage[block.rows] = first_row + np.arange(len(block.rows))
+            found = row_in_stage[converted.row_of_trial]
+            ids += trial_ids(self.tables[subject].loc[converted.trials[found >= 0]])
+            rows.append(found[found >= 0])
+            first_row += len(block.rows)
+        return ids, np.concatenate(rows)
+
+    def _identity(self, name: StageName) -> Identity:
+        stage, side = self.stages[name], _side_of(name)
+        subjects = list(dict.fromkeys(stage.subjects))
+        responses = [self.responses[subject] for subject in subjects]
+        identity = {
+            "responses": digest([converted.digests[side] for converted in responses]),
+            "images": digest(stage.images + ([stage.templates.key] if stage.templates else [])),
+            "features": stage.features_digest,
+            "responses_origin": digest([converted.origin for converted in responses]),
+        }
+        if side in self.feature_origins:
+            identity["features_origin"] = self.feature_origins[side]
+        if name != "train":
+            tables = (self.tables[subject] for subject in subjects)
+            in_use = (
+                table[(table["role"] == _ROLE_OF[name]) & ~table["set_aside"]] for table in tables
+            )
+            identity["trials"] = digest(list(map(trial_ids, in_use)))
+            identity["recordings"] = digest([converted.recordings for converted in responses])
+        return {part: value[:16] for part, value in identity.items()}
 
 
-def prepare(data: DataOptions, device: torch.device) -> Prepared:
-    train_subjects, test_subjects = data.chosen_subjects()
-    subjects: dict[Split, list[Subject]] = {"train": train_subjects, "test": test_subjects}
-    sources, stimuli = data.open_chosen()
-    if missing := [
-        file for source in sources.values() for file in source.files if not file.exists()
-    ]:
-        raise UserError(
-            f"Missing from the data set: {listing(missing, limit=12)}.\nCopy or download them."
+def prepare(chosen: ChosenTrials, request: Request, memory: MemoryCache) -> Prepared:
+    """Convert the responses, compute the features, and refuse or note every leak."""
+    shown = {side: chosen.shown(side) for side in SIDES}
+    in_use = {name: chosen.images_in_use(role) for name, role in _ROLE_OF.items()}
+    _check_apart(shown, in_use, request)
+    responses = _convert(chosen, request)
+    _check_has_rows(chosen, responses, shown, request)
+    found = _features(chosen, shown, request, memory)
+    notes = [note for converted in responses.values() for note in converted.notes]
+    notes = chosen.notes + notes + found.notes
+    caveats = [
+        caveat
+        for converted in responses.values()
+        for caveat in converted.caveats + converted.faults
+    ]
+    caveats += _leaks(chosen, shown, found, request)
+
+    texts = [role for role, view in request.views.items() if has_text(view)]
+    stages: dict[StageName, Stage] = {}
+    for name, images in in_use.items():
+        side = _side_of(name)
+        rows = {subject: responses[subject].rows[side] for subject in images}
+        stages[name] = join(rows, images, shown[side], found.of[side], texts)
+    if request.templates:
+        others = templates.templates_for(
+            stages["test"], request.templates, request.views, request.computation
         )
-    if not data.features and any(map(picture_parts, data.views.values())):
-        for split, chosen in subjects.items():
-            known = {image for subject in chosen for image in sources[subject].known_images(split)}
-            stimuli.check(sorted(known), split)
-
-    responses = _convert(data, sources)
-    rows = {
-        split: {subject: responses[subject].rows[split] for subject in chosen}
-        for split, chosen in subjects.items()
-    }
-    shown = {
-        split: {image: concept for rows in each.values() for image, concept in rows.shown.items()}
-        for split, each in rows.items()
-    }
-    _check_split(data, rows, shown)
-    trained, validated = _training_images(data, shown["train"])
-    images = {split: list(concepts_of) for split, concepts_of in shown.items()}
-    folders = [*filter(None, [data.images]), *data.image_folders()]
-    how = Computation(data.backbone, data.cache_dir, device, folders)
-    found = _features(data, stimuli, shown, how)
-    features = found.of
-    notes = [note for one in responses.values() for note in one.notes]
-    notes = data.reading_notes + notes + found.notes
-    caveats = [caveat for one in responses.values() for caveat in one.caveats + one.faults]
-    orders = [order for subject in test_subjects for order in sources[subject].presentations()]
-    if data.allow_seen_images:
-        caveats.append(_SEEN)
-    elif leak := block_leak(orders, shown, pictures_in(features, data.views)):
-        caveats.append(_blocks(data, leak))
-    if found.twins and not data.allow_seen_images:
-        caveats.append(_leak(data, found.twins, images))
-
-    texts = [role for role, view in data.views.items() if has_text(view)]
-    training = rows["train"], shown["train"], features["train"], texts
-    stages: dict[StageName, Stage] = {
-        "train": join(*training, keep=trained.__contains__),
-        "val": join(*training, keep=validated.__contains__),
-        "test": join(rows["test"], shown["test"], features["test"], texts),
-    }
-    if data.templates:
-        others = templates.templates_for(stages["test"], data.templates, data.views, how)
         stages["test"] = replace(stages["test"], templates=others)
-        caveats.append(templates.CAVEAT)
-    first = responses[train_subjects[0]]
-    spec = DataSpec(
+        caveats.append(Caveat("templates"))
+
+    unused = dict(chosen.unused_options)
+    if unwanted := set(request.split.without_concepts):
+        count = len({name for name in shown["train"].values() if concept_key(name) in unwanted})
+        notes.append(f"{count:,} concepts are kept out of training by --data.without_concepts.")
+        if not count:
+            reason = "none of them is trained on. Check the names, or drop it."
+            unused["data.without_concepts"] = reason
+    selections = chosen.selections
+    return Prepared(
+        spec=_spec(responses, chosen.subjects.train, found),
+        layout="; ".join(dict.fromkeys(one.source.layout for one in selections.values())),
+        tables={subject: selection.trials for subject, selection in selections.items()},
+        responses=responses,
+        stages=stages,
+        notes=list(dict.fromkeys(notes)),
+        caveats=list(dict.fromkeys(caveats)),
+        unused_options=unused,
+        feature_origins=found.origins,
+        training_minutes=_minutes(chosen, responses, stages["train"], request),
+        pixel_keys=found.pixel_keys,
+    )
+
+
+def _side_of(stage: StageName) -> Side:
+    return "test" if stage == "test" else "train"
+
+
+def _spec(
+    responses: Mapping[Subject, CachedResponses], subjects: list[Subject], found: ImageFeatures
+) -> DataSpec:
+    first, features = responses[subjects[0]], found.of["train"]
+    if len(first.times) > 1:
+        rate = rate_of(first.times)
+    else:
+        recorded = first.preprocessing.recorded
+        rate = first.treatment.rate or (recorded.rate if recorded else 1.0)
+    return DataSpec(
         channels=tuple(first.channels),
         times=tuple(first.times),
-        sfreq=_rate(first),
-        subjects=tuple(train_subjects),
-        views={role: values.shape[-1] for role, values in features["train"].items()},
-        stacks={role: rows.shape[1] for role, rows in features["train"].items() if rows.ndim == 3},
+        sfreq=rate,
+        subjects=tuple(subjects),
+        views={role: values.shape[-1] for role, values in features.items()},
+        stacks={role: values.shape[1] for role, values in features.items() if values.ndim == 3},
     )
-    layout = "; ".join(dict.fromkeys(source.layout for source in sources.values()))
-    notes, caveats = (list(dict.fromkeys(said)) for said in (notes, caveats))
-    unused = data.unused_options()
-    if data.without_concepts:
-        left_out = {
-            concept
-            for concept in shown["train"].values()
-            if concept_key(concept) in data.without_concepts
-        }
-        notes.append(
-            f"{len(left_out):,} concepts are kept out of training by --data.without_concepts."
-        )
-        if not left_out:
-            unused["data.without_concepts"] = (
-                "none of them is trained on. Check the names, or drop it."
-            )
-    minutes = _minutes(data, sources, rows["train"], trained)
-    return Prepared(
-        spec,
-        layout,
-        responses,
-        stages,
-        notes,
-        caveats,
-        unused,
-        found.origins,
-        minutes,
-        found.file_digests,
-    )
-
-
-def _training_images(data: DataOptions, shown: dict[str, str]) -> tuple[set[str], set[str]]:
-    """Those to train on, and those to validate on."""
-    if unwanted := set(data.without_concepts):
-        shown = {image: name for image, name in shown.items() if concept_key(name) not in unwanted}
-    held_out: set[str] = set()
-    if data.val_fraction:
-        held_out = hold_out(shown.values(), data.val_fraction, data.split_seed, "val_fraction")
-    trained = [image for image in shown if shown[image] not in held_out]
-    if data.train_fraction < 1:
-        count = math.ceil(data.train_fraction * len(trained))
-        trained = shuffled(trained, data.split_seed, "train_fraction")[:count]
-    return set(trained), {image for image in shown if shown[image] in held_out}
 
 
 def _minutes(
-    data: DataOptions, sources: dict[Subject, Source], rows: dict[Subject, Rows], trained: set[str]
+    chosen: ChosenTrials,
+    responses: Mapping[Subject, CachedResponses],
+    train: Stage,
+    request: Request,
 ) -> float | None:
     total = 0.0
-    for subject, each in rows.items():
-        if not (seconds := data.seconds_per_trial or sources[subject].seconds_per_trial()):
+    for subject, block in train.blocks_by_subject.items():
+        source = chosen.selections[subject].source
+        if not (seconds := request.seconds_per_trial or source.seconds_per_trial()):
             return None
-        total += (
-            seconds * each.n_trials * sum(map(trained.__contains__, each.images)) / len(each.images)
-        )
-    return total / 60
+        total += seconds * np.isin(responses[subject].rows["train"].row_of_trial, block.rows).sum()
+    return float(total / 60)
 
 
-def _rate(responses: CachedResponses) -> float:
-    if len(responses.times) > 1:
-        return rate_of(responses.times)
-    recorded = responses.preprocessing.recorded
-    return responses.treatment.rate or (recorded.rate if recorded else 1.0)
-
-
-def _blocks(data: DataOptions, leak: str) -> str:
-    """Refuse a split of our own that cuts through blocks, or else word the caveat."""
-    if not (data.draws_test_set and data.refuses_leaks):
-        return leak
-    raise UserError(
-        f"{data.root}: {leak}\nSay which class or block each image belongs to, with a column "
-        "`concept` or --data.columns '{concept: COLUMN}', or give a column `split`."
+def _check_apart(
+    shown: Mapping[Side, dict[str, str]],
+    in_use: Mapping[StageName, Mapping[Subject, set[str]]],
+    request: Request,
+) -> None:
+    """Refuse a fold, whoever made it, that has a concept or an image in two stages."""
+    root, trained, tested = request.root, shown["train"], shown["test"]
+    if not request.split.allow_seen_images:
+        check_disjoint(trained.values(), tested.values(), "training and test concepts", root)
+        check_disjoint(trained, tested, "training and test images", root)
+    elif not set(trained.values()) & set(tested.values()):
+        raise UserError("--data.allow_seen_images: no test concept is trained on. Drop it.")
+    training, validation = (
+        {trained[image] for images in in_use[name].values() for image in images}
+        for name in ("train", "val")
     )
+    check_disjoint(training, validation, "training and validation concepts", root)
 
 
-def _leak(data: DataOptions, twins: set[tuple[int, int]], images: dict[Split, list[str]]) -> str:
-    """Refuse test images that are training images, or else word the caveat."""
-    count = len({tested for tested, _ in twins})
-    cause = f"{count:,} test image(s) have the pixels or the features of training images"
-    if not data.refuses_leaks:
-        return f"The result is not zero-shot: {cause}."
+def _check_has_rows(
+    chosen: ChosenTrials,
+    responses: Mapping[Subject, CachedResponses],
+    shown: Mapping[Side, dict[str, str]],
+    request: Request,
+) -> None:
+    for side in SIDES:
+        if empty := [who for who in chosen.on(side) if not responses[who].rows[side].images]:
+            size = responses[empty[0]].treatment.repetitions[side]
+            hint = f" --data.{side}_repetitions needs {size} of one image." if size else ""
+            if side == "test" and not chosen.selections[empty[0]].shown(side):
+                hint = " Their files have no test block. Test on others, with --data.test_subjects."
+            who = listing(map(subject_label, empty))
+            raise UserError(f"{request.root}: there are no {side} trials for {who}.{hint}")
+    if len(shown["test"]) < 2:
+        raise UserError(f"{request.root} has only one test image, and ranking needs two or more.")
+
+
+def _leaks(
+    chosen: ChosenTrials,
+    shown: Mapping[Side, dict[str, str]],
+    found: ImageFeatures,
+    request: Request,
+) -> list[Caveat]:
+    """Refuse the leaks that the features show, or else return them as caveats."""
+    if request.split.allow_seen_images:
+        return [Caveat("seen_images")]
+    orders = [order for selection in chosen.on("test").values() for order in _orders(selection)]
+    caveats = []
+    if blocks := block_leak(orders, shown, pictures_in(found.of, request.views)):
+        if chosen.is_drawn and request.refuses_leaks:
+            raise UserError(
+                f"{request.root}: {blocks}\nSay which class or block each image belongs to, with a "
+                "column `concept` or --data.columns '{concept: COLUMN}', or give a column `split`."
+            )
+        caveats.append(blocks)
+    if not found.twins:
+        return caveats
+    count = len({tested for tested, _ in found.twins})
+    if not request.refuses_leaks:
+        return [*caveats, Caveat("copied_pictures", count=count)]
+    test_images, training_images = list(shown["test"]), list(shown["train"])
     pairs = [
-        f"{images['test'][a]} is a copy of the training image {images['train'][b]}"
-        for a, b in sorted(twins)
+        f"{test_images[tested]} is a copy of the training image {training_images[trained]}"
+        for tested, trained in sorted(found.twins)
     ]
     listed = ("\n  " if len(pairs) <= _MOST_LINES else "; ").join(pairs)
     raise UserError(
-        f"{data.features or data.root}: {cause}:\n  {listed}\n"
+        f"{request.ready_features or request.root}: {count:,} test image(s) have the pixels or the "
+        f"features of training images:\n  {listed}\n"
         "The result would not be zero-shot. Keep each picture on one side."
     )
 
 
+def _orders(selection: Selection) -> list[list[str]]:
+    """List each file's images in the order in which they were shown, where that is known."""
+    known = selection.assigned.dropna(subset="order")
+    return [
+        of_file.sort_values("order")["image"].tolist()
+        for _, of_file in known.groupby("file", sort=False)
+    ]
+
+
 def _features(
-    data: DataOptions, stimuli: Stimuli, shown: dict[Split, dict[str, str]], how: Computation
+    chosen: ChosenTrials,
+    shown: Mapping[Side, dict[str, str]],
+    request: Request,
+    memory: MemoryCache,
 ) -> ImageFeatures:
-    """Subjects who saw the same images share one reading."""
-    views, ready = data.views, data.features
-    key = [to_recipe(data.backbone), list(to_recipe(views).items()), ready, data.cache_dir]
-    key += [how.caption_folders, [list(each.items()) for each in shown.values()]]
+    """Runs on subjects who saw the same images share one reading of the features."""
+    views, ready, how = request.views, request.ready_features, request.computation
+    stimuli = chosen.stimuli
+    key = [to_recipe(how.backbone), list(to_recipe(dict(views)).items()), ready, how.cache_dir]
+    key += [how.caption_folders, [list(concepts.items()) for concepts in shown.values()]]
     if ready:
-        key.append([stimuli.orders(split) for split in shown])
+        key.append([stimuli.orders(side) for side in shown])
     elif any(map(picture_parts, views.values())):
-        key.append([stimuli.places_of(list(ids), split) for split, ids in shown.items()])
-    return data.memory.get("features", key, partial(features_of, shown, stimuli, views, ready, how))
+        key.append([stimuli.places_of(list(ids), side) for side, ids in shown.items()])
+    return memory.get("features", key, partial(features_of, shown, stimuli, views, ready, how))
 
 
-def _convert(data: DataOptions, sources: dict[Subject, Source]) -> dict[Subject, CachedResponses]:
-    """Every subject's responses, on the first one's channels and times."""
+def _convert(chosen: ChosenTrials, request: Request) -> dict[Subject, CachedResponses]:
+    """Convert every subject's responses, on the first one's channels and times."""
     responses: dict[Subject, CachedResponses] = {}
-    for subject, source in sources.items():
-        converted = cached_responses(source, data.treatment(source), data.cache_dir)
+    cache_dir = request.computation.cache_dir
+    for subject, selection in chosen.selections.items():
+        converted = cached_responses(selection, request.treatment_of(selection.source), cache_dir)
         first_subject, first = next(iter(responses.items()), (subject, converted))
         if converted.channels != first.channels:
             matched = replace(converted.treatment, channels=first.channels)
-            converted = cached_responses(source, matched, data.cache_dir)
-        if converted.faults and data.refuses_leaks:
+            converted = cached_responses(selection, matched, cache_dir)
+        if converted.faults and request.refuses_leaks:
             raise UserError(f"{converted.faults[0]}\nTake one away, or name it in --data.ignore.")
-        if subject in data.fitted:
-            converted = _as_fitted(converted, data.fitted[subject], source, data)
+        if subject in request.fitted:
+            converted = _as_fitted(converted, request.fitted[subject], selection, cache_dir)
         check_same_times(
-            converted.times, first.times, source.files[0], subject_label(first_subject)
+            converted.times, first.times, selection.source.files[0], subject_label(first_subject)
         )
         responses[subject] = converted
     return responses
 
 
 def _as_fitted(
-    responses: CachedResponses, stored: Preprocessing, source: Source, data: DataOptions
+    responses: CachedResponses, stored: Preprocessing, selection: Selection, cache_dir: Path
 ) -> CachedResponses:
-    """The responses with a checkpoint's whitening, which is theirs unless the files changed."""
-    forms = [(each.channels, each.treatment.whitening) for each in (responses, stored)]
-    # A checkpoint before format 3 could not tell that the files are now in another unit.
-    if forms[0] != forms[1] or not stored.recorded:
+    """Give the responses a checkpoint's whitening, which is theirs unless the files changed."""
+    same_form = (responses.channels, responses.treatment.whitening) == (
+        stored.channels,
+        stored.treatment.whitening,
+    )
+    # Without `recorded`, a checkpoint cannot tell that the files are now in another unit.
+    if not (same_form and stored.recorded):
         return responses
     refitted = responses.preprocessing.sessions
-    kept = {name: each for name, each in stored.sessions.items() if name in refitted}
-    if all(each.agrees_with(refitted[name]) for name, each in kept.items()):
+    kept = {name: whitening for name, whitening in stored.sessions.items() if name in refitted}
+    if all(whitening.agrees_with(refitted[name]) for name, whitening in kept.items()):
         return responses
-    for name, each in kept.items():
-        factor = scale_ratio(refitted[name].spread, each.spread)
+    for name, whitening in kept.items():
+        factor = scale_ratio(refitted[name].spread, whitening.spread)
         if not 1 / MOST_SCALE_RATIO < factor < MOST_SCALE_RATIO:
             raise UserError(
-                f"{source.files[0]}: the signals are {factor:.3g} times as large as in training."
-                "\nRestore them, or start a new run."
+                f"{selection.source.files[0]}: the signals are {factor:.3g} times as large as in "
+                "training.\nRestore them, or start a new run."
             )
-    return cached_responses(source, responses.treatment, data.cache_dir, kept)
-
-
-def _check_split(
-    data: DataOptions, rows: dict[Split, dict[Subject, Rows]], shown: dict[Split, dict[str, str]]
-) -> None:
-    for split, by_subject in rows.items():
-        if empty := [
-            subject_label(subject) for subject in by_subject if not by_subject[subject].images
-        ]:
-            size = data.repetitions[split]
-            hint = f" --data.{split}_repetitions needs {size} of one image." if size else ""
-            raise UserError(f"{data.root}: there are no {split} trials for {listing(empty)}.{hint}")
-    if not data.allow_seen_images:
-        check_disjoint(shown["train"].values(), shown["test"].values(), "concepts", data.root)
-        check_disjoint(shown["train"], shown["test"], "images", data.root)
-    elif not set(shown["train"].values()) & set(shown["test"].values()):
-        raise UserError("--data.allow_seen_images: no test concept is trained on. Drop it.")
-    if len(shown["test"]) < 2:
-        raise UserError(f"{data.root} has only one test image, and ranking needs two or more.")
+    return cached_responses(selection, responses.treatment, cache_dir, kept)

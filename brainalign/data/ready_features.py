@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from brainalign._utils.pickles import read_tensors
-from brainalign.data.readers.source import Split, entries
+from brainalign.data.readers.source import Side, entries
 from brainalign.errors import UserError, listing, reading, suggestion
 
+# The array in which an `.npz` may have a checksum of each image's pixels.
+PIXEL_KEYS = "pixel_checksums"
 _NEUROBRIDGE_VIEWS = {
     "GaussianBlur": "gaussian_blur_15",
     "GaussianNoise": "gaussian_noise_25",
@@ -52,18 +54,37 @@ def check_finite(rows: np.ndarray, images: Sequence[str], path: Path) -> np.ndar
 def features_by_id(
     path: Path, view: str, images: Sequence[str], identify: Callable[[str], str]
 ) -> np.ndarray:
-    """One view's features (n, width) from an `.npz` that names its rows in `images`."""
+    """Read one view's features (n, width) from an `.npz` that names its rows in `images`."""
     with open_features(path, ["images", view]) as archive:
-        ids = [identify(name) for name in archive["images"].astype(str).tolist()]
+        ids = _ids_in(archive, images, identify, path)
         features = archive[view].astype(np.float32)
     check_rows(features.shape, ids, view, path)
+    return _rows(features, ids, images, path)
+
+
+def pixel_keys_in(
+    path: Path, images: Sequence[str], identify: Callable[[str], str]
+) -> dict[str, int]:
+    """Read the checksums of pixels that `brainalign features` writes, by the images' ids."""
+    if path.is_dir():
+        return {}
+    with open_features(path, []) as archive:
+        if PIXEL_KEYS not in archive:
+            return {}
+        ids = _ids_in(archive, images, identify, path)
+        return dict(zip(ids, archive[PIXEL_KEYS].tolist(), strict=False))
+
+
+def _ids_in(
+    archive: Any, images: Sequence[str], identify: Callable[[str], str], path: Path
+) -> list[str]:
+    """Name an archive's rows as the trials name their `images`, which may be without a folder."""
+    ids = [identify(name) for name in archive["images"].astype(str).tolist()]
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
         raise UserError(f"{path} names these images more than once: {listing(repeated)}.")
-    # Trials may name an image without its folder.
     names = [image.rpartition("/")[2] for image in ids]
     bare = {name for name, count in Counter(names).items() if count == 1}.intersection(images)
-    ids = [name if name in bare else image for name, image in zip(names, ids, strict=True)]
-    return _rows(features, ids, images, path)
+    return [name if name in bare else image for name, image in zip(names, ids, strict=True)]
 
 
 def features_by_position(
@@ -90,15 +111,15 @@ def features_by_position(
     )
 
 
-def stored_views(path: Path, backbone: str, split: Split) -> list[str]:
+def stored_views(path: Path, backbone: str, split: Side) -> list[str]:
     """The names of the views in an `.npz` or in an authors' folder."""
     if path.is_dir():
         return list(_files_by_view(path, backbone, split))
     with open_features(path, []) as archive:
-        return archive.files
+        return [name for name in archive.files if name != PIXEL_KEYS]
 
 
-def find_feature_file(folder: Path, backbone: str, view: str, split: Split) -> Path:
+def find_feature_file(folder: Path, backbone: str, view: str, split: Side) -> Path:
     """The file in an authors' folder that holds this view."""
     found = _files_by_view(folder, backbone, split)
     if not found:
@@ -119,7 +140,7 @@ def find_feature_file(folder: Path, backbone: str, view: str, split: Split) -> P
     return found[view][0]
 
 
-def _files_by_view(folder: Path, backbone: str, split: Split) -> dict[str, list[Path]]:
+def _files_by_view(folder: Path, backbone: str, split: Side) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for path in entries(folder, depth=5):
         if name := _view_in(path, backbone, split):
@@ -127,7 +148,7 @@ def _files_by_view(folder: Path, backbone: str, split: Split) -> dict[str, list[
     return found
 
 
-def _view_in(path: Path, backbone: str, split: Split) -> str | None:
+def _view_in(path: Path, backbone: str, split: Side) -> str | None:
     # HyFI writes ViT-B-32 as ViT_B_32, and MERU-ViT-S as meru_vit_s.
     model = "(?i:{})".format("[-_]".join(map(re.escape, re.split("[-_]", backbone))))
     if match := re.fullmatch(rf"{model}_k(\d+)_g([\d.]+)_{split}\.pt", path.name):

@@ -1,21 +1,17 @@
 """Subjects' responses joined with image features, for training, validation or testing."""
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from brainalign._utils.files import digest
 from brainalign.data.preprocessing.conversion import Rows
 from brainalign.data.signals import Block
-from brainalign.data.splits import row_keys
+from brainalign.data.splits.leaks import row_keys
 from brainalign.spec import Features, Subject
-
-StageName = Literal["train", "val", "test"]
-TITLES: dict[StageName, str] = {"train": "Training", "val": "Validation", "test": "Test"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,7 @@ class Stage:
     """The rows of one stage.
 
     Attributes:
-        blocks: Where the signals are, subject by subject.
+        blocks_by_subject: Where each subject's signals are. Their rows follow one another.
         subjects: The subject of each row.
         targets: Each row's position in `images`.
         images: The gallery: every image of the stage, once.
@@ -49,7 +45,7 @@ class Stage:
         templates: The other images that stand for each of the gallery's, if they are asked for.
     """
 
-    blocks: list[Block]
+    blocks_by_subject: dict[Subject, Block]
     subjects: list[Subject]
     targets: np.ndarray
     images: list[str]
@@ -61,6 +57,10 @@ class Stage:
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return list(self.blocks_by_subject.values())
 
     @cached_property
     def features_digest(self) -> str:
@@ -82,25 +82,25 @@ class Stage:
 
 
 def norms_of(features: np.ndarray) -> np.ndarray:
-    """(n,), for a thousand or so evenly spaced rows of (images, width) or of a stack."""
+    """Measure the lengths (n,) of about a thousand evenly spaced images' features."""
     sample = features[:: max(1, len(features) // 1000)]
     return np.linalg.norm(sample.reshape(len(sample), -1), axis=1)
 
 
 def join(
     rows: Mapping[Subject, Rows],
+    images: Mapping[Subject, set[str]],
     shown: dict[str, str],
     features: Features,
     text_roles: Collection[str],
-    keep: Callable[[str], bool] = lambda image: True,
 ) -> Stage:
-    """Pair, by id, the rows whose image is kept with `features`, which follow `shown`."""
-    gallery = sorted(filter(keep, shown))
+    """Pair each subject's rows of these `images` with their `features`, which follow `shown`."""
+    gallery = sorted(set().union(*images.values()))
     column = {image: position for position, image in enumerate(gallery)}
-    blocks, subjects, targets = [], [], []
+    blocks, subjects, targets = {}, [], []
     for subject, of_subject in rows.items():
-        kept = [row for row, image in enumerate(of_subject.images) if image in column]
-        blocks.append(Block(of_subject.signals, np.array(kept, dtype=np.int64)))
+        kept = [row for row, image in enumerate(of_subject.images) if image in images[subject]]
+        blocks[subject] = Block(of_subject.signals, np.array(kept, dtype=np.int64))
         subjects += [subject] * len(kept)
         targets += [column[of_subject.images[row]] for row in kept]
     feature_row = {image: row for row, image in enumerate(shown)}
@@ -120,28 +120,3 @@ def join(
         {role: values if in_order else values[picks] for role, values in features.items()},
         text_roles,
     )
-
-
-# Digests of one stage's `responses`, `images` and `features`, and of what they were computed from.
-Identity = dict[str, str]
-
-
-def changed_parts(then: Identity, now: Identity) -> list[str]:
-    """Another machine rounds otherwise, so values that came from the same files are the same."""
-
-    def agree(key: str) -> bool:
-        return key in then and then[key] == now.get(key)
-
-    parts = "responses", "images", "features"
-    return [part for part in parts if not (agree(part) or agree(f"{part}_origin"))]
-
-
-def changed_data(
-    then: Mapping[StageName, Identity], now: Mapping[StageName, Identity]
-) -> list[str]:
-    """Such as "the test data have changed (images, features)", for stages that both know."""
-    return [
-        f"the {TITLES[stage].lower()} data have changed ({', '.join(parts)})"
-        for stage in now
-        if stage in then and (parts := changed_parts(then[stage], now[stage]))
-    ]

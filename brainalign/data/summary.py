@@ -1,14 +1,16 @@
 """Tell the user what was read."""
 
 import numpy as np
+import pandas as pd
 
 from brainalign._utils.text import one_line
 from brainalign.data.cache import CachedResponses
+from brainalign.data.identity import TITLES
 from brainalign.data.module import BrainData
 from brainalign.data.names import subject_label
 from brainalign.data.preprocessing.fitted import Preprocessing
-from brainalign.data.stages import TITLES
 from brainalign.errors import listing
+from brainalign.vision.layers import backbone_names
 
 
 def summarise(data: BrainData) -> str:
@@ -20,9 +22,11 @@ def summarise(data: BrainData) -> str:
         "Window": f"{spec.times[0]:g} to {spec.times[-1]:g} s, "
         f"{spec.n_times} samples at {spec.sfreq:g} Hz",
         "Cleaning": "; ".join(
-            dict.fromkeys(cleaning_of(each.preprocessing) for each in prepared.responses.values())
+            dict.fromkeys(
+                cleaning_of(responses.preprocessing) for responses in prepared.responses.values()
+            )
         ),
-        "Features": f"from {data.features or data.backbone.name}",
+        "Features": f"from {data.features or listing(backbone_names(data.views, data.backbone))}",
     }
     for role, features in prepared.stages["train"].features.items():
         lines[f"  {role}"] = f"{data.views[role].name}: {_statistics(features)}"
@@ -36,11 +40,11 @@ def summarise(data: BrainData) -> str:
     rows = [
         *lines.items(),
         *(
-            (subject_label(subject), _trials(responses))
+            (subject_label(subject), _trials(responses, prepared.tables[subject]))
             for subject, responses in prepared.responses.items()
         ),
         *(("Note", note) for note in prepared.notes),
-        *(("Caveat", caveat) for caveat in prepared.caveats),
+        *(("Caveat", str(caveat)) for caveat in prepared.caveats),
     ]
     return "\n".join(f"{title:<12} {one_line(text)}" for title, text in rows)
 
@@ -71,7 +75,7 @@ def _statistics(features: np.ndarray) -> str:
     )
 
 
-def _trials(responses: CachedResponses) -> str:
+def _trials(responses: CachedResponses, table: pd.DataFrame) -> str:
     train, test = (rows.n_trials for rows in responses.rows.values())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in responses.dropped.items())
     parts = [
@@ -79,6 +83,8 @@ def _trials(responses: CachedResponses) -> str:
         f"dropped {reasons or 'none'}",
         f"whitening {responses.treatment.whitening}",
     ]
+    if count := int((table["whitens_only"] & (table["side"] != "")).sum()):
+        parts.insert(1, f"used {count:,} only to whiten a test session")
     if responses.bad_channels:
         parts.append(f"bad channels, set to zero: {listing(responses.bad_channels, limit=20)}")
     return "; ".join(parts)

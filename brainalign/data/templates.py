@@ -9,15 +9,10 @@ from brainalign._utils.files import digest
 from brainalign.augmentations import View
 from brainalign.data.features import Computation, ComputedFeatures
 from brainalign.data.names import concept_name, image_id
-from brainalign.data.splits import find_twins
+from brainalign.data.splits.leaks import find_twins
 from brainalign.data.stages import Stage, Templates
 from brainalign.errors import UserError, listing
 from brainalign.vision.images import images_under
-
-CAVEAT = (
-    "The gallery holds concept templates, made of each concept's other images, and not the images "
-    "that were shown. That is another task."
-)
 
 
 def templates_for(

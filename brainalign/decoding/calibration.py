@@ -14,7 +14,7 @@ FEWEST_TRIALS = 30
 FILE_START = b'{\n  "brainalign_calibration"'
 
 
-class Calibration:
+class SessionWhitenings:
     """Each new session's whitening, for models whose preprocessing has the digest `key`."""
 
     def __init__(self, key: str) -> None:
@@ -33,7 +33,7 @@ class Calibration:
         write_json(absolute(path), content)
 
     def load(self, path: str | Path) -> None:
-        """Add those in a file that `save` wrote."""
+        """Add the whitenings in a file that `save` wrote."""
         with reading(path := absolute(path), "a calibration"):
             content = json.loads(path.read_bytes())
             if content["brainalign_calibration"] != FORMAT_VERSION:

@@ -26,7 +26,7 @@ IMAGES_AT_ONCE = 4096
 
 
 class Candidates(ABC):
-    """`key` changes whenever the features would. `source` is their file, if they come ready."""
+    """Images to rank. `key` changes with their features, and `source` is any file of ready ones."""
 
     ids: list[str]
     key: object
@@ -56,6 +56,10 @@ class ImageFiles(Candidates):
         self._computed.fill()
         for start in range(0, len(self.ids), IMAGES_AT_ONCE):
             yield self._computed.features(slice(start, start + IMAGES_AT_ONCE))
+
+    def pixel_keys(self) -> np.ndarray:
+        """Return a checksum (images,) of each picture's pixels."""
+        return self._computed.pixel_keys()
 
 
 class FeatureFile(Candidates):

@@ -1,8 +1,8 @@
 """A trained model with all that it needs to take new recordings and images."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import asdict, fields, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,22 +14,20 @@ from torch import Tensor
 
 from brainalign._utils.files import absolute, default_cache_dir, digest
 from brainalign._utils.networks import weights_digest
+from brainalign.caveats import from_records
 from brainalign.config.plugin_code import code_digests
-from brainalign.config.plugin_files import import_trusted
 from brainalign.data.features import Computation
 from brainalign.data.readers.tables import column_name
 from brainalign.decoding.accuracy import Accuracy
-from brainalign.decoding.calibration import Calibration
+from brainalign.decoding.calibration import SessionWhitenings
 from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles
 from brainalign.decoding.gallery import Gallery
 from brainalign.decoding.inputs import SignalOptions
 from brainalign.decoding.model_input import ModelInput, Training
 from brainalign.errors import UserError, suggestion
 from brainalign.registry import classes_in, from_recipe
-from brainalign.runs.folder import RunFolder, checkpoint_at
-from brainalign.runs.reopening import preprocessing_in, with_weights
+from brainalign.runs.reopening import StoredRun
 from brainalign.spec import DataSpec, Features
-from brainalign.training.checkpoint import KEY, model_in, read_checkpoint
 from brainalign.training.compatibility import check_scale, code_caveats
 from brainalign.vision.images import images_under
 
@@ -49,7 +47,7 @@ def load(
     calibration: str | Path | None = None,
     plugins: Any = None,
 ) -> "Decoder":
-    """The decoder in a run's folder, an export or a checkpoint. It needs no training data.
+    """Load the decoder in a run's folder, an export or a checkpoint. It needs no training data.
 
     Args:
         path: The folder or the file.
@@ -60,10 +58,10 @@ def load(
         plugins: The file, module or class of each plug-in that the model needs. Default: those in
             the run's configuration that you have trained with yourself.
     """
-    import_trusted(plugins, RunFolder(path).plugins())
+    run = StoredRun(path, {"weights": weights})
+    run.import_plugins(plugins)
     cache = absolute(cache_dir) if cache_dir else default_cache_dir()
-    decoder = Decoder(checkpoint_at(path), torch.device(device), cache, weights)
-    decoder.probabilities = decoder.probabilities or RunFolder(path).probabilities()
+    decoder = Decoder(run, torch.device(device), cache)
     if calibration:
         decoder.calibration.load(calibration)
     return decoder
@@ -77,23 +75,18 @@ class Decoder:
         calibration: The whitening of the new subjects and sessions that it has been given.
     """
 
-    def __init__(
-        self, path: Path, device: torch.device, cache_dir: Path, weights: str | Path | None
-    ) -> None:
-        checkpoint = read_checkpoint(path)
-        self.model = model_in(checkpoint, path).to(device)
-        self._record = checkpoint[KEY]
-        self.spec = DataSpec(**self._record["spec"])
-        self.simulated: bool = self._record["simulated"]
-        self.probabilities: dict[str, float] | None = self._record.get("probabilities")
-        self._cache_dir = cache_dir
-        self._weights = weights
-        stored = preprocessing_in(self._record)
-        self._training = Training(stored, self._record["data"]["options"], self.spec.sfreq)
+    def __init__(self, run: StoredRun, device: torch.device, cache_dir: Path) -> None:
+        self.model = run.model().to(device)
+        self._run, self._record, self._cache_dir = run, run.record, cache_dir
+        self.spec = DataSpec(**run.record["spec"])
+        self.simulated: bool = run.record["simulated"]
+        self.probabilities = run.probabilities()
+        stored = run.preprocessing
+        self._training = Training(stored, run.data_options, self.spec.sfreq)
         first = next(iter(stored.values()))
         self.channels = list(first.recorded.kinds if first.recorded else first.channels)
         steps = replace(first.treatment, channels=first.channels, repetitions={})
-        self.calibration = Calibration(digest([asdict(steps), first.times]))
+        self.calibration = SessionWhitenings(digest([steps.key(), first.times]))
 
     @torch.inference_mode()
     def rank(
@@ -105,10 +98,11 @@ class Decoder:
         average_by: str | None = None,
         **options: Any,
     ) -> pd.DataFrame:
-        """The columns `epoch`, `rank`, `image`, `score` and, where it is known, `probability`.
+        """Rank the images for each epoch.
 
-        `attrs["notes"]` says what was done, and `attrs["accuracy"]` how often the image that was
-        shown came first, if that is known.
+        The table has `epoch`, `rank`, `image`, `score` and, where it is known, `probability`.
+        `attrs["notes"]` says what was done, and `attrs["accuracy"]` has the figures of
+        `RetrievalMetrics`, if the images that were shown are known.
 
         Args:
             epochs: MNE's `Epochs` or `Evoked` with the stimulus at time 0, its `Raw`, a file's
@@ -116,7 +110,7 @@ class Decoder:
             images: The candidates.
             top_k: Images for each epoch.
             average_by: A metadata column. Epochs with the same value are averaged, and named by it.
-            options: Those of `SignalOptions`, such as `subject`, `session` and `scale`.
+            options: The fields of `SignalOptions`, such as `subject`, `session` and `scale`.
         """
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
@@ -132,14 +126,12 @@ class Decoder:
             accuracy.update(rows, scores)
             parts.append(ranking_table(labels[rows], gallery.ids, scores, top_k, sharpness))
         table = pd.concat(parts, ignore_index=True)
-        calibrated = ["Each query is ranked alone, without the run's calibration."]
-        caveats = (
-            self._record["data_caveats"] + self._record["caveats"] + code_caveats(self._record)
-        )
-        about_model = [f"Of the model: {caveat}" for caveat in caveats]
-        table.attrs["notes"] = (
-            about_model + responses.notes + calibrated * self.model.transductive + unsure
-        )
+        caveats = from_records(self._record["data_caveats"] + self._record["caveats"])
+        notes = [f"Of the model: {caveat}" for caveat in caveats + code_caveats(self._record)]
+        notes += responses.notes
+        if self.model.transductive:
+            notes.append("Each query is ranked alone, without the run's calibration.")
+        table.attrs["notes"] = notes + unsure
         if any(true_images):
             # An image counts as met if the concept that its table gives it was trained on.
             trained, given = set(self._record["trained_concepts"]), responses.given
@@ -152,16 +144,25 @@ class Decoder:
     def embed_brain(
         self, epochs: Any, *, average_by: str | None = None, **options: Any
     ) -> np.ndarray:
-        """Points (epochs, width), or one for each average. The options are those of `rank`."""
+        """Return a point for each epoch or average, as (n, width). Options are as for `rank`."""
         return self._embed(self._input(epochs, options), average_by)[2].cpu().numpy()
 
-    def calibrate(self, epochs: Any, **options: Any) -> Calibration:
+    def preprocess(self, epochs: Any, *, average_by: str | None = None, **options: Any) -> Tensor:
+        """Return the network's input (n, n_chans, n_times), cleaned and whitened as in training.
+
+        The options are as for `rank`. Rejected trials are left out.
+        """
+        _, _, pieces = self._queries(self._input(epochs, options), average_by)
+        order, signals = zip(*pieces, strict=True)
+        return torch.cat(signals)[np.concatenate(order).argsort()]
+
+    def calibrate(self, epochs: Any, **options: Any) -> SessionWhitenings:
         """Fit and keep the whitening of a subject's session, on trials that need no labels."""
         self._input(epochs, options, recalibrate=True)
         return self.calibration
 
     def embed_images(self, images: Images) -> np.ndarray:
-        """Points (images, width), in the order of `gallery(images).ids`."""
+        """Return the images' points (images, width), in the order of `gallery(images).ids`."""
         return torch.cat(list(self.gallery(images).pieces())).numpy()
 
     def gallery(self, images: Images) -> Gallery:
@@ -175,7 +176,10 @@ class Decoder:
         return images
 
     def _sharpness(self, responses: ModelInput, share: float) -> tuple[float, list[str]]:
-        """Or 0 with a note, where it would be too sure. A query has this `share` of the trials."""
+        """Return the softmax scale, or 0 and a note if it is not calibrated for these queries.
+
+        `share` is the share of the given trials that one query averages.
+        """
         if not self.probabilities:
             return 0.0, []
         if responses.subject not in self.spec.subjects:
@@ -192,7 +196,7 @@ class Decoder:
             if absolute(images).suffix.lower() == ".npz":
                 return FeatureFile(absolute(images), views)
             images = images_under(absolute(images))
-        backbone = from_recipe(with_weights(options["backbone"], self._weights))
+        backbone = self._run.backbone()
         paths = [Path(path).expanduser() for path in images]
         return ImageFiles(paths, views, Computation(backbone, self._cache_dir, self.model.device))
 
@@ -205,26 +209,25 @@ class Decoder:
                     f"{self.spec.views[role]}. Use those of the backbone it was trained with."
                 )
         # Features that are extracted as in training may have any scale that their images give.
-        if source or self._weights or self._record["data"]["options"]["features"]:
+        if source or self._run.moved["weights"] or self._run.data_options["features"]:
             check_scale(self._record["feature_norms"], features, self.model, source or "The images")
-        return self.model.embed_gallery(
-            {role: self.model.as_input(rows) for role, rows in features.items()}
-        )
+        return self.model.embed_features(features)
 
     def _input(self, epochs: Any, options: dict[str, Any], recalibrate: bool = False) -> ModelInput:
-        known = [each.name for each in fields(SignalOptions)]
+        known = [option.name for option in fields(SignalOptions)]
         for name in options.keys() - known:
             raise UserError(f"There is no option {name}. {suggestion(name, known)}")
         context = self._training, self.calibration, self._cache_dir
         responses = ModelInput(epochs, SignalOptions(**options), *context, recalibrate)
-        for note in responses.calibrated * (not recalibrate):
-            log.warning(note)
+        if not recalibrate:
+            for note in responses.calibrated:
+                log.warning(note)
         return responses
 
-    def _embed(
+    def _queries(
         self, responses: ModelInput, average_by: str | None
-    ) -> tuple[np.ndarray, list[str], Tensor]:
-        """Each query's name, the image that was shown or nothing, and its point."""
+    ) -> tuple[np.ndarray, list[str], Iterator[tuple[np.ndarray, Tensor]]]:
+        """Return each query's name, its true image or "", and the signals in numbered pieces."""
         numbers, given = responses.numbers, responses.given
         labels, pieces = numbers, responses.pieces()
         shown = [given.true_images[at] if given.true_images else "" for at in numbers]
@@ -236,6 +239,13 @@ class Decoder:
             pieces = iter([(np.arange(len(sums)), sums.div_(groups.bincount()[:, None, None]))])
             by_group = pd.Series(shown).groupby(groups.numpy())
             shown = by_group.first().where(by_group.nunique() == 1, "").tolist()
+        return labels, shown, pieces
+
+    def _embed(
+        self, responses: ModelInput, average_by: str | None
+    ) -> tuple[np.ndarray, list[str], Tensor]:
+        """Return each query's name, its true image or "", and its point."""
+        labels, shown, pieces = self._queries(responses, average_by)
         subject, order, points = self.spec.subject_index(responses.subject), [], []
         for some, signals in pieces:
             order.append(some)
@@ -272,7 +282,7 @@ def ranking_table(
 
 
 def _groups(table: pd.DataFrame, numbers: np.ndarray, column: str) -> tuple[Tensor, np.ndarray]:
-    """The group of each of these trials, and the groups' names in the order of their first."""
+    """Return each trial's group, and the groups' names in the order of their first trials."""
     if column_name(column) not in table:
         hint = suggestion(column, table.columns) if len(table.columns) else ""
         raise UserError(f"average_by: the epochs' metadata have no column {column}. {hint}".strip())

@@ -12,7 +12,7 @@ from brainalign.decoding.candidates import Candidates
 from brainalign.spec import Features
 
 FORMAT_VERSION = 2
-_MOST_QUERIES_AT_ONCE, _MOST_SCORES_AT_ONCE = 1024, 2**26
+_MOST_QUERIES_AT_ONCE, _MOST_SCORES_AT_ONCE = 1024, 2**25
 
 
 class Gallery:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from brainalign._utils.files import absolute
+from brainalign.config.effects import Effect, options_with
+from brainalign.data import Recordings
 from brainalign.data.names import concept_name, image_id, subject_id
 from brainalign.data.preprocessing.filtering import Filter
 from brainalign.data.preprocessing.fitted import Preprocessing
@@ -25,7 +27,8 @@ from brainalign.data.readers.recordings.opening import open_raw
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.trial_files import ContinuousFile
 from brainalign.data.readers.recordings.trial_table import TrialTable
-from brainalign.data.readers.source import ONE_SESSION, Provenance, Trials
+from brainalign.data.readers.source import Provenance, Trials
+from brainalign.data.trials import ONE_SESSION
 from brainalign.decoding.matching import filter_for, span_for
 from brainalign.errors import UserError, suggestion
 from brainalign.spec import Subject
@@ -33,9 +36,7 @@ from brainalign.spec import Subject
 # A subject's or a session's folder is no further above its files than this.
 _LEVELS = 3
 
-
-# The options of `Recordings` that say where a recording's trials are.
-READING_OPTIONS = ("table", "columns", "rows", "trials_from", "codes", "onset_unit", "onsets_from")
+READING_OPTIONS = options_with(Effect.FINDING_TRIALS, Recordings)
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,14 @@ class Given:
     """Trials to decode, numbered from 0.
 
     Attributes:
-        trials: Those that could be cut, each named by `trial_name` in place of an image.
+        trials: The trials that could be cut. Their `images` serve only to name them in messages.
         sessions: By number, the session that the file names.
         table: By number, what the file says about them.
         true_images: By number, the id of the image that was shown, or nothing.
         true_concepts: By number, its concept, if a column names that.
         is_cut: Whether they came as epochs.
         n_averaged: How many trials each is the mean of.
+        left_out: The counts of a recording's events that are no trials, by reason.
     """
 
     trials: Trials
@@ -92,18 +94,11 @@ class Given:
     true_concepts: list[str] | None = None
     is_cut: bool = True
     n_averaged: int = 1
-
-
-def trial_name(number: int) -> str:
-    return f"trial {number}"
-
-
-def trial_numbers(trials: Trials) -> np.ndarray:
-    return np.array([int(name.split()[1]) for name in trials.images], int)
+    left_out: Counter[str] = field(default_factory=Counter)
 
 
 def file_of(signals: Any, subject: Subject | None, trained: dict[str, Any]) -> DataFile:
-    """The file that the signals are in or came from. `trained` are the training's data options."""
+    """Find the file that the signals came from. `trained` are the training's data options."""
     name = signals if isinstance(signals, str | Path) else getattr(signals, "filename", None)
     name = name or next(iter(getattr(signals, "filenames", ())), None)
     named = None if subject is None else subject_id(subject)
@@ -152,10 +147,9 @@ def read_signals(
         if band or notch:
             source.clean(Filter(band, notch, source.rate, file.path), scratch)
             notes.append("The recording was filtered as in training.")
-    names = pd.Series(map(trial_name, range(len(source.rows))), dtype=object)
-    trials = source.trials(names, span_for(steps))
-    dropped = Counter(trials.dropped) + (source.left_out if is_raw else Counter())
-    trials = replace(trials, dropped=dict(dropped), notes=notes + trials.notes)
+    names = pd.Series(_names(len(source.rows)), dtype=object)
+    trials = source.trials(names, np.arange(len(names)), span_for(steps))
+    trials = replace(trials, notes=notes + trials.notes)
     true_images = None
     if source.table.has("image") or "image" in (options.reading or {}).get("columns", {}):
         true_images = [
@@ -165,7 +159,8 @@ def read_signals(
     if source.table.has("concept"):
         concepts = list(map(concept_name, source.table.values("concept")[source.rows]))
     rows = source.table.rows.loc[source.rows].reset_index(drop=True)
-    return Given(trials, source.sessions(), rows, true_images, concepts, is_cut=not is_raw)
+    given = Given(trials, source.sessions(), rows, true_images, concepts)
+    return replace(given, is_cut=False, left_out=source.left_out) if is_raw else given
 
 
 def _reading(
@@ -186,7 +181,7 @@ def _reading(
 def _events(
     raw: Any, file: DataFile, reading: Reading, events: Any, is_path: bool
 ) -> tuple[TrialTable | None, Reading]:
-    """A recording's table, if it has one, and how to read it."""
+    """Return a recording's table, if it has one, and how to read it."""
     plain = Reading(exclude=reading.exclude, channels=reading.channels, onsets_from="file")
     if isinstance(events, str | Path):
         return table_at(absolute(events), file, reading), reading
@@ -252,6 +247,10 @@ def _as_trials(
     times: np.ndarray,
     rate: float | None,
 ) -> Trials:
-    names = list(map(trial_name, range(len(signals))))
-    read = signals.__getitem__
-    return Trials(file.path, names, {}, [*kinds], times, read, kinds=[*kinds.values()], sfreq=rate)
+    names, numbers = _names(len(signals)), np.arange(len(signals))
+    trials = Trials(file.path, names, numbers, [*kinds], times, signals.__getitem__)
+    return replace(trials, kinds=[*kinds.values()], sfreq=rate)
+
+
+def _names(count: int) -> list[str]:
+    return [f"trial {number}" for number in range(count)]

@@ -12,12 +12,13 @@ from torch import Tensor
 from brainalign.data.names import session_label, subject_label
 from brainalign.data.preprocessing.channels import positions_in
 from brainalign.data.preprocessing.fitted import Preprocessing
-from brainalign.data.preprocessing.whitening import Whitening
-from brainalign.data.readers.source import ONE_SESSION, Trials
-from brainalign.decoding.calibration import FEWEST_TRIALS, Calibration
-from brainalign.decoding.inputs import SignalOptions, file_of, read_signals, trial_numbers
+from brainalign.data.preprocessing.whitening import WHITENED, Whitening
+from brainalign.data.readers.source import Trials
+from brainalign.data.trials import ONE_SESSION
+from brainalign.decoding.calibration import FEWEST_TRIALS, SessionWhitenings
+from brainalign.decoding.inputs import SignalOptions, file_of, read_signals
 from brainalign.decoding.matching import Matching
-from brainalign.decoding.units import WHITENED, check_unit, check_whitened, spread_of
+from brainalign.decoding.units import check_unit, check_whitened, spread_of
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
 
@@ -39,7 +40,7 @@ class ModelInput:
 
     Attributes:
         notes: What was done to them.
-        calibrated: Those of the notes that tell of a new whitening.
+        calibrated: The notes that tell of a new whitening.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class ModelInput:
         signals: Any,
         options: SignalOptions,
         training: Training,
-        calibration: Calibration,
+        calibration: SessionWhitenings,
         scratch: Path,
         recalibrate: bool = False,
     ) -> None:
@@ -60,9 +61,7 @@ class ModelInput:
         self.notes: list[str] = list(self.given.trials.notes)
         self.calibrated: list[str] = []
         if not self.given.trials.images:
-            raise UserError(
-                f"{file.path} has no usable trials: {_counts(self.given.trials.dropped)}."
-            )
+            raise UserError(f"{file.path} has no usable trials: {self._dropped([])}.")
 
         treatment = self._stored.treatment
         self._by_makers = treatment.prewhitened != "none"
@@ -85,13 +84,13 @@ class ModelInput:
 
     @property
     def numbers(self) -> np.ndarray:
-        """Those of the trials that are decoded, in order."""
-        return np.sort(np.concatenate([trial_numbers(trials) for trials, _ in self._groups]))
+        """The numbers of the trials that are decoded, in order."""
+        return np.sort(np.concatenate([trials.numbers for trials, _ in self._groups]))
 
     def pieces(self) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """The trials' numbers (n,) and their signals (n, n_chans, n_times)."""
+        """Yield the trials' numbers (n,) and their signals (n, n_chans, n_times)."""
         for trials, whitening in self._groups:
-            numbers, start = trial_numbers(trials), 0
+            numbers, start = trials.numbers, 0
             for signals in self._steps.whitened(trials, whitening) if len(numbers) else ():
                 yield numbers[start : start + len(signals)], signals
                 start += len(signals)
@@ -128,7 +127,11 @@ class ModelInput:
         """The channels as they are, less those that were bad in all of this subject's training."""
         sessions = list(self._stored.sessions.values())
         is_known = self.subject in self._training.preprocessing
-        bad = [name for name in self._steps.channels if all(name in each.bad for each in sessions)]
+        bad = [
+            name
+            for name in self._steps.channels
+            if all(name in session.bad for session in sessions)
+        ]
         whitening = Whitening(self._steps.channels, bad=bad if is_known and sessions else [])
         signals = self._steps.some_signals(trials, whitening)
         vouched = self._options.preprocessed is not None or self._options.scale is not None
@@ -148,7 +151,7 @@ class ModelInput:
         if self.subject is not None or not self._stored.recorded:
             return
         if len(known) != 1:
-            choices = f"{listing(map(subject_label, known), 12)}, or " * bool(known)
+            choices = f"{listing(map(subject_label, known), 12)}, or " if known else ""
             raise UserError(
                 f"{self._path}: it is not clear whose these are, which decides their whitening.\n"
                 f"Give --subject: {choices}any other name for a new person."
@@ -156,7 +159,7 @@ class ModelInput:
         self.subject = known[0]
 
     def _by_session(self, trials: Trials) -> Iterator[tuple[str, Trials]]:
-        named = np.array(self.given.sessions, object)[trial_numbers(trials)]
+        named = np.array(self.given.sessions, object)[trials.numbers]
         if (given := self._options.session) is not None:
             named[:] = ONE_SESSION if given == ONE_SESSION else session_label(given)
         elif not self._stored.recorded and list(self._stored.sessions) == [ONE_SESSION]:
@@ -217,13 +220,15 @@ class ModelInput:
         )
 
     def _account(self, trials: Trials) -> None:
-        dropped = sum((Counter(each.dropped) for each, _ in self._groups), Counter(trials.dropped))
+        dropped = self._dropped([group for group, _ in self._groups])
         if not len(self.numbers):
-            raise UserError(f"{self._path} has no usable trials: {_counts(dropped)}.")
+            raise UserError(f"{self._path} has no usable trials: {dropped}.")
         if dropped:
-            self.notes.append(f"Not decoded: {_counts(dropped)}.")
+            self.notes.append(f"Not decoded: {dropped}.")
         used = {
-            at for _, each in self._groups for at in positions_in(trials.channels, each.channels)
+            at
+            for _, whitening in self._groups
+            for at in positions_in(trials.channels, whitening.channels)
         }
         bad = [
             name
@@ -237,6 +242,10 @@ class ModelInput:
         who = "an unnamed person" if self.subject is None else subject_label(self.subject)
         return who if session == ONE_SESSION else f"{who} {session}"
 
-
-def _counts(dropped: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+    def _dropped(self, groups: list[Trials]) -> str:
+        """Say how many trials were lost in reading or in these groups, and why."""
+        counts: Counter[str] = Counter()
+        for trials in self.given.trials, *groups:
+            counts.update({reason: len(numbers) for reason, numbers in trials.dropped.items()})
+        counts += self.given.left_out
+        return ", ".join(f"{count:,} {reason}" for reason, count in counts.items())

@@ -7,32 +7,37 @@ import numpy as np
 
 from brainalign._utils.files import absolute, atomic_file
 from brainalign.config.differences import among
+from brainalign.config.effects import Effect
 from brainalign.data.features import Computation
-from brainalign.data.options import PLACES
+from brainalign.data.module import PLACES
+from brainalign.data.ready_features import PIXEL_KEYS
 from brainalign.decoding.candidates import ImageFiles
 from brainalign.errors import UserError
 from brainalign.registry import to_recipe
-from brainalign.runs.folder import RunFolder, checkpoint_at
+from brainalign.runs.reopening import StoredRun
 from brainalign.runs.setup import Setup
 from brainalign.training.checkpoint import KEY, read_checkpoint, write_checkpoint
 from brainalign.vision.images import images_under
+from brainalign.vision.text import picture_parts
 
 _FOR_RESUMING = ("optimizer_states", "lr_schedulers", "loops", "callbacks")
-_FOR_FEATURES = (
-    *("data.views", "data.backbone", "data.cache_dir"),
-    *("trainer.accelerator", "trainer.devices", "plugins"),
-)
+_EXPORT_SUFFIXES = ("", ".pt", ".pth", ".ckpt", ".bin", ".brainalign", ".model")
 
 
 def export(run: str | Path, output: str | Path) -> Path:
-    """A checkpoint without what only resuming needs, and without the places of its data."""
-    if (folder := RunFolder(run)).started:
-        folder.check_finished()
-    checkpoint, output = read_checkpoint(checkpoint_at(run)), absolute(output)
+    """Write a checkpoint without what only resuming needs, and without the places of its data."""
+    stored, output = StoredRun(run), absolute(output)
     if output.exists() and not _is_export(output):
         raise UserError(f"--output: {output} exists, and is not an export.")
-    checkpoint[KEY].setdefault("probabilities", folder.probabilities())
-    options = checkpoint[KEY]["data"]["options"]
+    if output.suffix.lower() not in _EXPORT_SUFFIXES:
+        raise UserError(
+            f"--output: an export is a PyTorch checkpoint, and not a {output.suffix} file.\n"
+            f"Name it {output.with_suffix('.pt').name}."
+        )
+    if stored.folder.started:
+        stored.folder.check_finished()
+    checkpoint, options = stored.checkpoint, stored.data_options
+    checkpoint[KEY]["probabilities"] = stored.probabilities()
     options |= {place: options.get(place) and Path(options[place]).name for place in PLACES}
     write_checkpoint(
         {key: checkpoint[key] for key in checkpoint if key not in _FOR_RESUMING}, output
@@ -48,8 +53,9 @@ def _is_export(path: Path) -> bool:
 
 
 def write_features(setup: Setup, images: Path, output: Path) -> Path:
-    """An array (images, width) for each plain part of each view, and the ids as `images`."""
-    for option in (name for name in setup.layers.typed if not among(name, _FOR_FEATURES)):
+    """Write an array (images, width) for each plain part of each view, and the ids as `images`."""
+    effective = setup.options_with(Effect.FEATURES)
+    for option in (name for name in setup.layers.typed if not among(name, effective)):
         raise UserError(f"--{option} has no effect on image features. Drop it.")
     if output.suffix != ".npz":
         raise UserError(f"--output: {output} must end in .npz.")
@@ -68,6 +74,8 @@ def write_features(setup: Setup, images: Path, output: Path) -> Path:
     )
     pieces = list(files.pieces())
     arrays = {name: np.concatenate([piece[name] for piece in pieces]) for name in views}
+    if any(map(picture_parts, parts)):
+        arrays[PIXEL_KEYS] = files.pixel_keys()
     with atomic_file(output) as file:
         np.savez(file, images=files.ids, made_by=data.backbone.name, **arrays)  # type: ignore[arg-type]
     return output

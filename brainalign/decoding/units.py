@@ -8,14 +8,13 @@ from torch import Tensor
 from brainalign.data.preprocessing.recorded import Recorded, coupling
 from brainalign.data.preprocessing.whitening import (
     MOST_SCALE_RATIO,
+    WHITENED,
     Whitening,
     scale_ratio,
     typical_spread,
 )
 from brainalign.errors import UserError
 
-# Whitened signals have about this spread, averaged or not. Volts and tesla are far below it.
-WHITENED = (0.01, 5.0)
 # For a size that the user has vouched for, or that a checkpoint before format 3 knows roughly.
 _LOOSE_RATIO = 30.0
 # A few trials differ more from the usual one than many do.
@@ -24,7 +23,7 @@ _MOST_EXTRA_COUPLING = 0.25
 
 
 def spread_of(signals: Tensor) -> float:
-    """That of the median live channel of (n, channels, times)."""
+    """Return the spread of the median live channel of signals (n, channels, times)."""
     spread = typical_spread(signals)
     return float(spread[spread > 0].median().nan_to_num())
 
@@ -32,7 +31,7 @@ def spread_of(signals: Tensor) -> float:
 def check_unit(
     signals: Tensor, whitening: Whitening, n_averaged: int, vouched: bool, path: Path, remedy: str
 ) -> None:
-    """`signals` (n, channels, times) are some of those that `whitening` is about to take."""
+    """Refuse signals (n, channels, times) of another size than `whitening` was fitted on."""
     limit = _RATIO_FOR_FEW if len(signals) < _FEW_TRIALS else MOST_SCALE_RATIO
     within = overall = scale_ratio(typical_spread(signals), whitening.spread)
     if is_rough := whitening.spread is None and whitening.matrix is not None:
@@ -52,7 +51,7 @@ def check_unit(
 
 
 def check_whitened(signals: Tensor, recorded: Recorded | None, path: Path) -> None:
-    """With `recorded`, they must also be as free of correlation as the training files were."""
+    """Refuse signals that are not of unit size, or are more correlated than the `recorded` ones."""
     spread = spread_of(signals)
     if not WHITENED[0] < spread < WHITENED[1]:
         cause = f"their standard deviation is {spread:.2g}"

@@ -13,24 +13,29 @@ from brainalign.errors import UserError
 from brainalign.spec import Subject
 
 FIGURES = ("top1", "top5", "mrr", "median_rank", "pairwise")
+_SCORES_AT_ONCE = 2**20
 
 
 def true_columns(stored: Mapping[str, Any]) -> Tensor:
-    """Each query's place in the gallery (queries,), from the arrays of a file of scores."""
+    """Find each query's place in the gallery (queries,), from the arrays of a file of scores."""
     column = {image: position for position, image in enumerate(stored["gallery"].tolist())}
     return torch.tensor([column[image] for image in stored["queries"].tolist()])
 
 
 def rows_of_subject(stored: Mapping[str, Any], subject: Subject) -> Tensor:
-    """Which queries (queries,) in a file of scores are this subject's."""
+    """Mark a subject's queries (queries,) in a file of scores."""
     return torch.tensor([subject_id(who) == subject for who in stored["subjects"].tolist()])
 
 
 def ranks_of(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Return each query's rank (queries,), and whether its true image's score is finite."""
     true_scores = scores.gather(1, targets[:, None])
-    is_scored = true_scores.isfinite()
-    return scores.shape[1] - ((scores < true_scores) & is_scored).sum(1), is_scored[:, 0]
+    is_finite = true_scores.isfinite()[:, 0]
+    # Counting widens each comparison to 8 bytes, so it takes a few rows at a time.
+    step = max(1, _SCORES_AT_ONCE // scores.shape[1])
+    pairs = zip(scores.split(step), true_scores.split(step), strict=True)
+    n_beaten = torch.cat([(some < true).sum(1) for some, true in pairs])
+    return scores.shape[1] - n_beaten * is_finite, is_finite
 
 
 def pairwise_accuracy(ranks: Tensor, gallery_size: int | Tensor) -> Tensor:
@@ -55,47 +60,56 @@ class RetrievalMetrics(Metric):
     full_state_update = False
 
     ranks: list[Tensor]
-    is_scored: list[Tensor]
+    is_finite: list[Tensor]
     gallery_sizes: list[Tensor]
 
     def __init__(self, top_k: int | Sequence[int] = (1, 5), **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.top_k = (top_k,) if isinstance(top_k, int) else tuple(top_k)
+        self.top_k = tuple(torch.as_tensor(top_k).flatten().tolist())
         if min(self.top_k, default=1) < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        for state in "ranks", "is_scored", "gallery_sizes":
+        for state in "ranks", "is_finite", "gallery_sizes":
             self.add_state(state, default=[], dist_reduce_fx="cat")
 
     def update(self, scores: Tensor, targets: Tensor) -> None:
         """Add queries, given their scores (queries, gallery) and true columns (queries,)."""
+        scores = torch.as_tensor(scores)
+        targets = torch.as_tensor(targets, device=scores.device)
         if scores.ndim != 2 or targets.shape != scores.shape[:1]:
             raise UserError(
                 "RetrievalMetrics takes scores (queries, gallery) and each query's true column "
                 f"(queries,), not the shapes {tuple(scores.shape)} and {tuple(targets.shape)}."
             )
-        ranks, is_scored = ranks_of(scores, targets)
+        targets, size = targets.long(), scores.shape[1]
+        if not size or ((targets < 0) | (targets >= size)).any():
+            raise UserError(f"RetrievalMetrics: each true column must be from 0 to {size - 1}.")
+        ranks, is_finite = ranks_of(scores, targets)
         self.ranks.append(ranks)
-        self.is_scored.append(is_scored)
+        self.is_finite.append(is_finite)
         self.gallery_sizes.append(torch.full_like(ranks, scores.shape[1]))
 
     def compute(self) -> dict[str, Tensor]:
-        """Return each `top{k}`, `mrr`, `median_rank` and `pairwise`, as scalars on the host."""
-        # On the host, since Apple's GPUs have no float64.
-        ranks, is_scored, gallery_sizes = (
-            dim_zero_cat(state).cpu() for state in (self.ranks, self.is_scored, self.gallery_sizes)
+        """Return each `top{k}`, `mrr`, `median_rank` and `pairwise`, as scalars on the CPU.
+
+        Without any queries they are NaN. `pairwise` leaves out galleries of one image.
+        """
+        # On the CPU, since Apple's GPUs have no float64.
+        ranks, is_finite, gallery_sizes = (
+            dim_zero_cat(state).cpu() if len(state) else torch.empty(0)
+            for state in (self.ranks, self.is_finite, self.gallery_sizes)
         )
-        return metrics_of_ranks(ranks, is_scored.bool(), gallery_sizes, self.top_k)
+        return metrics_of_ranks(ranks, is_finite.bool(), gallery_sizes, self.top_k)
 
 
 def metrics_of_ranks(
-    ranks: Tensor, is_scored: Tensor, gallery_size: int | Tensor, top_k: Sequence[int] = (1, 5)
+    ranks: Tensor, is_finite: Tensor, gallery_size: int | Tensor, top_k: Sequence[int] = (1, 5)
 ) -> dict[str, Tensor]:
     """Compute the figures of `RetrievalMetrics` from the two results of `ranks_of`."""
-    counted = ranks.double().where(is_scored, torch.inf)
+    counted = ranks.double().where(is_finite, torch.inf)
     return {f"top{k}": (counted <= k).double().mean() for k in top_k} | {
         "mrr": counted.reciprocal().mean(),
-        "median_rank": ranks.double().quantile(0.5),
-        "pairwise": pairwise_accuracy(ranks, gallery_size).mean(),
+        "median_rank": ranks.double().quantile(0.5) if len(ranks) else counted.mean(),
+        "pairwise": pairwise_accuracy(ranks, gallery_size).nanmean(),
     }
 
 

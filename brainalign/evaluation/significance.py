@@ -12,7 +12,7 @@ _QUERIES_AT_ONCE = 1024
 
 
 def p_value(scores: Tensor, targets: Tensor) -> float:
-    """How often images that are paired at random get a mean rank as good as the true ones'.
+    """Return how often images that are paired at random get as good a mean rank as the true ones.
 
     Scores are (queries, gallery), and `targets` the true columns (queries,). All of an image's
     queries move together, since the responses to one image are not independent.
@@ -20,8 +20,21 @@ def p_value(scores: Tensor, targets: Tensor) -> float:
     return pooled_p_value([(scores, targets)])
 
 
+def p_value_of_folds(
+    folds: Sequence[tuple[Tensor, Tensor]], galleries: Sequence[Sequence[str]]
+) -> float:
+    """Return one p-value for several folds' scores and targets, however their galleries overlap."""
+    if len(set().union(*galleries)) == sum(map(len, galleries)):
+        return pooled_p_value(folds)
+    if all(list(gallery) == list(galleries[0]) for gallery in galleries):
+        # An image's queries then have to move together across the folds too.
+        return p_value(*map(torch.cat, zip(*folds, strict=True)))
+    # Bonferroni's bound holds for any dependence.
+    return min(1.0, len(folds) * min(p_value(*fold) for fold in folds))
+
+
 def pooled_p_value(folds: Sequence[tuple[Tensor, Tensor]]) -> float:
-    """The same for the folds of a cross-validation, within each of which images are permuted."""
+    """Return the p-value of folds that share no image. Images are permuted within each fold."""
     totals = [_rank_sums(*fold) for fold in folds]
     count = 9999 if max(map(len, totals)) <= _MOST_IMAGES_FOR_MANY else 999
     observed, permuted = 0.0, np.zeros(count)
@@ -36,7 +49,7 @@ def pooled_p_value(folds: Sequence[tuple[Tensor, Tensor]]) -> float:
 
 
 def _rank_sums(scores: Tensor, targets: Tensor) -> np.ndarray:
-    """(images, images): the rank of each image, summed over the queries of each."""
+    """Sum each image's rank over the queries of each image, as (images, images)."""
     images, rows = targets.unique(return_inverse=True)
     sums = torch.zeros(len(images), len(images), dtype=torch.float64)
     for some, places in zip(

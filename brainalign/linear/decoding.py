@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from brainalign.data.stages import Stage
-from brainalign.geometries import Sphere
-from brainalign.linear.closed_form import ClosedFormMethod, binned, check_enough, finest_width
+from brainalign.linear.bins import binned, count_bins, finest_width
+from brainalign.linear.closed_form import ClosedFormMethod
 from brainalign.linear.ridge import Ridge
+from brainalign.linear.training_set import TrainingSet, check_enough
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 
@@ -30,23 +30,20 @@ class LinearDecoder(ClosedFormMethod):
 
     def __init__(self, view: str = "image", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.view, self.view_roles, self.geometry = view, (view,), Sphere()
+        self.view, self.view_roles = view, (view,)
 
     def build(self, spec: DataSpec) -> None:
-        self.check_flat(spec)
         self._bin_width, width = finest_width(spec, _MOST_VALUES), spec.views[self.view]
-        n_inputs = spec.n_chans * -(-spec.n_times // self._bin_width)
+        n_inputs = spec.n_chans * count_bins(spec, self._bin_width)
         self.register_buffer("weights", torch.zeros(n_inputs, width))
         self.register_buffer("offset", torch.zeros(width))
         self.register_buffer("feature_mean", torch.zeros(width))
-        self.spec = spec
 
-    def solve(self, train: Stage, concepts: Tensor) -> None:
-        pieces = self.rows_of(train, list(dict.fromkeys(train.subjects)))
-        inputs = torch.cat([binned(signals, self._bin_width).flatten(1) for signals, _ in pieces])
+    def solve(self, train: TrainingSet) -> None:
+        inputs = torch.cat([binned(piece, self._bin_width).flatten(1) for piece in train.pieces()])
         spread = inputs.std(0)
         factors = spread.reciprocal().where(spread > 0, 0)
-        images, features = torch.from_numpy(train.targets), self.as_input(train.features[self.view])
+        images, concepts, features = train.images, train.concepts, train.features[self.view]
         check_enough(concepts[images])
         self.feature_mean.copy_(features.mean(0))
         targets = (features - self.feature_mean)[images]

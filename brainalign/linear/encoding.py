@@ -6,15 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from brainalign._utils.layers import in_full_precision
-from brainalign.data.stages import Stage
 from brainalign.errors import UserError
 from brainalign.geometries import Euclidean
 from brainalign.linear import search
-from brainalign.linear.closed_form import ClosedFormMethod, binned, check_enough, finest_width
+from brainalign.linear.bins import binned, count_bins, finest_width
+from brainalign.linear.closed_form import ClosedFormMethod
 from brainalign.linear.design import Design, compressed
 from brainalign.linear.readout import N_COMPONENTS, log_likelihood
+from brainalign.linear.training_set import TrainingSet
 from brainalign.registry import register
-from brainalign.spec import DataSpec, Subject
+from brainalign.spec import DataSpec
+from brainalign.training.method import Measure
 
 _MOST_VALUES = 8192
 
@@ -28,14 +30,15 @@ class EncodingModel(ClosedFormMethod):
     has a point for each map.
 
     Args:
-        views: The roles in data.views to predict from. Default: all.
+        views: The roles in data.views to predict from. A run leaves the others out. Default: all.
     """
 
+    chooses_views = True
     takes_root: Tensor
     maps: Any
 
-    def __init__(self, views: list[str] | None = None) -> None:
-        super().__init__()
+    def __init__(self, views: list[str] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         self._reads_all = views is None
         self.view_roles, self.geometry = tuple(views or ()), Euclidean()
         if views is not None and len(set(views)) < max(1, len(views)):
@@ -46,7 +49,6 @@ class EncodingModel(ClosedFormMethod):
         super().check_views(roles)
 
     def build(self, spec: DataSpec) -> None:
-        self.check_flat(spec)
         self._bin_width = finest_width(spec, _MOST_VALUES)
         self.register_buffer("takes_root", torch.zeros(len(self.view_roles), dtype=torch.bool))
         self.spec = spec
@@ -56,17 +58,17 @@ class EncodingModel(ClosedFormMethod):
         super().on_load_checkpoint(checkpoint)
         self._make_maps(sum(name.endswith(".readout") for name in checkpoint["state_dict"]))
 
-    def solve(self, train: Stage, concepts: Tensor) -> None:
-        assert self.spec
-        features = [self.as_input(train.features[role]) for role in self.view_roles]
-        design = Design.of(features, [self.data.views[role].n_cells for role in self.view_roles])
+    def solve(self, train: TrainingSet) -> None:
+        features = [train.features[role] for role in self.view_roles]
+        design = Design.of(features, [train.cells.get(role, 1) for role in self.view_roles])
         self.takes_root.copy_(design.takes_root)
-        everyone = list(self.spec.subjects)
-        is_personal = len(everyone) > 1 and self.data.subject_choice.protocol != "loso"
-        groups = [*([subject] for subject in everyone if is_personal), everyone]
+        everyone = train.subjects.unique().tolist()
+        groups = [everyone]
+        if len(everyone) > 1 and not train.is_for_strangers:
+            groups = [[subject] for subject in everyone] + groups
         self._make_maps(len(groups))
         for subjects, fitted in zip(groups, self.maps, strict=True):
-            observed, factors = self._observed(train, subjects, concepts)
+            observed, factors = search.observe(train, subjects, self._bin_width)
             solution = search.solve(design, observed)
             fitted.take(solution, factors)
             self.report_choices(self._choices(solution, observed.images))
@@ -85,18 +87,24 @@ class EncodingModel(ClosedFormMethod):
         inputs = torch.cat([compressed(features[role], root) for role, root in roots], 1)
         return torch.stack([fitted(inputs) for fitted in self.maps], 1).squeeze(1)
 
-    @in_full_precision
-    def score(self, brain: Tensor, images: Tensor) -> Tensor:
+    def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:
         if len(self.maps) == 1:
-            return self.maps[0].sharpness * log_likelihood(brain, images)
+            return measure(brain, images)
         scores = brain.new_empty(len(brain), len(images))
-        for number, fitted in enumerate(self.maps):
+        for number in brain[:, -1].long().unique().tolist():
             rows = brain[:, -1] == number
-            scores[rows] = fitted.sharpness * log_likelihood(brain[rows, :-1], images[:, number])
+            scores[rows] = measure(brain[rows, :-1], images[:, number]).to(scores)
         return scores
 
+    @in_full_precision
+    def score(self, brain: Tensor, images: Tensor) -> Tensor:
+        sharpness = torch.stack([fitted.sharpness for fitted in self.maps])
+        if len(self.maps) > 1:
+            sharpness = sharpness[brain[:, -1].long(), None]
+        return sharpness * self.compare(brain, images, log_likelihood)
+
     def _choices(self, solution: search.Solution, images: Tensor) -> dict[str, float]:
-        """With each view's share in the variance of the weighted features."""
+        """List the chosen settings, and each view's share in the weighted features' variance."""
         assert self.spec
         design, settings = solution.design, solution.settings
         variances = design.rows(images[:256]).square().sum(0)
@@ -112,43 +120,14 @@ class EncodingModel(ClosedFormMethod):
 
     def _make_maps(self, count: int) -> None:
         assert self.spec
-        n_values = self.spec.n_chans * -(-self.spec.n_times // self._bin_width)
+        n_values = self.spec.n_chans * count_bins(self.spec, self._bin_width)
         n_features = sum(self.spec.views[role] for role in self.view_roles)
         self.maps = nn.ModuleList(_Map(n_values, n_features) for _ in range(count))
         self.maps.to(self.device, self.dtype)
 
-    def _observed(
-        self, train: Stage, subjects: list[Subject], concepts: Tensor
-    ) -> tuple[search.Observed, Tensor]:
-        """These subjects' responses, and the factor (n_chans, 1) that has standardised them."""
-        assert self.spec
-        is_theirs = torch.tensor([subject in subjects for subject in train.subjects])
-        shown = torch.from_numpy(train.targets)[is_theirs]
-        images, place, counts = shown.unique(return_inverse=True, return_counts=True)
-        check_enough(concepts[images])
-        # One of each image's rows, drawn evenly from the subjects and the repetitions.
-        order = torch.randperm(len(shown))
-        order = order[place[order].argsort(stable=True)]
-        is_drawn = torch.zeros(len(shown), dtype=torch.bool)
-        is_drawn[order[counts.cumsum(0) - 1]] = True
-        shape = len(images), self.spec.n_chans, -(-self.spec.n_times // self._bin_width)
-        means, start = self.as_input(torch.zeros(shape)), 0
-        rows = means if len(shown) == len(images) else means.clone()
-        for signals, some in self.rows_of(train, subjects):
-            piece, start = slice(start, start + len(some)), start + len(some)
-            signals = binned(signals, self._bin_width)
-            means.index_add_(0, place[piece].to(self.device), signals)
-            rows[place[piece][is_drawn[piece]]] = signals[is_drawn[piece]]
-        means /= counts.to(means)[:, None, None]
-        spread = rows.var(0).mean(1, keepdim=True).sqrt()
-        factors = spread.reciprocal().where(spread > 0, 0)
-        for responses in {id(each): each for each in (means, rows)}.values():
-            responses *= factors
-        return search.Observed(images, concepts[images], means, rows), factors
-
 
 class _Map(nn.Module):
-    """For one subject or for all: responses to components, and features to their predictions."""
+    """One fitted map, from responses to components and from features to their predictions."""
 
     readout: Tensor
     mean: Tensor
@@ -168,7 +147,7 @@ class _Map(nn.Module):
         return (inputs - self.mean) @ self.weights + self.offset
 
     def take(self, solution: search.Solution, factors: Tensor) -> None:
-        """With the binning and the factors (n_chans, 1) folded into the readout."""
+        """Store a solution, with the binning and the factors (n_chans, 1) in its readout."""
         n_bins = len(self.readout) // len(factors)
         binning = binned(torch.eye(n_bins).to(factors)[None], solution.settings.bin_width)[0]
         readout = binning @ solution.readout.view(len(factors), -1, N_COMPONENTS)

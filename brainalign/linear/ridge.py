@@ -44,7 +44,7 @@ class Ridge:
         self._blocks = _blocks_by_size(groups[self.judged])
 
     def weights(self, targets: Tensor, penalty: float) -> Tensor:
-        """(d, k). The prediction is `(x - mean) @ weights + targets.mean(0)`."""
+        """Return the weights (d, k) in the prediction `(x - mean) @ weights + targets.mean(0)`."""
         shrunk = self.rotated(targets) / (self.spectrum + penalty)[:, None]
         if self._wide is None:
             return self._right @ (self.spectrum[:, None] * shrunk)
@@ -52,11 +52,11 @@ class Ridge:
         return ((duals - duals.mean(0)).T @ self._wide).T
 
     def rotated(self, targets: Tensor) -> Tensor:
-        """The centred targets in the basis: (rank, k)."""
+        """Express the centred targets in the basis, as (rank, k)."""
         return self.basis.T @ targets - self.basis.sum(0)[:, None] * targets.mean(0)
 
     def left_out(self, targets: Tensor, penalty: float, rotated: Tensor | None = None) -> Tensor:
-        """For the judged rows, what a fit without each one's group would predict: (judged, k)."""
+        """Predict each judged row from a fit without its group, as (judged, k)."""
         rotated = self.rotated(targets) if rotated is None else rotated
         basis, true = self.basis[self.judged], targets[self.judged]
         shrunk = basis * (self.spectrum / (self.spectrum + penalty))
@@ -64,6 +64,8 @@ class Ridge:
         for rows in self._blocks:
             if rows.shape[1] == 1:  # LAPACK would be called once for each.
                 errors[rows] /= 1 - ((shrunk * basis).sum(1) + 1 / len(targets))[rows, None]
+            elif rows.shape[1] > basis.shape[1] + 1:
+                errors[rows] = _by_woodbury(shrunk[rows], basis[rows], len(targets), errors[rows])
             else:
                 leverage = shrunk[rows] @ basis[rows].mT + 1 / len(targets)
                 rest = torch.eye(rows.shape[1]).to(leverage) - leverage
@@ -71,7 +73,7 @@ class Ridge:
         return true - errors
 
     def best_penalty(self, targets: Tensor) -> float:
-        """The one with the least squared error on the groups that are left out."""
+        """Find the penalty with the least squared error on the groups that are left out."""
         some = targets[:, evenly(targets.shape[1], _MOST_COLUMNS_JUDGED)]
         rotated, true = self.rotated(some), some[self.judged]
         unit = self.spectrum.sum().item() / len(targets) or 1.0
@@ -81,6 +83,18 @@ class Ridge:
             return missed.square().sum().nan_to_num(torch.inf).item()
 
         return unit * min(_PENALTIES, key=error)
+
+
+def _by_woodbury(shrunk: Tensor, basis: Tensor, n_rows: int, errors: Tensor) -> Tensor:
+    """Solve (I - leverage) x = errors for groups (groups, size, ...) that outnumber the rank.
+
+    The leverage is U V', with the intercept as one more column. Woodbury's identity gives
+    x = errors + U (I - V' U)^-1 V' errors, whose cost grows only linearly with the size.
+    """
+    intercept = basis.new_full((*basis.shape[:2], 1), n_rows**-0.5)
+    left, right = torch.cat([shrunk, intercept], 2), torch.cat([basis, intercept], 2).mT
+    inner = torch.eye(left.shape[2]).to(left) - right @ left
+    return errors + left @ (inner.inverse() @ (right @ errors))
 
 
 def evenly(count: int, most: int) -> Tensor:
@@ -96,7 +110,7 @@ def whole_groups(groups: Tensor, most: int) -> Tensor:
 
 
 def _blocks_by_size(groups: Tensor) -> list[Tensor]:
-    """For each size of group, the rows (groups, size), so that they are solved together."""
+    """Collect the rows (groups, size) of equally large groups, so that they are solved together."""
     order, sizes = groups.argsort(stable=True), groups.unique(return_counts=True)[1]
     size_of_row = sizes.repeat_interleave(sizes)
     return [order[size_of_row == size].view(-1, size) for size in sizes.unique().tolist()]

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from brainalign.evaluation.probabilities import fit_sharpness
-from brainalign.linear.closed_form import binned
+from brainalign.linear.bins import binned
 from brainalign.linear.design import Design
 from brainalign.linear.readout import N_COMPONENTS, log_likelihood, readout
 from brainalign.linear.ridge import Ridge, evenly, whole_groups
+from brainalign.linear.training_set import TrainingSet, check_enough
 
 _N_FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 5, 150, 1000
 _MOST_IMAGES_FOR_WEIGHTS, _MOST_ROUNDS, _COMPONENTS_FOR_WEIGHTS = 1600, 5, 64
@@ -36,9 +37,36 @@ class Observed:
     rows: Tensor
 
 
+def observe(train: TrainingSet, subjects: list[int], bin_width: int) -> tuple[Observed, Tensor]:
+    """Collect some subjects' responses, and the factors (n_chans, 1) that standardise them."""
+    shown = train.images[torch.isin(train.subjects, torch.tensor(subjects))]
+    images, place, counts = shown.unique(return_inverse=True, return_counts=True)
+    check_enough(train.concepts[images])
+    # One of each image's rows, drawn evenly from the subjects and the repetitions.
+    order = torch.randperm(len(shown))
+    order = order[place[order].argsort(stable=True)]
+    is_drawn = torch.zeros(len(shown), dtype=torch.bool)
+    is_drawn[order[counts.cumsum(0) - 1]] = True
+    example = binned(next(train.pieces(subjects))[:1], bin_width)
+    means, start = example.new_zeros(len(images), *example.shape[1:]), 0
+    rows = means if len(shown) == len(images) else means.clone()
+    for signals in train.pieces(subjects):
+        piece, start = slice(start, start + len(signals)), start + len(signals)
+        signals = binned(signals, bin_width)
+        means.index_add_(0, place[piece].to(means.device), signals)
+        rows[place[piece][is_drawn[piece]]] = signals[is_drawn[piece]]
+    means /= counts.to(means)[:, None, None]
+    spread = rows.var(0).mean(1, keepdim=True).sqrt()
+    factors = spread.reciprocal().where(spread > 0, 0)
+    means *= factors
+    if rows is not means:
+        rows *= factors
+    return Observed(images, train.concepts[images], means, rows), factors
+
+
 @dataclass(frozen=True)
 class Settings:
-    """`bin_width` is in `Observed`'s bins, and `penalty_factor` is on the least-squares best."""
+    """A candidate fit. `bin_width` counts `Observed`'s bins, and the penalty is a factor."""
 
     bin_width: int
     full_share: float = 0.0
@@ -48,7 +76,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Solution:
-    """`design.rows @ weights + offset` predicts the components, `binned(response) @ readout`."""
+    """A fit in which `design.rows @ weights + offset` predicts `binned(response) @ readout`."""
 
     design: Design
     settings: Settings
@@ -93,14 +121,14 @@ class _Fold:
         self.fit, self._inputs, self._rows = fit, inputs, rows
 
     def judge(self, settings: Settings) -> list[tuple[float, float]]:
-        """For each rank, the best sharpness and its loss on the held-out images."""
+        """Return each rank's best sharpness, and its loss on the held-out images."""
         axes, weights, _ = self.fit.solve(settings)
         observed = binned(self._rows, settings.bin_width).flatten(1) @ axes
         observed -= self.fit.components.mean(0)
         predicted = (self._inputs - self.fit.ridge.mean) @ weights
         kept = torch.arange(N_COMPONENTS, device=predicted.device)
         scores = (log_likelihood(observed, predicted * (kept < rank)) for rank in _RANKS)
-        return [fit_sharpness(each.cpu(), torch.arange(len(each))) for each in scores]
+        return [fit_sharpness(of_rank.cpu(), torch.arange(len(of_rank))) for of_rank in scores]
 
 
 def solve(design: Design, observed: Observed) -> Solution:
@@ -167,7 +195,7 @@ def _weigh(
 
 
 def _choose(folds: list[_Fold], observed: Observed) -> tuple[Settings, float]:
-    """One setting after another, each with the best rank. Returns them and their sharpness."""
+    """Choose one setting after another, each with its best rank, and return the sharpness too."""
     results: dict[Settings, tuple[float, float]] = {}
 
     def best_with(candidates: list[Settings]) -> Settings:

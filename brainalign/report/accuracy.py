@@ -243,6 +243,8 @@ def benchmark_of(run: FinishedRun) -> tuple[str, str] | None:
         return None
     _, n_subjects, n_images = _BENCHMARKS[data["name"]]
     options = run.folder.config()["data"]["init_args"]
+    if any(options.get(name) for name in ("split", "fold", "test_sessions")):
+        return None
     trained, tested = data["subjects"], data["test_subjects"]
     # Validation takes whole concepts, which rounds.
     share = metrics["n_train"] / (n_images * len(trained) * (1 - options["val_fraction"]))

@@ -1,18 +1,21 @@
 """The sentences and facts that a report opens with."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from brainalign.analysis.finished_run import FinishedRun, NotApplicableError
 from brainalign.data.names import subject_label
+from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.summary import cleaning_of
-from brainalign.errors import listing
+from brainalign.errors import UserError, listing
 from brainalign.evaluation.results import marks, p_text
 from brainalign.evaluation.statistics import ALPHA, wilson
-from brainalign.runs.reopening import preprocessing_in
+from brainalign.registry import from_recipe
 from brainalign.studies.summary import Summary, VariantSummary
+from brainalign.vision.layers import backbone_names
 
 _MOST_VARIANTS_NAMED = 3
 
@@ -52,13 +55,16 @@ def significant_spans(table: pd.DataFrame) -> str:
 def of_study(summary: Summary) -> list[str]:
     whole = [variant for variant in summary.variants if not variant.obstacle]
     tested = [variant for variant in whole if variant.rows["p_value"].notna().all()]
-    mark = " (simulated)" * summary.simulated
+    mark = " (simulated)" if summary.simulated else ""
     above = sum(variant.n_above_chance() for variant in tested)
     cases = sum(variant.rows["subject"].nunique() for variant in tested)
-    unit = "subjects" if len(summary.variants) == 1 else "pairs of a variant and a subject"
+    unit = "subjects" if len(summary.tested) == 1 else "pairs of a variant and a subject"
     if not cases:
         return [f"No variant has runs that can be averaged{mark}."]
     sentences = [f"Decoding is above chance in {above} of {cases} {unit}{mark}."]
+    if summary.choose_by:
+        count = len(summary.variants)
+        sentences.append(f"Of {count} variants, only the best in {summary.choose_by} was tested.")
     if not summary.curve.empty:
         return sentences + _of_curves(summary)[: 2 * _MOST_VARIANTS_NAMED]
     ranked = sorted(whole, key=lambda variant: -variant.estimate("top1").mean)
@@ -96,7 +102,7 @@ def _of_variant(variant: VariantSummary, named: bool) -> str:
 
 
 def facts_of(run: FinishedRun) -> dict[str, str]:
-    """How the figure came about."""
+    """List the facts on how a run's figure came about, by their titles."""
     metrics, data, config = run.metrics, run.metrics["data"], run.folder.config()
     encoder = config["model"].get("init_args", {}).get("encoder")
     subjects = listing(map(subject_label, data["subjects"]), 12)
@@ -109,20 +115,30 @@ def facts_of(run: FinishedRun) -> dict[str, str]:
     }
     with suppress(NotApplicableError):
         spec, options = run.record["spec"], run.record["data"]["options"]
-        steps = preprocessing_in(run.record).values()
-        cleaning = (
-            f"{cleaning_of(each)}; whitening {each.treatment.whitening}".removeprefix("none; ")
-            + f" (the files have {each.treatment.prewhitened})"
-            * (each.treatment.prewhitened != "none")
-            for each in steps
-        )
-        backbone = options["backbone"]
-        name = backbone["options"].get("model") or backbone["plugin"]
+        cleaning = map(_cleaning_and_whitening, run.reopened.preprocessing.values())
+        name = _backbones_in(options)
+        if options["features"]:
+            name += ", ready features"
         facts |= {
             "Window": f"{spec['times'][0]:g} to {spec['times'][-1]:g} s at {spec['sfreq']:g} Hz, "
             f"{len(spec['channels'])} channels",
             "Cleaning": " / ".join(dict.fromkeys(cleaning)),
-            "Backbone": f"{name}{', ready features' * bool(options['features'])}; "
-            f"views {listing(spec['views'])}",
+            "Backbone": f"{name}; views {listing(spec['views'])}",
         }
     return facts
+
+
+def _cleaning_and_whitening(steps: Preprocessing) -> str:
+    treatment = steps.treatment
+    text = f"{cleaning_of(steps)}; whitening {treatment.whitening}".removeprefix("none; ")
+    if treatment.prewhitened != "none":
+        text += f" (the files have {treatment.prewhitened})"
+    return text
+
+
+def _backbones_in(options: dict[str, Any]) -> str:
+    """Name the backbones that the views in a checkpoint's data options went through."""
+    try:
+        return listing(backbone_names(*from_recipe([options["views"], options["backbone"]])))
+    except UserError:
+        return "not known without the run's plug-ins"

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 from brainalign.analysis.finished_run import FinishedRun, NotApplicableError
+from brainalign.caveats import sentences
 from brainalign.data.names import subject_label
 from brainalign.errors import UserError, listing, suggestion
-from brainalign.evaluation.results import unmarked
+from brainalign.evaluation.results import unmarked_caveats
 from brainalign.report import accuracy, answer, controls, geometry, information, pictures, signals
 from brainalign.report.accuracy import published_tables
 from brainalign.report.parts import Drawing, Part, Section
@@ -56,7 +57,7 @@ class Choices:
 
 @dataclass
 class Report:
-    """`answer` begins with the verdict, and `detailed` is the run whose model is looked into."""
+    """A page's content. `answer` begins with the verdict, and `detailed` is the run looked into."""
 
     title: str
     answer: list[str]
@@ -75,8 +76,8 @@ def of_run(run: FinishedRun, choices: Choices) -> Report:
     groups = {"this run" + " (transductive)" * run.metrics["transductive"]: [run]}
     first = _section("Accuracy", chain(accuracy.of_run(run), published_tables([run])))
     sections = [first, *_details(run, groups, choices, "")]
-    found = {each.name: each.numbers for section in sections for each in section.drawings}
-    simulated, caveats = run.metrics["simulated"], unmarked(run.metrics["caveats"])
+    found = {drawing.name: drawing.numbers for section in sections for drawing in section.drawings}
+    simulated, caveats = run.metrics["simulated"], sentences(unmarked_caveats(run.metrics))
     opening = answer.of_run(run, found), answer.facts_of(run)
     return Report(run.folder.path.name, *opening, sections, simulated, caveats, run)
 
@@ -89,9 +90,7 @@ def of_study(
 ) -> Report:
     planned = study.runs()
     runs = {
-        study.name_of(each.folder.path): look(each.folder)
-        for each in planned
-        if each.folder.finished
+        study.name_of(run.folder.path): look(run.folder) for run in planned if run.has_test_result
     }
     if not runs:
         raise UserError(f"No run in {study.path} has finished. Repeat its `brainalign study`.")
@@ -113,26 +112,26 @@ def of_study(
         if alike := [one for one in whole[:_MOST_VARIANTS] if one.transductive == transductive]:
             overview.drawings += accuracy.of_study(alike, transductive)
             for one in alike:
-                names = (each for row in one.rows["run"].unique() for each in _under(row, runs))
-                groups[one.name] = [runs[each] for each in names]
-    if len(groups) < len(summary.variants):
+                names = (fold for row in one.rows["run"].unique() for fold in _under(row, runs))
+                groups[one.name] = [runs[fold] for fold in names]
+    if len(groups) < len(summary.tested):
         overview.remarks.append(
-            f"The figures show {len(groups)} of the {len(summary.variants)} variants: at most "
+            f"The figures show {len(groups)} of the {len(summary.tested)} variants: at most "
             f"{_MOST_VARIANTS}, and none with missing or unlike runs."
         )
     details = _details(
         runs[name], groups or {name: [runs[name]]}, choices, f"This shows one run, {name}."
     )
-    folds = f", {summary.folds} folds" if summary.folds else ""
+    folds = f", {summary.n_folds} folds" if summary.n_folds else ""
     facts = {
-        "Runs": f"{len(runs)} of {len(planned)} finished: {len(summary.variants)} variant(s), "
-        f"{summary.n_seeds} seed(s){folds}",
+        "Runs": f"{sum(run.folder.trained for run in planned)} of {len(planned)} finished: "
+        f"{len(summary.variants)} variant(s), {summary.n_seeds} seed(s){folds}",
         "Subjects": listing(map(subject_label, summary.subjects), limit=12),
     }
     # One run stands for each variant.
-    each = [answer.facts_of(members[0]) for members in groups.values()]
+    by_variant = [answer.facts_of(members[0]) for members in groups.values()]
     for fact in "Model", "Data", "Window", "Cleaning", "Backbone":
-        if values := list(dict.fromkeys(one[fact] for one in each if fact in one)):
+        if values := list(dict.fromkeys(one[fact] for one in by_variant if fact in one)):
             facts[fact] = (
                 values[0]
                 if len(values) == 1
@@ -146,13 +145,13 @@ def of_study(
 
 
 def _under(name: str, runs: Iterable[str]) -> list[str]:
-    return [each for each in runs if f"{each}/".startswith(f"{name}/")]
+    return [run for run in runs if f"{run}/".startswith(f"{name}/")]
 
 
 def _details(
     run: FinishedRun, groups: accuracy.Groups, choices: Choices, remark: str
 ) -> list[Section]:
-    """Each part is a generator, which does nothing unless it is wanted."""
+    """Make the sections on one run. Each part is a generator, and runs only if it is wanted."""
     leading = [
         ("Repetitions", "repetitions", controls.repetitions(run)),
         ("Time", "time", signals.over_time(run)),
@@ -183,11 +182,13 @@ def _details(
             continue
         section = _section(title, parts)
         section.folded = at >= len(leading)
-        if section.has_content and (name in ("repetitions", "masking") or title == "Distractors"):
-            section.remarks += ["This is without the run's calibration or templates."] * is_special
+        is_scored_plainly = name in ("repetitions", "masking") or title == "Distractors"
+        if section.has_content and is_scored_plainly and is_special:
+            section.remarks.append("This is without the run's calibration or templates.")
         if section.has_content and remark and name is not None:
             section.remarks.insert(0, remark)
-        sections += [section] * bool(section.has_content or section.remarks)
+        if section.has_content or section.remarks:
+            sections.append(section)
     return sections
 
 

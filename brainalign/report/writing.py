@@ -22,7 +22,6 @@ from brainalign.report import contents
 from brainalign.report.contents import Report
 from brainalign.report.parts import STYLE, Drawing
 from brainalign.runs.folder import RunFolder
-from brainalign.runs.reopening import check_places
 from brainalign.runs.tracking import Tracking, finishing_wandb
 from brainalign.studies.folder import StudyFolder
 
@@ -40,7 +39,9 @@ class Page:
             raise UserError(f"{self.path} is not a report from brainalign. Move it away.")
 
     def write(self, report: Report) -> None:
-        sources = {each.name: self._save(each, report.simulated) for each in report.drawings}
+        sources = {
+            drawing.name: self._save(drawing, report.simulated) for drawing in report.drawings
+        }
         loader = PackageLoader("brainalign.report", ".")
         environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
         page = environment.get_template("page.html").render(
@@ -89,7 +90,6 @@ def write_report(
     **moved: Any,
 ) -> Path:
     study, folder, page = StudyFolder(path), RunFolder(path), Page(path)
-    check_places(moved)
     chosen = None if analyses is None else as_list(analyses)
     choices = contents.Choices(chosen, as_list(without), categories, distractors)
     if run and not study.started:
@@ -119,7 +119,7 @@ def write_report(
 
 
 def _upload(report: contents.Report, page: Page, path: Path, with_stimuli: bool) -> None:
-    """Into the W&B run that this folder already has."""
+    """Send the figures to the W&B run that this folder already has."""
     folder = report.detailed.folder
     if not (settings := folder.config().get("wandb")):
         return

@@ -15,49 +15,51 @@ from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from brainalign._utils.files import absolute, claimed
+from brainalign.caveats import Caveat
 from brainalign.config.differences import differences
+from brainalign.config.effects import Effect, feature_files
 from brainalign.config.plugin_code import code_digests
 from brainalign.config.plugin_files import remember
 from brainalign.config.values import as_list
 from brainalign.data.cache import MemoryCache
-from brainalign.data.options import PLACES
 from brainalign.data.summary import summarise
 from brainalign.errors import UserError
+from brainalign.migrations.options import (
+    knows_start_by_content,
+    options_not_compared,
+    upgraded_config,
+)
 from brainalign.runs import option_checks
 from brainalign.runs.folder import RunFolder, checkpoint_at
 from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
-from brainalign.runs.scoring import score, validation_scores
+from brainalign.runs.scoring import score, validate
 from brainalign.runs.setup import Setup
 from brainalign.runs.tracking import apart_if_transductive, finishing_wandb
 from brainalign.training.callbacks import BestCheckpoint, LastCheckpoint
 from brainalign.training.checkpoint import KEY, read_checkpoint
 from brainalign.training.cluster import check_tasks, without_hpc_checkpoints
 from brainalign.training.compatibility import (
-    FEATURE_FILES,
     check_fits,
     check_test_scale,
 )
 from brainalign.training.loop import DivergedError
 from brainalign.training.method import load_model
-from brainalign.training.migration import EARLIER_READING
 from brainalign.training.transfer import start_from
 
-# These cannot change a result, or else name a place, whose content is compared instead.
-_INCIDENTAL = (
-    *("plugins", "cuda_graphs", "keep_optimizer", "wandb", "data.placement"),
-    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.default_root_dir"),
-    *(f"data.{place}" for place in PLACES),
-    *FEATURE_FILES,
-)
 # How the processes that DDP starts learn the name of a new folder.
 _SHARED_FOLDER = "BRAINALIGN_DDP_RUN_DIR"
 
 
-def fit(setup: Setup, memory: MemoryCache, planned: Inputs | None = None) -> RunFolder:
-    """Under DDP every process comes through here, and only the first writes or prints.
+def fit(
+    setup: Setup, memory: MemoryCache, planned: Inputs | None = None, tests: bool = True
+) -> RunFolder:
+    """Train and test a run, or whatever of that is left to do.
+
+    Under DDP every process comes through here, and only the first writes or prints.
 
     Args:
         planned: In a study, which checks the options itself, the inputs that all its runs share.
+        tests: False stops after validation. A later call then only tests.
     """
     probe = setup.make_trainer([], logger=False)
     check_tasks(probe)
@@ -67,9 +69,9 @@ def fit(setup: Setup, memory: MemoryCache, planned: Inputs | None = None) -> Run
     option_checks.check_selection(setup)
     if not (folder.started or planned):
         option_checks.check_new_run(setup)
-    setup.data.prepare_from(memory, probe.strategy.root_device)
+    prepared = setup.data.prepare_from(memory, probe.strategy.root_device)
     now = Inputs(
-        setup.data.identities(), code_digests(setup.classes), checksum_of_start(start_of(setup))
+        prepared.identities, code_digests(setup.classes), checksum_of_start(start_of(setup))
     )
     if planned and (changed := now.changed_since(planned)):
         raise UserError(f"While the study was running, {changed}. Undo that, and repeat it.")
@@ -78,15 +80,18 @@ def fit(setup: Setup, memory: MemoryCache, planned: Inputs | None = None) -> Run
         option_checks.check_data(setup.data)
     if not folder.finished:
         with _saying_how_to_resume(setup, folder, probe):
-            _fit(setup, folder, probe, now)
+            _fit(setup, folder, probe, now, tests)
     elif leading:
+        folder.note_minutes(prepared.training_minutes)
+        if setup.data.is_only_in_cache:
+            folder.keep_epochs(setup.data.root)
         print("This run has already finished.")
     os.environ.pop(_SHARED_FOLDER, None)
     return folder
 
 
 def prepare(setup: Setup) -> str:
-    """Fill the caches only. Returns a summary of the data."""
+    """Fill the caches only, and return a summary of the data."""
     for option in {"run_dir", "ckpt_path"}.intersection(setup.layers.typed):
         raise UserError(f"--{option}: prepare only fills the caches. Drop it.")
     option_checks.check_views(setup)
@@ -96,25 +101,29 @@ def prepare(setup: Setup) -> str:
 
 
 def start_of(setup: Setup) -> Path | None:
-    """Another run's checkpoint, if this one begins with its weights."""
+    """Return another run's checkpoint, if this one begins with its weights."""
     named = setup.config.ckpt_path or setup.config.init_from
     return checkpoint_at(named) if named else None
 
 
 def check_folder(setup: Setup, folder: RunFolder, option: str = "--run_dir") -> None:
+    """Refuse a folder that holds something else than a run with these options."""
     if folder.started and folder.has_config(setup.resolved_config()):
         return
     folder.check_usable()
     if not folder.started:
         return
-    stored, now = setup.completed(folder.config()), folder.upgraded(setup.resolved_config())
-    # The first format kept no checksum of the starting weights, so they are known by their place.
-    if folder.manifest()["format_version"] > 1:
-        unimportant = ["init_from"] * bool(stored.get("init_from") and now["init_from"])
-    else:
-        # Where it matters that the files were read otherwise, the data's digests differ.
-        unimportant = [f"data.{name}" for name in EARLIER_READING if name != "filter"]
-    if changed := differences(stored, now, (*_INCIDENTAL, *unimportant)):
+    version = folder.format_version
+    stored, now = (
+        setup.completed(folder.config()),
+        upgraded_config(setup.resolved_config(), version),
+    )
+    # For a place, the content is compared instead.
+    unimportant = setup.options_with(Effect.INCIDENTAL | Effect.PLACE)
+    unimportant += [*feature_files(), *options_not_compared(version)]
+    if knows_start_by_content(version) and stored.get("init_from") and now["init_from"]:
+        unimportant.append("init_from")
+    if changed := differences(stored, now, unimportant):
         raise UserError(
             f"{folder.config_file} has another configuration (stored -> now):\n{changed}\n"
             f"Choose another {option}."
@@ -144,7 +153,7 @@ def _settle_start(setup: Setup, folder: RunFolder) -> None:
         config.init_from = None
 
 
-def _fit(setup: Setup, folder: RunFolder, probe: Trainer, inputs: Inputs) -> None:
+def _fit(setup: Setup, folder: RunFolder, probe: Trainer, inputs: Inputs, tests: bool) -> None:
     # Whatever can be refused is refused before the folder exists, so that it stays free.
     model, data, leading = setup.model, setup.data, probe.is_global_zero
     if leading:
@@ -162,21 +171,21 @@ def _fit(setup: Setup, folder: RunFolder, probe: Trainer, inputs: Inputs) -> Non
         if tracking and leading:
             config = setup.resolved_config() | {"simulated": data.simulated}
             tracked = tracking.start(folder.path, "fit", config)
-        _train_and_test(setup, folder, tracked, inputs)
+        _train_and_test(setup, folder, tracked, inputs, tests)
         if tracked:
-            tracked.summary.update(apart_if_transductive(folder.metrics()))
+            figures = apart_if_transductive(folder.metrics()) if tests else folder.validation()
+            tracked.summary.update(figures)
 
 
 def _build(setup: Setup, folder: RunFolder, leading: bool) -> None:
-    """The model's layers, as the weights that it resumes or starts from need them."""
+    """Build the model's layers as the weights that it resumes or starts from need them."""
     model, data, start = setup.model, setup.data, start_of(setup)
     if folder.last_checkpoint.is_file():
-        model.channels = read_checkpoint(folder.last_checkpoint)[KEY].get("model_channels")
+        model.set_up_for(data, read_checkpoint(folder.last_checkpoint)[KEY]["model_channels"])
     elif start and setup.config.ckpt_path:
         if "optimizer_states" not in (checkpoint := read_checkpoint(start)):
             raise UserError(f"--ckpt_path: {start} has only weights. Give it as --init_from.")
-        model.channels = checkpoint[KEY].get("model_channels")
-        model.set_up_for(data)
+        model.set_up_for(data, checkpoint[KEY]["model_channels"])
         check_fits(checkpoint[KEY], model, data, start, "train")
     elif start:
         how = start_from(start, model, data)
@@ -185,7 +194,9 @@ def _build(setup: Setup, folder: RunFolder, leading: bool) -> None:
     model.set_up_for(data)
 
 
-def _train_and_test(setup: Setup, folder: RunFolder, tracked: Any, inputs: Inputs) -> None:
+def _train_and_test(
+    setup: Setup, folder: RunFolder, tracked: Any, inputs: Inputs, tests: bool
+) -> None:
     model, data, path = setup.model, setup.data, folder.last_checkpoint
     resumed = read_checkpoint(path) if path.is_file() else None
     if resumed:
@@ -198,7 +209,7 @@ def _train_and_test(setup: Setup, folder: RunFolder, tracked: Any, inputs: Input
             print(f"Resuming from {path}", flush=True)
     if not (resumed and LastCheckpoint.is_final(resumed)):
         start = path if resumed else setup.config.ckpt_path and start_of(setup)
-        model.started_from = resumed[KEY]["started_from"] if resumed else inputs.started_from or ""
+        model.note_start(resumed[KEY]["started_from"] if resumed else inputs.started_from or "")
         del resumed
         try:
             with without_hpc_checkpoints():
@@ -206,14 +217,18 @@ def _train_and_test(setup: Setup, folder: RunFolder, tracked: Any, inputs: Input
         except DivergedError as error:
             rest = f"The last good checkpoint is {path}." if path.exists() else "No epoch was good."
             raise UserError(f"{error}\n{rest}") from error
-        model.record["caveats"] += _averaging_caveats(trainer)
+        model.add_caveats(_averaging_caveats(trainer))
         if last:
             last.finish(trainer, setup.config.keep_optimizer is not False)
     # What is tested is the file that was written, and not what training has left in memory.
     tested = load_model(folder.tested_checkpoint) if last else model
-    result = score(trainer, tested, data)
+    result = score(trainer, tested, data) if tests else None
     if trainer.is_global_zero:
-        folder.finish(result, validation_scores(tested, data, trainer))
+        validation = validate(trainer, tested, data)
+        if result:
+            folder.finish(result, validation)
+        elif validation:
+            folder.finish_untested(validation)
     trainer.strategy.barrier()
 
 
@@ -231,6 +246,8 @@ def _start(setup: Setup, folder: RunFolder, trainer: Trainer) -> None:
             selected_by="validation" if by_validation else "last_epoch",
             checkpoint=None if setup.config.trainer.enable_checkpointing is False else tested,
         )
+    if setup.data.is_only_in_cache:
+        folder.keep_epochs(setup.data.root)
     remember(setup.config.plugins)
 
 
@@ -253,12 +270,12 @@ def _saying_how_to_resume(setup: Setup, folder: RunFolder, trainer: Trainer) -> 
         raise
 
 
-def _averaging_caveats(trainer: Trainer) -> list[str]:
-    """Lightning puts that callback's average in only after `max_epochs`."""
+def _averaging_caveats(trainer: Trainer) -> list[Caveat]:
+    """Note an early stop, since StochasticWeightAveraging acts only after `max_epochs`."""
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     averages = any(isinstance(callback, StochasticWeightAveraging) for callback in callbacks)
-    unused = "Training stopped early, so StochasticWeightAveraging's average was never put in."
-    return [unused] * (averages and trainer.current_epoch < (trainer.max_epochs or 0))
+    stopped_early = trainer.current_epoch < (trainer.max_epochs or 0)
+    return [Caveat("average_unused")] if averages and stopped_early else []
 
 
 def _make_trainer(

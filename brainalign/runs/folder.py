@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import shutil
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -11,30 +12,36 @@ import numpy as np
 import torch
 import yaml
 
-from brainalign._utils.files import absolute, atomic_file, write_json
+from brainalign._utils.files import absolute, atomic_file, atomic_folder, write_json
 from brainalign._utils.text import one_line
 from brainalign.config.files import read_options
-from brainalign.data.options import PLACES
+from brainalign.data.module import PLACES
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import true_columns
 from brainalign.evaluation.probabilities import fit_sharpness
-from brainalign.evaluation.results import Result, marked_caveats
-from brainalign.training.migration import earlier_reading
+from brainalign.evaluation.results import Result, caveat_entries
+from brainalign.migrations.options import upgraded_config
+from brainalign.migrations.runs import upgraded_metrics
 
-FORMAT_VERSION = 2
-# What each file holds in every format. The configuration's last are at its end.
+FORMAT_VERSION = 3
+# The keys that each file has in every format. Some come last in the file, so a missing one means
+# that it was cut short.
 _IN_MANIFEST = ("selected_by", "tested_checkpoint")
 _IN_CONFIG = ("trainer", "model", "data", "plugins", "early_stopping", "select_by")
 _IN_METRICS = (
     *("top1", "top5", "mrr", "median_rank", "pairwise", "n_train", "n_queries", "gallery_size"),
     *("selected_by", "transductive", "simulated", "data"),
 )
+# validation.npz holds evenly spaced rows, which are enough for probabilities and ensembles.
+_MOST_VALIDATION_ROWS = 2000
+# A run's folder lies this deep in its study's, at most.
+_DEPTH_IN_STUDY = 5
 _RESTORE = "Restore it, or start the run again in another folder."
 _TEST_AGAIN = "Delete it, and `brainalign evaluate` on its folder writes it again."
 
 
 class RunFolder:
-    """Without a path, a new folder under `runs/`. Nothing is written until it is claimed."""
+    """The files of one run. Without a path, it is a new folder under `runs/`, not yet made."""
 
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = absolute(path or new_folder("runs"))
@@ -46,6 +53,7 @@ class RunFolder:
         self.best_checkpoint = self.path / "checkpoints" / "best.ckpt"
         self.log_file = self.path / "log.txt"
         self._manifest_file = self.path / "run.json"
+        self._untested_file = self.path / "validation.json"
 
     @property
     def started(self) -> bool:
@@ -54,6 +62,15 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return self.metrics_file.is_file()
+
+    @property
+    def trained(self) -> bool:
+        """Whether it has finished, or has been trained and validated and waits to be tested."""
+        return self.finished or self._untested_file.is_file()
+
+    @property
+    def format_version(self) -> int:
+        return self.manifest()["format_version"] if self.started else FORMAT_VERSION
 
     def check_usable(self) -> None:
         """Refuse a damaged run, and a folder in which a new run would overwrite others' files."""
@@ -89,7 +106,7 @@ class RunFolder:
             file.write(_as_yaml(config))
 
     def has_config(self, config: dict[str, Any]) -> bool:
-        """Whether it was written with this very one, which is far quicker told than it is read."""
+        """Compare the bytes of config.yaml, which is faster than parsing it."""
         return (
             self.started
             and bool(self.manifest())
@@ -116,46 +133,72 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         with reading(self.config_file, "a run's configuration", _RESTORE):
-            config = read_options(self.config_file)
-            _check_has(config, _IN_CONFIG)
-            config.pop("fused_steps", None)  # Format 1 has it. It changed only the rounding.
-            return self.upgraded(config)
+            _check_has(config := self._options(), _IN_CONFIG)
+            return upgraded_config(config, self.format_version)
 
     def plugins(self) -> list[str]:
-        """The files and modules that the run imported. They are not to be trusted on its word."""
+        """List the files and modules that the run imported. That is no reason to trust them."""
         with reading(self.config_file, "a run's configuration", _RESTORE):
             return list(map(str, self._as_written().get("plugins", [])))
 
     def places(self, moved: Mapping[str, Any]) -> dict[str, Any]:
-        """Where its data were when it last ran, unless `moved` says otherwise."""
+        """Return where the run's data were when it last ran, unless `moved` says otherwise."""
         with reading(self.config_file, "a run's configuration", _RESTORE):
             options = self._as_written().get("data", {}).get("init_args", {})
             return {**moved, **{name: moved.get(name) or options.get(name) for name in PLACES}}
 
     def _as_written(self) -> dict[str, Any]:
-        return read_options(self.config_file) if self.started else {}
+        return self._options() if self.started else {}
 
-    def upgraded(self, config: dict[str, Any]) -> dict[str, Any]:
-        """What a configuration that was written in this folder's format means today."""
-        is_old = self.started and self.manifest()["format_version"] == 1
-        return upgraded_config(config) if is_old else config
+    def _options(self) -> dict[str, Any]:
+        """Read config.yaml. If given epochs are gone from the cache, their copy is the root."""
+        config = read_options(self.config_file)
+        data = config.get("data")
+        options = data.get("init_args", {}) if isinstance(data, dict) else {}
+        if (root := options.get("root")) and not Path(root).exists():
+            options["root"] = str(self._copy_of_epochs(Path(root)) or root)
+        return config
+
+    def keep_epochs(self, root: Path) -> None:
+        """Copy given epochs out of the cache, unless the run's study has done so."""
+        if not self._copy_of_epochs(root):
+            copy_epochs(root, self.path)
+
+    def _copy_of_epochs(self, root: Path) -> Path | None:
+        holders = self.path, *self.path.parents[:_DEPTH_IN_STUDY]
+        owners = [self.path, *(path for path in holders if (path / "study.json").is_file())]
+        return next(filter(Path.is_dir, (path / "epochs" / root.name for path in owners)), None)
 
     def metrics(self) -> dict[str, Any]:
         with reading(self.metrics_file, "a run's result", _TEST_AGAIN):
             metrics = json.loads(self.metrics_file.read_bytes())
             _check_has(metrics, _IN_METRICS)
-            metrics.setdefault("zero_shot", True)
-            return metrics if "caveats" in metrics else upgraded_metrics(metrics, self.config())
+            return upgraded_metrics(metrics, self.config, self.validation_scores)
+
+    def validation(self) -> dict[str, Any]:
+        """Return a trained run's `val_top1` and so on, with its marks and caveats."""
+        if self.finished:
+            return self.metrics()
+        with reading(self._untested_file, "a run's result", "Delete it, and repeat the study."):
+            figures = json.loads(self._untested_file.read_bytes())
+            _check_has(figures, ["val_top1", "simulated", "caveat_codes"])
+            return figures
+
+    def note_minutes(self, minutes: float | None) -> None:
+        """Update a finished run's minutes of recording, which an option may give afterwards."""
+        if self.finished and minutes and self.metrics().get("training_minutes") != minutes:
+            stored = json.loads(self.metrics_file.read_bytes())
+            write_json(self.metrics_file, stored | {"training_minutes": minutes})
 
     def scores(self) -> dict[str, np.ndarray]:
         return _arrays_in(self.scores_file)
 
     def validation_scores(self) -> dict[str, np.ndarray]:
-        """Nothing, if the run held no concepts out."""
+        """Return the arrays of validation.npz, or nothing if the run held no concepts out."""
         return _arrays_in(self.validation_file) if self.validation_file.is_file() else {}
 
     def probabilities(self) -> dict[str, float] | None:
-        """The factor that makes logits of the scores, and the trials in each validation row."""
+        """Fit the factor that makes logits of the scores, and count a validation row's trials."""
         if not (self.finished and (held_out := self.validation_scores())):
             return None
         with reading(self.validation_file, "scores"):
@@ -172,19 +215,48 @@ class RunFolder:
             )
 
     def log(self) -> list[str]:
-        """The lines that the run has printed as part of a study."""
+        """Return the lines that the run has printed as part of a study."""
         content = self.log_file.read_bytes() if self.log_file.is_file() else b""
         lines = map(one_line, content.decode(errors="replace").splitlines())
         return [line[:300] for line in lines if line]
 
-    def finish(self, result: Result, validation: dict[str, Any]) -> None:
+    def finish(self, result: Result, validation: Result | None) -> None:
         """Write the result. The metrics come last, because they mark the run as finished."""
         result.save_scores(self.scores_file)
-        if validation:
-            with atomic_file(self.validation_file) as file:
-                np.savez(file, **validation)
+        figures = self._save_validation(validation) if validation else {}
         selected_by = self.manifest()["selected_by"]
-        write_json(self.metrics_file, {"selected_by": selected_by} | result.metrics())
+        write_json(self.metrics_file, {"selected_by": selected_by} | result.metrics() | figures)
+        self._untested_file.unlink(missing_ok=True)
+
+    def finish_untested(self, validation: Result) -> None:
+        """Write only the validation figures, for a study that chooses by them."""
+        figures = self._save_validation(validation) | {"simulated": validation.data.simulated}
+        write_json(self._untested_file, figures | caveat_entries(validation.caveats))
+
+    def _save_validation(self, validation: Result) -> dict[str, Any]:
+        """Write validation.npz, and return the figures over all the validation rows."""
+        prepared = validation.data.prepared
+        stage = prepared.stages["val"]
+        gallery, step = np.array(stage.images), -(-len(stage) // _MOST_VALIDATION_ROWS)
+        trained = [prepared.responses[subject].rows["train"] for subject in prepared.spec.subjects]
+        n_trials = sum(rows.n_trials for rows in trained)
+        with atomic_file(self.validation_file) as file:
+            np.savez(
+                file,
+                scores=validation.scores[::step].float().numpy(),
+                queries=gallery[stage.targets[::step]],
+                gallery=gallery,
+                subjects=np.array(stage.subjects[::step]),
+                repetitions=n_trials / sum(len(rows.images) for rows in trained),
+            )
+        return validation.as_validation()
+
+
+def copy_epochs(root: Path, folder: Path) -> None:
+    """Copy the folder of epochs that were given in Python into a run's or a study's folder."""
+    if not (copy := folder / "epochs" / root.name).is_dir():
+        with atomic_folder(copy) as partial:
+            shutil.copytree(root, partial, dirs_exist_ok=True)
 
 
 def new_folder(parent: str) -> Path:
@@ -192,7 +264,7 @@ def new_folder(parent: str) -> Path:
 
 
 def checkpoint_at(path: str | Path) -> Path:
-    """The checkpoint that a run's folder tested, or else the file itself."""
+    """Return the checkpoint that a run's folder tested, or else the file itself."""
     folder = RunFolder(path)
     if not folder.path.is_dir():
         return folder.path
@@ -214,28 +286,3 @@ def _arrays_in(path: Path) -> dict[str, np.ndarray]:
 def _check_has(content: dict[str, Any], keys: Sequence[str]) -> None:
     if missing := [key for key in keys if key not in content]:
         raise ValueError(f"it lacks {listing(missing, limit=3)}")
-
-
-# jsonargparse writes this before a text that might have been a function or a device.
-UNWRITTEN = "Unable to serialize instance "
-# Format 1 kept its caveats among the notes on the data. These are their first words.
-_CAVEATS = ("These are the OSF release", "Only ", "No list of images", "Neither images nor")
-
-
-def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
-    config = json.loads(json.dumps(config, default=str).replace(UNWRITTEN, ""))
-    # The default baseline was written as its span, and meant none for files of epochs.
-    options = config["data"].get("init_args", {}) if isinstance(config.get("data"), dict) else {}
-    if options.get("baseline") == [-0.2, 0]:
-        options["baseline"] = "auto"
-    if options:
-        options |= earlier_reading(config["data"].get("class_path", "")) | options
-    return config
-
-
-def upgraded_metrics(metrics: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
-    notes = metrics["data"]["notes"]
-    caveats = marked_caveats(metrics) + [note for note in notes if note.startswith(_CAVEATS)]
-    if config.get("init_from"):
-        caveats.append("Training started from weights that may have met the test subjects.")
-    return {"caveats": caveats, "code": {}, "started_from": None} | metrics

@@ -6,7 +6,7 @@ from typing import Any
 
 from brainalign._utils.checksums import checksum
 from brainalign.config.plugin_code import changed_code
-from brainalign.data.stages import TITLES, Identity, StageName, changed_data
+from brainalign.data.identity import TITLES, Identity, StageName, changed_data
 from brainalign.errors import UserError, listing
 from brainalign.runs.folder import RunFolder
 from brainalign.training.checkpoint import KEY, read_checkpoint
@@ -27,7 +27,7 @@ class Inputs:
     started_from: str | None
 
     def changed_since(self, then: "Inputs") -> str:
-        """Such as "the code of MyEncoder has changed", or nothing."""
+        """Say what differs, as in "the code of MyEncoder has changed", or return nothing."""
         changed = changed_data(then.data, self.data)
         changed += [
             f"the code of {name} has changed" for name in changed_code(then.code, self.code)
@@ -39,7 +39,7 @@ class Inputs:
 
 
 def checksum_of_start(path: Path | None) -> str | None:
-    """A run that is under way no longer needs the checkpoint that it started from."""
+    """Return a starting checkpoint's checksum, or None if it is gone, as it may be by now."""
     return checksum(path) if path and path.is_file() else None
 
 
@@ -49,7 +49,7 @@ def inputs_in(metrics: dict[str, Any]) -> Inputs:
 
 
 def stored_inputs(folder: RunFolder) -> Inputs | None:
-    """Those of the work that the folder holds, if it holds any."""
+    """Return the input digests stored in the folder, or None."""
     if folder.finished:
         return inputs_in(folder.metrics())
     if folder.last_checkpoint.is_file():

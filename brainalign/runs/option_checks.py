@@ -6,6 +6,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging
 
 from brainalign.config.differences import among, changes
+from brainalign.config.effects import Effect
 from brainalign.config.files import presets
 from brainalign.config.layers import Layers
 from brainalign.config.values import as_list
@@ -13,7 +14,7 @@ from brainalign.data import BrainData
 from brainalign.errors import UserError, listing
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.setup import Setup
-from brainalign.training.optimizers import OPTIMISER_OPTIONS, Optimization
+from brainalign.training.loop import GradientMethod
 from brainalign.training.steps import graphs_need
 
 # The Trainer's options that act only on validation, with their defaults.
@@ -22,32 +23,17 @@ _FOR_VALIDATION = {
     "check_val_every_n_epoch": 1,
     "limit_val_batches": None,
 }
-_FOR_TRAINING = (
-    *OPTIMISER_OPTIONS,
-    *("seed_everything", "early_stopping", "select_by", "init_from", "cuda_graphs"),
-    *("keep_optimizer", "data.train_fraction", "data.without_concepts"),
-    *("data.augmentations", "data.drop_last", "data.group_by_image", "data.train_repetitions"),
-    *("trainer.max_*", "trainer.min_*", "trainer.gradient_clip_*", "trainer.limit_train_batches"),
-    *("trainer.accumulate_grad_batches", "trainer.strategy", "trainer.num_nodes"),
-)
-_FOR_STEPS = ("min_epochs", "min_steps", "gradient_clip_val", "limit_train_batches")
-_FOR_TESTING = (
-    "data.test_subjects",
-    "data.test_repetitions",
-    "data.templates",
-    "model.calibration",
-)
 
 
 def check_new_run(setup: Setup) -> None:
-    """All that needs neither the data nor the model's layers."""
+    """Make every check that needs neither the signals nor the model's layers."""
     check_views(setup)
     _check_protocol(setup)
     if not setup.model.takes_steps:
         _check_no_step_options(setup)
     trainer, data = setup.config.trainer, setup.data
     changed = [name for name, default in _FOR_VALIDATION.items() if trainer[name] != default]
-    if changed and not data.val_fraction:
+    if changed and not data.has_validation:
         raise UserError(
             f"--trainer.{changed[0]} needs validation data. Add --data.val_fraction 0.05."
         )
@@ -64,18 +50,10 @@ def check_new_run(setup: Setup) -> None:
 
 
 def _check_no_step_options(setup: Setup) -> None:
-    config, trainer, data = setup.config, setup.config.trainer, setup.data
+    trainer, given = setup.config.trainer, setup.config.clone()
+    given.data = given.data.init_args
     for_steps = {
-        **{
-            name: config[name]
-            for name in ("early_stopping", "init_from", "ckpt_path", "cuda_graphs")
-        },
-        "select_by": config.select_by != "last_epoch",
-        **{
-            f"data.{name}": getattr(data, name)
-            for name in ("augmentations", "drop_last", "group_by_image")
-        },
-        **{f"trainer.{name}": trainer[name] is not None for name in _FOR_STEPS},
+        **{option: _is_set(given.get(option)) for option in setup.options_with(Effect.STEPS)},
         **{f"trainer.{name}": trainer[name] != usual for name, usual in _FOR_VALIDATION.items()},
         "trainer.max_epochs": trainer.max_epochs == 0,
         "trainer.max_steps": trainer.max_steps != -1,
@@ -88,6 +66,10 @@ def _check_no_step_options(setup: Setup) -> None:
         raise UserError(f"--{option} is for training step by step, which {name} is not. Drop it.")
 
 
+def _is_set(value: object) -> bool:
+    return value is not False and value not in (None, [], "last_epoch")
+
+
 def check_views(setup: Setup) -> None:
     read = setup.model.training_roles
     if unread := [role for role in setup.data.views if role not in read]:
@@ -98,26 +80,26 @@ def check_views(setup: Setup) -> None:
 
 
 def check_data(data: BrainData, typed: list[str] | None = None) -> None:
-    """With `typed`, only those options are held against it."""
-    for option, reason in data.prepare().unused_options.items():
+    """Refuse options that have no effect on these files: all, or only those in `typed`."""
+    for option, reason in data.unused_options().items():
         if typed is None or any(among(name, [option]) for name in typed):
             raise UserError(f"--{option}: {reason}")
 
 
 def check_steps(setup: Setup, trainer: Trainer) -> None:
-    """For a model that has been built."""
+    """Make the checks that need the model's layers."""
     if setup.config.cuda_graphs and (need := graphs_need(setup.model, trainer)):
         raise UserError(f"--cuda_graphs true needs {need}. Drop it.")
     data = setup.data
     setup.model.check_schedule(trainer.max_epochs or 0)
-    if isinstance(setup.model, Optimization):
-        setup.model.optimizers_for(trainer, bool(data.val_fraction))
-    if any(each.needs_groups for each in data.augmentations) and data.prepare().spec.n_subjects < 2:
+    if isinstance(setup.model, GradientMethod):
+        setup.model.optimization.configure(setup.model.parameters(), trainer, data.has_validation)
+    if any(step.needs_groups for step in data.augmentations) and data.prepared.spec.n_subjects < 2:
         raise UserError("--data.augmentations: mixing between subjects needs two or more of them.")
 
 
 def check_scoring(setup: Setup, command: str, checkpoint: Path) -> None:
-    """An option that `command` cannot act on may be typed only as the checkpoint's run had it."""
+    """Refuse a typed option that `command` cannot act on, unless the run had the same value."""
     typed, folder = setup.layers.typed, RunFolder(checkpoint.parent.parent)
     by_overlay = any(file.path == presets()["wandb.yaml"] for file in setup.layers.documents)
     if by_overlay or any(among(name, ["wandb"]) for name in typed):
@@ -125,7 +107,9 @@ def check_scoring(setup: Setup, command: str, checkpoint: Path) -> None:
     is_one = len(setup.named_devices) == 1 or str(setup.config.trainer.devices) in ("1", "auto")
     if "trainer.devices" in typed and not is_one:
         raise UserError(f"--trainer.devices: {command} uses one device. Name one, as in '[2]'.")
-    idle = _FOR_TRAINING + (_FOR_TESTING if command == "validate" else ())
+    idle = setup.options_with(Effect.TRAINING)
+    if command == "validate":
+        idle += setup.options_with(Effect.TESTING)
     if folder.started:
         differing = dict(changes(setup.completed(folder.config()), setup.resolved_config()))
     else:
@@ -164,7 +148,7 @@ def check_selection(setup: Setup) -> None:
     figures = {"select_by": select_by, "early_stopping.monitor": stopping and stopping.monitor}
     too_rare = 0 <= (trainer.max_epochs or -1) < (trainer.check_val_every_n_epoch or 0)
     for option, figure in figures.items():
-        if str(figure).startswith("val_") and not setup.data.val_fraction:
+        if str(figure).startswith("val_") and not setup.data.has_validation:
             raise UserError(
                 f"--{option} {figure} needs validation data. Add --data.val_fraction 0.05."
             )

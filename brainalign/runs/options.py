@@ -1,12 +1,15 @@
 """The options that belong to a run, and not to its model, data or Trainer."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from lightning.pytorch.callbacks import EarlyStopping
 
+from brainalign.config.effects import Effect
 from brainalign.runs.tracking import Tracking
 from brainalign.training.callbacks import better_when
+
+_FOR_STEPS = Effect.TRAINING | Effect.STEPS
 
 
 @dataclass
@@ -53,13 +56,32 @@ class RunOptions:
         wandb: Where to log in Weights & Biases. Default: nowhere.
     """
 
-    seed_everything: bool | int = 0
+    seed_everything: Annotated[bool | int, Effect.TRAINING] = 0
     run_dir: str | None = None
-    plugins: list[str] | str | None = None
-    ckpt_path: str | None = None
-    init_from: str | None = None
-    early_stopping: Stopping | None = None
-    select_by: Literal["last_epoch", "val_loss", "val_top1"] = "last_epoch"
-    cuda_graphs: bool | None = None
-    keep_optimizer: bool | None = None
-    wandb: Tracking | None = None
+    plugins: Annotated[list[str] | str | None, Effect.INCIDENTAL | Effect.FEATURES] = None
+    ckpt_path: Annotated[str | None, Effect.STEPS] = None
+    init_from: Annotated[str | None, _FOR_STEPS] = None
+    early_stopping: Annotated[Stopping | None, _FOR_STEPS] = None
+    select_by: Annotated[Literal["last_epoch", "val_loss", "val_top1"], _FOR_STEPS] = "last_epoch"
+    cuda_graphs: Annotated[bool | None, _FOR_STEPS | Effect.INCIDENTAL] = None
+    keep_optimizer: Annotated[bool | None, Effect.TRAINING | Effect.INCIDENTAL] = None
+    wandb: Annotated[Tracking | None, Effect.INCIDENTAL] = None
+
+
+# The Trainer is Lightning's class, so its options are declared here. A name may hold a `*`.
+TRAINER_EFFECTS = {
+    "trainer.accelerator": Effect.FEATURES,
+    "trainer.devices": Effect.FEATURES,
+    "trainer.enable_progress_bar": Effect.INCIDENTAL,
+    "trainer.enable_model_summary": Effect.INCIDENTAL,
+    "trainer.default_root_dir": Effect.INCIDENTAL,
+    "trainer.max_*": Effect.TRAINING,
+    "trainer.min_epochs": _FOR_STEPS,
+    "trainer.min_steps": _FOR_STEPS,
+    "trainer.gradient_clip_val": _FOR_STEPS,
+    "trainer.gradient_clip_algorithm": Effect.TRAINING,
+    "trainer.limit_train_batches": _FOR_STEPS,
+    "trainer.accumulate_grad_batches": Effect.TRAINING,
+    "trainer.strategy": Effect.TRAINING,
+    "trainer.num_nodes": Effect.TRAINING,
+}

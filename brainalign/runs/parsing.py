@@ -3,8 +3,10 @@
 import argparse
 import json
 import re
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
@@ -14,16 +16,16 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from brainalign.config.layers import Document, Layers, Option
 from brainalign.config.plugin_files import import_plugins
+from brainalign.config.replacing import with_changed, without_replaced_options
 from brainalign.config.values import as_text
 from brainalign.data import BrainData
 from brainalign.errors import UserError, suggestion
+from brainalign.migrations.options import upgraded_copy
 from brainalign.registry import option_parameters, plugins
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.options import RunOptions
 from brainalign.training.method import Method
 
-# Lightning has a scheduler of this name too, which would make it ambiguous.
-_PLATEAU = r"(?<![\w./])ReduceLROnPlateau(?![\w./])", r"torch.optim.lr_scheduler.\g<0>"
 _SCAFFOLDING = (
     r"Parser key .*:$|Union subtypes|Subtypes:|Errors:|Problem with given|'NoneType'>$"
     r"|Given value type|NestedArg|Namespace|Given value: \{|Expected a path but"
@@ -53,21 +55,33 @@ def parse(layers: Layers, parser: ArgumentParser) -> Namespace:
     # Short class names resolve only among classes that have been imported.
     plugins()
     set_parsing_settings(instantiate_subclass_spec_in_any=False)
+    items = without_replaced_options([_upgraded(item) for item in layers.items])
     try:
-        return parser.parse_args([re.sub(*_PLATEAU, _argument(item)) for item in layers.items])
+        return parser.parse_args([_argument(with_changed(item, _unambiguous)) for item in items])
     except argparse.ArgumentError as error:
         raise UserError(_explain(str(error), layers, parser)) from error
 
 
+def _upgraded(item: Option | Document) -> Option | Document:
+    """Read a run's stored configuration as its folder's format means it."""
+    if isinstance(item, Option):
+        return item
+    path = item.path
+    if path and path.name == "config.yaml" and (stored := RunFolder(path.parent)).started:
+        return replace(item, content=stored.config())
+    return replace(item, content=upgraded_copy(item.content))
+
+
+def _unambiguous(option: str, value: Any) -> Any:
+    """Choose torch's ReduceLROnPlateau, since Lightning has a scheduler of that name too."""
+    is_plateau = option == "model.scheduler" and value == "ReduceLROnPlateau"
+    return f"torch.optim.lr_scheduler.{value}" if is_plateau else value
+
+
 def _argument(item: Option | Document) -> str:
     if isinstance(item, Document):
-        content, path = item.content, item.path
-        if path and path.name == "config.yaml" and (stored := RunFolder(path.parent)).started:
-            content = stored.config()
-        elif content.get("fused_steps") is False:  # As in any copy of a format 1 configuration.
-            content = {name: content[name] for name in content if name != "fused_steps"}
         # As ASCII text, because jsonargparse would go by the machine's locale.
-        return f"--config={yaml.safe_dump(content, sort_keys=False)}"
+        return f"--config={yaml.safe_dump(item.content, sort_keys=False)}"
     name, text = item.name.replace("plugins+", "plugins"), as_text(item.value)
     if text == "null" and name.replace(".init_args", "").count(".") > 1:
         # Below the second level, jsonargparse would pass null on as the text "None".
@@ -77,7 +91,7 @@ def _argument(item: Option | Document) -> str:
 
 
 def _run_config(layers: Layers) -> Path:
-    """That of the run which the options point to."""
+    """Find the config.yaml of the run that the options point to."""
     given = dict(layers.values())
     folders = Path(given.get("ckpt_path") or "").parent.parent, given.get("run_dir") or ""
     started = (Path(folder) for folder in folders if Path(folder, "run.json").is_file())

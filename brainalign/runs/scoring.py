@@ -1,48 +1,57 @@
 """Score a stored model. Every command that gives a figure gets it here."""
 
 import math
-from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from brainalign._utils.files import claimed
-from brainalign.config.plugin_files import import_trusted
+from brainalign._utils.seeds import global_state_borrowed
 from brainalign.data import BrainData
-from brainalign.data.stages import changed_parts
+from brainalign.data.identity import changed_parts
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.metrics import FIGURES
-from brainalign.evaluation.results import Result
+from brainalign.evaluation.results import Result, caveat_entries, caveats_in
+from brainalign.registry import to_recipe
 from brainalign.runs import option_checks
 from brainalign.runs.folder import RunFolder, checkpoint_at
-from brainalign.runs.reopening import check_places, data_in, preprocessing_in
+from brainalign.runs.reopening import StoredRun
 from brainalign.runs.setup import Setup, new_trainer
 from brainalign.training.callbacks import LastCheckpoint
 from brainalign.training.checkpoint import read_checkpoint
 from brainalign.training.cluster import without_hpc_checkpoints
 from brainalign.training.compatibility import caveats_of, check_fits
-from brainalign.training.method import Method, load_model
-
-_MOST_VALIDATION_ROWS = 2000
+from brainalign.training.method import Method
 
 
-def evaluate(
-    folder: RunFolder, plugins: Any, accelerator: str, moved: Mapping[str, Any]
-) -> tuple[dict[str, Any], list[str]]:
-    """The metrics, and sentences on how they differ from the stored ones, if they do."""
-    check_places(moved)
+@dataclass(frozen=True)
+class Evaluation:
+    """A run's metrics as they come out today.
+
+    Attributes:
+        is_repeated: Whether the figures are the stored ones.
+        remarks: Sentences on how the figures or the test data differ from the stored ones.
+    """
+
+    metrics: dict[str, Any]
+    is_repeated: bool
+    remarks: list[str]
+
+
+@global_state_borrowed()
+def evaluate(run: StoredRun, plugins: Any, accelerator: str) -> Evaluation:
+    """Score a run again. One that was broken off after its training is finished by this."""
+    folder = run.folder
     folder.check_started()
     if not (folder.finished or _training_over(folder)):
         raise UserError(f"{folder.path} has not finished. Repeat its `brainalign fit` command.")
     stored = folder.metrics() if folder.finished else None
-    import_trusted(plugins, folder.plugins())
-
-    model = load_model(path := folder.tested_checkpoint)
-    data = data_in(model.record, folder.places(moved))
+    run.import_plugins(plugins)
+    model, data = run.model(), run.data()
     trainer = new_trainer(
         [LightningEnvironment()],
         accelerator=accelerator,
@@ -52,28 +61,24 @@ def evaluate(
         enable_progress_bar=False,
     )
     data.prepare(trainer.strategy.root_device)
-    check_fits(model.record, model, data, path, "test")
-    result = score(trainer, model, data)
-    metrics = result.metrics()
+    check_fits(model.record, model, data, run.checkpoint_file, "test")
+    result, validation = score(trainer, model, data), validate(trainer, model, data)
     if stored is None:
         with claimed(folder.path, "RUN_DIR"):
-            folder.finish(result, validation_scores(model, data, trainer))
-        return folder.metrics(), []
-    remarks = _differences(stored, metrics, folder)
-    if not remarks:
-        metrics["caveats"] = list(dict.fromkeys(metrics["caveats"] + stored["caveats"]))
-    return metrics, remarks
+            folder.finish(result, validation)
+        return Evaluation(folder.metrics(), True, [])
+    metrics = result.metrics() | (validation.as_validation() if validation else {})
+    return _compared(stored, metrics, folder.metrics_file)
 
 
-def _differences(stored: dict[str, Any], now: dict[str, Any], folder: RunFolder) -> list[str]:
+def _compared(stored: dict[str, Any], now: dict[str, Any], file: Path) -> Evaluation:
     remarks = []
     if changed := changed_parts(stored["data"]["test"], now["data"]["test"]):
+        remarks.append(f"The test {listing(changed)} differ from those behind {file}.")
+    is_repeated = all(math.isclose(stored[name], now[name], abs_tol=1e-9) for name in FIGURES)
+    if not is_repeated:
         remarks.append(
-            f"The test {listing(changed)} differ from those behind {folder.metrics_file}."
-        )
-    if not all(math.isclose(stored[name], now[name], abs_tol=1e-9) for name in FIGURES):
-        remarks.append(
-            f"This does not repeat {folder.metrics_file}, which has top-1 {stored['top1']:.1%} and "
+            f"This does not repeat {file}, which has top-1 {stored['top1']:.1%} and "
             f"MRR {stored['mrr']:.3f} on {stored['n_queries']:,} queries."
         )
         if not changed and stored["n_queries"] == now["n_queries"]:
@@ -81,7 +86,9 @@ def _differences(stored: dict[str, Any], now: dict[str, Any], folder: RunFolder)
                 "The data are the same, so the weights or the code are not, unless another device "
                 "has rounded a near tie the other way."
             )
-    return remarks
+    if not remarks:
+        now = now | caveat_entries(list(dict.fromkeys(caveats_in(now) + caveats_in(stored))))
+    return Evaluation(now, is_repeated, remarks)
 
 
 def _training_over(folder: RunFolder) -> bool:
@@ -91,20 +98,19 @@ def _training_over(folder: RunFolder) -> bool:
 
 def score_checkpoint(setup: Setup, command: Literal["validate", "test", "predict"]) -> Result:
     data, path = setup.data, _checkpoint(setup, command)
-    if command == "validate" and not data.val_fraction:
+    if command == "validate" and not data.has_validation:
         raise UserError("There are no validation data. Train with --data.val_fraction 0.05.")
     option_checks.check_scoring(setup, command, path)
     trainer = setup.make_lone_trainer([], logger=setup.made.trainer.logger or False)
-    model = load_model(path)
+    run = StoredRun(path)
+    model = run.model(calibration=to_recipe(setup.model.calibration))
     # Under another root, the same names may stand for other people.
-    if str(data.root) == model.record["data"]["options"]["root"]:
-        data.fitted = preprocessing_in(model.record)
+    if str(data.root) == run.data_options["root"]:
+        data.adopt(run.preprocessing)
     data.prepare(trainer.strategy.root_device)
     option_checks.check_data(data, setup.layers.typed)
-    setup.model.channels = model.channels
-    setup.model.set_up_for(data)
-    check_fits(model.record, setup.model, data, path, "val" if command == "validate" else "test")
-    model.calibration = setup.model.calibration
+    setup.model.set_up_for(data, model.channels)
+    check_fits(run.record, setup.model, data, path, "val" if command == "validate" else "test")
     return score(trainer, model, data, command)
 
 
@@ -127,10 +133,10 @@ def score(
     data: BrainData,
     step: Literal["validate", "test", "predict"] = "test",
 ) -> Result:
-    """The Trainer loads no weights of its own choice, and no callback may put others in."""
+    """Score a stage with the model's weights, which neither Trainer nor callbacks may change."""
     if trainer.precision != "64-true":
         model.float()
-    # Those that only serve training may be tied to the layers of the model that was trained.
+    # Callbacks that only serve training may be tied to the layers of the model that was trained.
     callbacks = [each for each in trainer.callbacks if _watches(each, step)]  # type: ignore[attr-defined]
     trainer.callbacks = [*callbacks, _SameWeights(model)]  # type: ignore[attr-defined]
     quiet = {"return_predictions" if step == "predict" else "verbose": False}
@@ -146,32 +152,15 @@ def score(
     )
 
 
-@torch.no_grad()
-def validation_scores(model: Method, data: BrainData, trainer: Trainer) -> dict[str, Any]:
-    """Of evenly spaced validation rows, as in `scores.npz`, for probabilities and ensembles."""
-    prepared = data.prepare()
+def validate(trainer: Trainer, model: Method, data: BrainData) -> Result | None:
+    """Score all the validation rows, if there are any, without logging them as an epoch's."""
+    prepared = data.prepared
     if len((stage := prepared.stages["val"]).images) < 2:
-        return {}
-    step = -(-len(stage) // _MOST_VALIDATION_ROWS)
-    places = [(block, row) for block in stage.blocks for row in block.rows][::step]
-    signals = torch.from_numpy(np.stack([block.signals[row] for block, row in places]))
-    subjects, gallery = stage.subjects[::step], np.array(stage.images)
+        return None
     model.to(trainer.strategy.root_device).eval()
-    points = model.embed_responses(
-        signals, torch.tensor([*map(prepared.spec.subject_index, subjects)])
-    )
-    images = model.embed_gallery(
-        {role: model.as_input(rows) for role, rows in stage.features.items()}
-    )
-    trained = [prepared.responses[subject].rows["train"] for subject in prepared.spec.subjects]
-    return {
-        "scores": model.score(points, images).float().cpu().numpy(),
-        "queries": gallery[stage.targets[::step]],
-        "gallery": gallery,
-        "subjects": np.array(subjects),
-        "repetitions": sum(rows.n_trials for rows in trained)
-        / sum(len(rows.images) for rows in trained),
-    }
+    points, gallery = model.embed_stage(stage, prepared.spec), model.embed_features(stage.features)
+    scores = model.score_queries(points, gallery)
+    return Result(scores, data, "val", model_caveats=caveats_of(model.record, data))
 
 
 def _watches(callback: Callback, step: str) -> bool:

@@ -20,14 +20,16 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from brainalign._utils.files import absolute
 from brainalign._utils.resources import reuse_freed_memory
+from brainalign.config.effects import Effect, options_with
 from brainalign.config.layers import Layers
 from brainalign.config.plugin_code import forget_cells
 from brainalign.config.plugin_files import homes_of, resolved
 from brainalign.config.values import as_list
 from brainalign.data import BrainData
 from brainalign.errors import UserError
+from brainalign.migrations.options import UNWRITTEN
 from brainalign.registry import Plugin, mapped, option_parameters, plugins
-from brainalign.runs.folder import UNWRITTEN
+from brainalign.runs.options import TRAINER_EFFECTS, RunOptions
 from brainalign.runs.parsing import parse, parser_for
 from brainalign.training.callbacks import EpochProgress
 from brainalign.training.checkpoint import SafeCheckpointIO
@@ -53,9 +55,13 @@ class Setup:
         config.init_from = config.init_from and str(absolute(config.init_from))
         config.plugins = [*dict.fromkeys([*map(resolved, layers.plugins), *homes_of(self.classes)])]
         self._instantiate()
+        views, read = config.data.init_args.views, self.model.training_roles
+        if self.model.chooses_views and len(read) < len(views):
+            config.data.init_args.views = {role: views[role] for role in views if role in read}
+            self._instantiate()
 
     def varied(self, options: dict[str, Any]) -> "Setup":
-        """Another run, with these plain values by their full dotted names, which are not checked.
+        """Return a copy with these plain values by their full dotted names, without any checks.
 
         It spares a study the parser, which takes most of a small run's time.
         """
@@ -89,14 +95,24 @@ class Setup:
             raise UserError(str(cause)) from error
         self.model: Method = self.made.model
         self.data: BrainData = self.made.data
-        self.model.fast_paths = FastPaths(
-            config.trainer.precision is None, config.cuda_graphs is not False
-        )
         self.model.check_views(list(self.data.views))
+
+    def options_with(self, effects: Effect) -> list[str]:
+        """Name all the run's options that have any of these effects, as users type them."""
+        return [
+            *options_with(effects, RunOptions),
+            *options_with(effects, type(self.model), "model."),
+            *options_with(effects, type(self.data), "data."),
+            *(name for name, declared in TRAINER_EFFECTS.items() if declared & effects),
+        ]
 
     def make_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
         options = dict(vars(self.made.trainer)) | overrides
         callbacks = as_list(options["callbacks"]) + callbacks
+        config = self.config
+        callbacks.append(
+            FastPaths(config.trainer.precision is None, config.cuda_graphs is not False)
+        )
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if options["enable_progress_bar"] is not False and not has_bar:
             callbacks.append(EpochProgress(self.data.simulated))
@@ -112,7 +128,7 @@ class Setup:
         return trainer
 
     def make_lone_trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
-        """On one device, also for the configuration of a run that was trained on several."""
+        """Make a Trainer on one device, even if the run was trained on several."""
         one = self.named_devices[:1] or 1
         given = as_list(self.made.trainer.plugins)
         alone = [plugin for plugin in given if not isinstance(plugin, ClusterEnvironment)]
@@ -125,7 +141,7 @@ class Setup:
 
     @property
     def classes(self) -> list[type]:
-        """Those that the options name, and whose code a result rests on."""
+        """The classes that the options name, on whose code a result rests."""
         named = [self.config.model, self.config.data, self.config.trainer.callbacks]
         return [cls for _, cls, _ in _classes(named, "")]
 
@@ -136,20 +152,20 @@ class Setup:
         return list(map(int, re.findall(r"\d+", text))) if re.search(r"[\[,]", text) else []
 
     def resolved_config(self) -> dict[str, Any]:
-        """The options in a form that repeats the run from any folder, in any later release."""
+        """Return the options in a form that repeats the run from any folder, in any release."""
         config = deepcopy(self.as_plain) | {"init_from": self.config.init_from}
         _resolve_files(config["data"], self.data)
         return config
 
     def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
-        """A stored configuration, with the defaults of any options that it does not know."""
+        """Complete a stored configuration with the defaults of any options that it lacks."""
         try:
             return self.plain(self._parsed(Layers([stored | {"plugins": []}])))
         except UserError:
             return stored
 
     def plain(self, config: Namespace) -> dict[str, Any]:
-        """Every option but `run_dir` and `ckpt_path`, in values that YAML and pickle can hold."""
+        """Return every option but `run_dir` and `ckpt_path`, in values that YAML can hold."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", rf"\s*{UNWRITTEN}")
             text = self._parser.dump(config, skip_unset=False)
@@ -166,7 +182,7 @@ class Setup:
             for name, option in SHARED_OPTIONS.items():
                 names = f"model.optimizer.{name}", f"model.{option}"
                 value = optimizer.init_args.pop(name, None)
-                if [each for each in given if each in names][-1:] == [names[0]]:
+                if [typed for typed in given if typed in names][-1:] == [names[0]]:
                     config.model.init_args[option] = value
         return config
 
@@ -179,7 +195,7 @@ def new_trainer(plugins: list[Any], **options: Any) -> Trainer:
 
 
 def _classes(value: Any, name: str) -> Iterator[tuple[str, type, dict[str, Any]]]:
-    """Each class that a part of the configuration names, with its dotted name and its options."""
+    """Yield each class that a part of the configuration names, with its dotted name and options."""
     if isinstance(value, Namespace) and "class_path" in value:
         options = vars(value.get("init_args") or Namespace())
         yield name, resolve_name(value.class_path), options

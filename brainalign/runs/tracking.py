@@ -11,6 +11,7 @@ from typing import Any
 
 from brainalign._utils.files import atomic_file
 from brainalign.errors import UserError
+from brainalign.evaluation.metrics import FIGURES
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ class Tracking:
 
 @contextmanager
 def finishing_wandb() -> Iterator[None]:
-    """Otherwise the next run in this process would log into the same W&B run."""
+    """End any W&B run afterwards, so that the next run in this process gets one of its own."""
     exit_code = 1
     try:
         yield
@@ -89,8 +90,11 @@ def finishing_wandb() -> Iterator[None]:
 
 
 def apart_if_transductive(metrics: dict[str, Any]) -> dict[str, Any]:
-    """W&B puts values of one name in one column, which these figures must not share."""
+    """Rename transductive test figures, since W&B puts values of one name in one column."""
     if not metrics["transductive"]:
         return metrics
-    figures = {"by_subject", *(name for name, value in metrics.items() if isinstance(value, float))}
-    return {name + "_transductive" * (name in figures): value for name, value in metrics.items()}
+    figures = {"by_subject", *FIGURES, "p_value"}
+    return {
+        f"{name}_transductive" if name in figures else name: value
+        for name, value in metrics.items()
+    }

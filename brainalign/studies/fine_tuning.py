@@ -29,7 +29,7 @@ def checked_shares(shares: Any) -> list[float] | None:
 
 
 def stages_of(variant: Variant, shares: list[float] | None) -> list[Variant]:
-    """The variant itself, with none of the subject's data, and then each start with each share."""
+    """List a curve's points: none of the subject's data, and then each start with each share."""
     if not shares:
         return [variant]
     for axis in variant.labels.keys() & {*AXES, "minutes"}:
@@ -46,13 +46,15 @@ def stages_of(variant: Variant, shares: list[float] | None) -> list[Variant]:
 
 def all_variants(plan: dict[str, Any]) -> list[Variant]:
     return [
-        each for variant in variants(plan["grid"]) for each in stages_of(variant, plan["fine_tune"])
+        stage
+        for variant in variants(plan["grid"])
+        for stage in stages_of(variant, plan["fine_tune"])
     ]
 
 
 def on_own_data(pre_training: Setup, stage: Variant) -> Setup:
-    """The same method within subject. Nothing is held out, so the minutes are all that it had."""
-    if pre_training.data.subject_choice.protocol != "loso" or not pre_training.model.takes_steps:
+    """Set the same method up within subject. Nothing is held out, so every minute counts."""
+    if not pre_training.data.subject_choice.leaves_out or not pre_training.model.takes_steps:
         raise UserError(
             "--fine_tune needs a method that trains step by step, with one subject left out."
         )
@@ -79,7 +81,7 @@ def on_own_data(pre_training: Setup, stage: Variant) -> Setup:
 
 
 def _within_subject_rate(layers: Layers) -> dict[str, float]:
-    """A preset's rate for ten subjects' data would be unfair to a start from scratch."""
+    """Take the within-subject preset's rate, since the other would be unfair to a fresh start."""
     added = Layers(item for item in layers.items if item not in layers.methods)
     method = layers.methods[-1].path if layers.methods else None
     if (

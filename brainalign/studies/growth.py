@@ -1,22 +1,16 @@
 """How a study's new plan takes over the runs of its stored one."""
 
-import re
 from typing import Any
 
 from brainalign.config.differences import differences
-from brainalign.config.grid import Variant
+from brainalign.config.grid import folder_name
 from brainalign.studies.fine_tuning import all_variants
 
 
-def folder_name(number: int, variant: Variant) -> str:
-    label = re.sub(r"[^A-Za-z0-9.]+", "-", "_".join(variant.labels.values()))[:60].strip("-.")
-    return f"{number:03d}_{label}".rstrip("_")
-
-
 def variant_folders(plan: dict[str, Any], stored: dict[str, Any] | None) -> list[str]:
-    """A variant that the study has keeps its folder, and a new one gets the next number.
+    """Name each variant's folder. A stored variant keeps its own, and a new one is numbered next.
 
-    It is known by its labels or, as when the grid gains an axis, by its options.
+    A variant is known by its labels or, as when the grid gains an axis, by its options.
     """
     left = dict(zip(stored["folders"], all_variants(stored), strict=True)) if stored else {}
     count, wanted, found = len(left), all_variants(plan), {}
@@ -31,9 +25,10 @@ def variant_folders(plan: dict[str, Any], stored: dict[str, Any] | None) -> list
     return [found[at] for at in range(len(wanted))]
 
 
-def losses(stored: dict[str, Any], plan: dict[str, Any]) -> str:
-    """An indented line for each way in which `plan` is not `stored` with more in it."""
-    lacking = [key for key in ("seeds", "subjects") if not set(stored[key]) <= set(plan[key])]
-    lacking += ["grid", "fine_tune"] * (not set(stored["folders"]) <= set(plan["folders"]))
-    keys = [*lacking, "folds"]
+def removed_from_plan(stored: dict[str, Any], plan: dict[str, Any]) -> str:
+    """Write an indented line for each way in which `plan` is not `stored` with more in it."""
+    keys = [key for key in ("seeds", "subjects") if not set(stored[key]) <= set(plan[key])]
+    if not set(stored["folders"]) <= set(plan["folders"]):
+        keys += ["grid", "fine_tune"]
+    keys += ["folds", "choose_by"]
     return differences(*({key: side[key] for key in keys} for side in (stored, plan)))

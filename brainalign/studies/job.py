@@ -16,13 +16,13 @@ import cloudpickle
 import torch
 
 from brainalign._utils.progress import quiet_libraries
-from brainalign._utils.seeds import torch_flags_restored
+from brainalign._utils.seeds import global_state_borrowed
 from brainalign.config.layers import Layers
 from brainalign.config.plugin_files import import_plugins
 from brainalign.config.values import plain
 from brainalign.data.cache import MemoryCache
 from brainalign.errors import UserError
-from brainalign.evaluation.results import describe
+from brainalign.evaluation.results import describe, describe_validation
 from brainalign.runs import fitting
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.inputs import Inputs
@@ -31,18 +31,23 @@ from brainalign.runs.setup import Setup
 _memory = MemoryCache()
 
 
-@torch_flags_restored()
+@global_state_borrowed()
 def carry_out(
-    config: dict[str, Any], options: dict[str, Any], classes: bytes, planned: Inputs | None
+    config: dict[str, Any],
+    options: dict[str, Any],
+    classes: bytes,
+    planned: Inputs | None,
+    tests: bool,
 ) -> bool:
-    """Whether the variant's `config` with these `options` succeeded. It prints to its log."""
+    """Do the run that `config` and `options` give, print to its log, and tell if it succeeded."""
     with _output_in(RunFolder(options["run_dir"]).log_file), quiet_libraries():
         print(f"\nStarted {datetime.now():%Y-%m-%d %H:%M:%S}, in process {os.getpid()}", flush=True)
         try:
             import_plugins(config["plugins"])
             plain(cloudpickle.loads(classes), "plugins")  # This registers them.
             setup = _variant(json.dumps(config)).varied(options)
-            print(describe(fitting.fit(setup, _memory, planned).metrics()))
+            folder = fitting.fit(setup, _memory, planned, tests)
+            print(describe(folder.metrics()) if tests else describe_validation(folder.validation()))
         except UserError as error:
             print(f"\n{error}")
             return False
@@ -62,7 +67,7 @@ def _variant(config: str) -> Setup:
 
 @contextmanager
 def _output_in(path: Path) -> Iterator[None]:
-    """By descriptor, to catch what native libraries write too."""
+    """Redirect the output by descriptor, to catch what native libraries write too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     before = os.dup(1), os.dup(2)
     with path.open("ab") as log:

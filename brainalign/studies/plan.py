@@ -1,4 +1,4 @@
-"""From a study's layers to the plain configuration of each of its runs."""
+"""From a study's layers to its runs: variants x subjects x folds x seeds."""
 
 import json
 from collections.abc import Iterable
@@ -7,47 +7,50 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from brainalign.config.grid import Variant, variants
 from brainalign.config.layers import Layers, Option
-from brainalign.config.plugin_code import code_digests
-from brainalign.data import BrainData, Recordings
-from brainalign.data.module import content_key
-from brainalign.data.subjects import SubjectChoice
-from brainalign.errors import UserError
-from brainalign.registry import from_recipe, plugins, to_recipe
-from brainalign.runs import fitting, option_checks
+from brainalign.data import BrainData
+from brainalign.data.names import subject_label
+from brainalign.data.splits.concepts import MOST_FOLDS
+from brainalign.data.splits.subjects import Subjects
+from brainalign.errors import UserError, listing
+from brainalign.registry import to_recipe
+from brainalign.runs import option_checks
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.setup import Setup
 from brainalign.spec import Subject
 from brainalign.studies import fine_tuning
-from brainalign.studies.folder import PlannedRun, StudyFolder, fold_folders
+from brainalign.studies.choosing import checked_figure
+from brainalign.studies.folder import StudyFolder
 from brainalign.studies.growth import variant_folders
+from brainalign.studies.runner import Job, SharedSetup
 from brainalign.training.cluster import srun_tasks
-
-_MOST_FOLDS = 100
 
 
 @dataclass(frozen=True)
-class Shared:
-    """What a variant's runs share.
+class _FoldOfStudy:
+    """A fold that a study runs.
 
     Attributes:
-        setup: The variant's own.
-        code: Digests of the user's classes.
-        start: The weights to start from.
-        classes: Pickled. A worker cannot import a notebook's, or know which a call registered.
+        name: None if it is the only one, and the study need not choose it.
+        options: The data's options that choose it.
+        tested: The subjects that have test trials in it.
     """
 
-    setup: Setup
-    code: dict[str, str]
-    start: Path | None
-    classes: bytes
+    name: str | None
+    options: dict[str, Any]
+    tested: list[Subject]
 
 
 class Plan:
-    """A study's runs, by variant, subject and seed. Making it checks every variant."""
+    """A study's runs. Making it checks every variant. `brainalign.study` describes the arguments.
+
+    Attributes:
+        record: The content of study.json.
+        runs: The runs, as the tables know them.
+        jobs: The same runs in the same order, as the runner needs them.
+        roots_only_in_cache: The folders of epochs that were given in Python.
+    """
 
     def __init__(
         self,
@@ -57,19 +60,15 @@ class Plan:
         protocol: str | None,
         folds: Any = None,
         fine_tune: Any = None,
+        choose_by: Any = None,
     ) -> None:
         seeds = None if seeds is None else _checked(seeds)
-        if folds is not None and folds not in range(2, _MOST_FOLDS + 1):
-            raise UserError(f"--folds must be a whole number from 2 to {_MOST_FOLDS}, not {folds}.")
-        if (tasks := srun_tasks()) > 1:
-            raise UserError(f"srun has started {tasks} tasks, and a study is one. Use `srun -n 1`.")
-        for option in {"run_dir", "seed_everything", "ckpt_path"}.intersection(common.typed):
-            raise UserError(f"--{option} is for one run. A study takes --study_dir and --seeds.")
-        self.study, self._seeds, self.folds = study, seeds or [0], folds and int(folds)
-        self.runs: list[PlannedRun] = []
-        self.shared: dict[Path, Shared] = {}
-        # The data of the runs, by their content key.
-        self._recipes: dict[str, dict[str, object]] = {}
+        _check_study_options(common, folds, fine_tune, choose_by)
+        self.study, self._seeds, self._n_folds = study, seeds or [0], folds and int(folds)
+        self.choose_by = checked_figure(choose_by)
+        self.jobs: list[Job] = []
+        self.roots_only_in_cache: set[Path] = set()
+        self._entries: list[dict[str, Any]] = []
         self._backbones: dict[Path, object] = {}
         shares = fine_tuning.checked_shares(fine_tune)
         record = {"grid": json.loads(json.dumps(common.grid, default=str)), "fine_tune": shares}
@@ -77,76 +76,113 @@ class Plan:
         waiting = iter(folders)
         begun = {study.name_of(path).split("/")[1] for path in study.started_runs()}
         for variant in variants(common.grid):
-            name, (first, *later) = next(waiting), fine_tuning.stages_of(variant, shares)
+            name, (_, *later) = next(waiting), fine_tuning.stages_of(variant, shares)
             setup = Setup(_layers(common, variant, protocol), "study")
-            option_checks.check_selection(setup)
-            # Options that a study has been run with are not refused afterwards.
-            if name not in begun:
-                option_checks.check_new_run(setup)
-                _check_overridden(setup, seeds, folds)
-                self._check_backbone(setup.data)
-            self._note_hardware(setup, first=not self.runs)
             data = setup.data
-            pairs = data.subject_choice.folds(data.find_subjects(), data.root)
-            self._add_runs(setup, first, name, pairs)
+            groups = data.subject_choice.for_a_study(data.find_subjects(), data.root)
+            self._check_variant(setup, groups, is_new=name not in begun, seeds=seeds)
+            self._add_runs(setup, name, groups)
+            alone = {label: Subjects(group.test, group.test) for label, group in groups.items()}
             for stage in later:
                 start = name if stage.labels["start"] == fine_tuning.PRE_TRAINED else None
-                alone = [(test, test) for _, test in pairs]
-                self._add_runs(
-                    fine_tuning.on_own_data(setup, stage), stage, next(waiting), alone, start
-                )
+                self._add_runs(fine_tuning.on_own_data(setup, stage), next(waiting), alone, start)
+        tested = (subject for entry in self._entries for subject in entry["subjects"])
         self.record = record | {
-            "subjects": list(dict.fromkeys(each for run in self.runs for each in run.subjects)),
+            "subjects": list(dict.fromkeys(tested)),
             "seeds": self._seeds,
             "folders": folders,
-            "folds": self.folds,
+            "folds": self._n_folds,
+            "choose_by": self.choose_by,
+            "chosen": None,
+            "runs": self._entries,
         }
+        self.runs = study.runs_in(self.record)
         study.check_plan(self.record, self.runs)
+
+    def _check_variant(
+        self, setup: Setup, groups: dict[str, Subjects], is_new: bool, seeds: list[int] | None
+    ) -> None:
+        one_run = setup
+        if setup.data.split_options.split:
+            # Only one fold of one run's subjects tells whether a plug-in gives validation trials.
+            subjects = next(iter(groups.values()))
+            options = (
+                _naming(subjects) | self._folds_of(setup.data.for_subjects(subjects))[0].options
+            )
+            one_run = setup.varied({f"data.init_args.{name}": options[name] for name in options})
+        option_checks.check_selection(one_run)
+        # Options that a study has been run with are not refused afterwards.
+        if is_new:
+            option_checks.check_new_run(one_run)
+            _check_overridden(setup, seeds, self._n_folds)
+            self._check_backbone(setup.data)
+        if self.choose_by and not one_run.data.has_validation:
+            raise UserError("--choose_by needs validation data. Add --data.val_fraction 0.1.")
+        if self.choose_by and setup.config.trainer.enable_checkpointing is False:
+            raise UserError("--choose_by tests later, so it needs --trainer.enable_checkpointing.")
+        self._note_hardware(setup, first=not self.jobs)
 
     def _add_runs(
         self,
         setup: Setup,
-        variant: Variant,
-        name: str,
-        pairs: list[tuple[list[Subject], list[Subject]]],
+        variant_folder: str,
+        groups: dict[str, Subjects],
         start_variant: str | None = None,
     ) -> None:
-        """`pairs` are the subjects that each run is trained and tested on."""
-        data, tracking, known = setup.data, setup.made.wandb, plugins().values()
-        sent = [cls for cls in setup.classes if cls in known or cls.__module__ == "__main__"]
-        setup = setup.varied({"keep_optimizer": bool(setup.config.keep_optimizer)})
-        digests, start = code_digests(setup.classes), fitting.start_of(setup)
-        shared = Shared(setup, digests, start, cloudpickle.dumps(sent))
-        is_joint = data.subject_choice.protocol == "joint"
-        for train, test in pairs:
-            recipe = _recipe_of(data, train, test)
-            for seed in self._seeds:
-                place = self.study.run_folder(name, None if is_joint else test[0], seed)
-                for fold, path in fold_folders(place, self.folds).items():
-                    part = {"fold": (fold, self.folds)} if fold else {}
-                    of_data = {"subjects": train, "test_subjects": test, **part}
-                    options: dict[str, Any] = {"seed_everything": seed, "run_dir": str(path)}
-                    options |= {f"data.init_args.{key}": of_data[key] for key in of_data}
-                    if tracking:
-                        options["wandb.group"] = tracking.group or self.study.path.name
-                        options["wandb.name"] = self.study.name_of(path)
-                    after = None
-                    if start_variant:
-                        earlier = self.study.run_folder(start_variant, test[0], seed)
-                        after = RunFolder(fold_folders(earlier, self.folds)[fold])
-                        options["init_from"] = str(after.path)
-                    key = self._note_data(recipe | {"options": recipe["options"] | part})
-                    self.shared[path] = shared
-                    self.runs.append(
-                        PlannedRun(variant, test, seed, RunFolder(path), fold, options, key, after)
-                    )
+        """Add a variant's runs. Each starts from its counterpart in `start_variant`, if given."""
+        study, tracking = self.study, setup.made.wandb
+        shared = SharedSetup.of(setup.varied({"keep_optimizer": bool(setup.config.keep_optimizer)}))
+        if setup.data.is_only_in_cache:
+            self.roots_only_in_cache.add(setup.data.root)
+        for label, subjects in groups.items():
+            data = setup.data.for_subjects(subjects)
+            recipe, folds = to_recipe(data), self._folds_of(data)
+            for seed, fold in ((seed, fold) for seed in self._seeds for fold in folds):
+                path = study.run_folder(variant_folder, label, seed, fold.name)
+                options: dict[str, Any] = {"seed_everything": seed}
+                if tracking:
+                    options["wandb.group"] = tracking.group or study.path.name
+                    options["wandb.name"] = study.name_of(path)
+                after = None
+                if start_variant:
+                    after = RunFolder(study.run_folder(start_variant, label, seed, fold.name))
+                of_data = _naming(subjects) | fold.options
+                self.jobs.append(Job.of(shared, path, of_data, options, recipe, after))
+                self._entries.append(
+                    {
+                        "folder": study.name_of(path),
+                        "variant": variant_folder,
+                        "subjects": fold.tested,
+                        "seed": seed,
+                        "fold": fold.name,
+                    }
+                )
 
-    def data_of(self, key: str) -> BrainData:
-        return from_recipe(self._recipes[key])
-
-    def _note_data(self, recipe: dict[str, Any]) -> str:
-        self._recipes[key := content_key(recipe)] = recipe
-        return key
+    def _folds_of(self, data: BrainData) -> list[_FoldOfStudy]:
+        """List the folds to run on these data, whose subjects are one run's."""
+        options, tested = data.split_options, data.chosen_subjects().test
+        if options.split and self._n_folds:
+            raise UserError("--data.split has folds of its own. Drop --folds.")
+        if count := self._n_folds:
+            numbers = range(1, count + 1)
+            return [_FoldOfStudy(str(n), {"fold": (n, count)}, tested) for n in numbers]
+        if not options.split:
+            return [_FoldOfStudy(None, {}, tested)]
+        opened = data.open()
+        folds = opened.folds(options)
+        if options.fold is not None:
+            return [_FoldOfStudy(None, {}, opened.subjects_in(options.chosen(folds), "test"))]
+        found = [
+            _FoldOfStudy(fold.name, {"fold": _as_parsed(fold.name)}, who)
+            for fold in folds
+            if (who := opened.subjects_in(fold, "test"))
+        ]
+        if not found:
+            raise UserError(
+                f"{type(options.split).__name__} gives no test trials of "
+                f"{listing(map(subject_label, tested))}. Leave them out with --data.test_subjects."
+            )
+        return found
 
     def _check_backbone(self, data: BrainData) -> None:
         backbone = to_recipe(data.backbone)
@@ -170,13 +206,24 @@ class Plan:
             self.tracking = setup.made.wandb
 
 
-def _recipe_of(data: BrainData, train: list[Subject], test: list[Subject]) -> dict[str, Any]:
-    # The study's whole pool of subjects may be no valid choice for any one run.
-    pool = data.subject_choice
-    data.subject_choice = SubjectChoice(pool.protocol, train, test)
-    recipe = to_recipe(data)
-    data.subject_choice = pool
-    return recipe
+def _as_parsed(name: str) -> int | str:
+    """Return a fold's name as the parser would read it back from config.yaml."""
+    return int(name) if name.isdecimal() else name
+
+
+def _naming(subjects: Subjects) -> dict[str, Any]:
+    return {"subjects": subjects.train, "test_subjects": subjects.test}
+
+
+def _check_study_options(common: Layers, folds: Any, fine_tune: Any, choose_by: Any) -> None:
+    if folds is not None and folds not in range(2, MOST_FOLDS + 1):
+        raise UserError(f"--folds must be a whole number from 2 to {MOST_FOLDS}, not {folds}.")
+    if choose_by and fine_tune:
+        raise UserError("--choose_by tests one variant, and --fine_tune needs all. Drop one.")
+    if (tasks := srun_tasks()) > 1:
+        raise UserError(f"srun has started {tasks} tasks, and a study is one. Use `srun -n 1`.")
+    for option in {"run_dir", "seed_everything", "ckpt_path"}.intersection(common.typed):
+        raise UserError(f"--{option} is for one run. A study takes --study_dir and --seeds.")
 
 
 def _checked(seeds: Any) -> list[int]:
@@ -189,7 +236,7 @@ def _checked(seeds: Any) -> list[int]:
 
 
 def _layers(common: Layers, variant: Variant, protocol: str | None) -> Layers:
-    """The variant comes last, so that its labels are true whatever else was given."""
+    """Lay a variant over all else that was given, so that its labels are true."""
     varied = Layers(Option(*pair) for pair in variant.options)
     if protocol and "data.protocol" in varied.typed:
         raise UserError("The grid sets data.protocol, so leave out --protocol.")
@@ -200,7 +247,7 @@ def _layers(common: Layers, variant: Variant, protocol: str | None) -> Layers:
 
 
 def _check_overridden(setup: Setup, seeds: list[int] | None, folds: int | None) -> None:
-    """The study sets these for each run, over whatever a file says."""
+    """Refuse a file's values for the options that the study sets for each run."""
     config, tracking = setup.config, setup.made.wandb
     if config.run_dir or config.ckpt_path:
         raise UserError("run_dir and ckpt_path are for one run. Take them out of the files.")
@@ -208,9 +255,7 @@ def _check_overridden(setup: Setup, seeds: list[int] | None, folds: int | None) 
         raise UserError(
             f"seed_everything is for one run. Add --seeds '[{config.seed_everything}]'."
         )
-    if folds and not isinstance(setup.data, Recordings):
-        raise UserError(f"--folds: {setup.data.data_set} has a fixed test set. Drop it.")
-    if folds and (config.data.init_args.fold or setup.data.allow_seen_images):
+    if folds and (config.data.init_args.fold or setup.data.split_options.allow_seen_images):
         raise UserError("--folds goes with neither --data.fold nor --data.allow_seen_images.")
     if tracking and tracking.name:
         raise UserError("--wandb.name: a study names its runs itself. Use --wandb.group.")

@@ -1,4 +1,4 @@
-"""A study's finished runs as rows, with the folds of a cross-validation pooled."""
+"""A study's runs as rows, with each subject's folds pooled."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,100 +10,130 @@ import pandas as pd
 import torch
 
 from brainalign._utils.files import digest
+from brainalign.caveats import sentences, without
+from brainalign.data.identity import changed_data
 from brainalign.data.names import subject_label
-from brainalign.data.stages import changed_data
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.metrics import rows_of_subject, true_columns
-from brainalign.evaluation.results import unmarked
-from brainalign.evaluation.significance import pooled_p_value
+from brainalign.evaluation.results import unmarked_caveats
+from brainalign.evaluation.significance import p_value_of_folds
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.inputs import Inputs, inputs_in, stored_inputs
 from brainalign.spec import Subject
 from brainalign.studies.folder import PlannedRun, StudyFolder
-from brainalign.training.transfer import PRE_TRAINED_ON
 
 METRICS = ("top1", "top5", "pairwise", "mrr")
+VALIDATION_METRICS = tuple(f"val_{name}" for name in METRICS)
 # The columns that say which rows may be averaged, and what chance is.
-HIDDEN_COLUMNS = ("_variant", "_data_set", "_gallery", "_content", "_chance")
+HIDDEN_COLUMNS = ("_variant", "_data_set", "_gallery", "_inputs_changed", "_chance")
+
+Metrics = dict[str, Any]
 
 
 def results_of(study: StudyFolder, runs: Iterable[PlannedRun], pooled: bool = True) -> pd.DataFrame:
-    """A row for each run and scored subject. A run that has not finished has no figures."""
+    """Make a row for each variant, subject and seed, and unless `pooled` for each fold.
+
+    A row lacks the figures of any stage that one of its runs has not been through.
+    """
     groups: dict[Path, list[PlannedRun]] = {}
     for run in runs:
         is_part = pooled and run.fold is not None
         groups.setdefault(run.folder.path.parent if is_part else run.folder.path, []).append(run)
-    rows = []
-    # For each variant, subject and fold, the inputs of its first finished run.
-    firsts: dict[object, Inputs] = {}
     is_curve = bool(study.plan()["fine_tune"])
-    for path, parts in groups.items():
-        first, variant = parts[0], study.name_of(path).split("/")[1]
-        results = [part.folder.metrics() for part in parts if part.folder.finished]
-        results = results if len(results) == len(parts) else []
-        is_unlike = False
-        for part, inputs in zip(parts, map(inputs_in, results), strict=False):
-            key = variant, tuple(part.subjects), part.fold
-            # Each seed's fine-tuning starts from that seed's own weights.
-            inputs = replace(inputs, started_from=None) if is_curve else inputs
-            is_unlike |= bool(inputs.changed_since(firsts.setdefault(key, inputs)))
-        marks = {
-            name: results[0][name] if results else None for name in ("simulated", "transductive")
-        }
-        caveats = dict.fromkeys(caveat for each in results for caveat in unmarked(each["caveats"]))
-        if is_curve and first.variant.labels["share"] != "0":
-            # The column `start` says this, and each subject would have a sentence of their own.
-            caveats = {each: None for each in caveats if not each.startswith(PRE_TRAINED_ON)}
-        hidden = dict(zip(HIDDEN_COLUMNS, (variant, *_task(results, is_unlike)), strict=True))
-        for subject in first.subjects:
-            rows.append(
-                {"subject": subject, "seed": first.seed}
-                | ({} if pooled else {"fold": first.fold})
-                | _figures(parts, results, subject)
-                | first.variant.labels
-                | ({"minutes": _minutes(first, results)} if is_curve else {})
-                | marks
-                | {"caveats": list(caveats), "run": study.name_of(path)}
-                | hidden
-            )
-    return pd.DataFrame(rows)
+    # For each variant, subject and fold, the inputs of its first finished run.
+    first_inputs: dict[object, Inputs] = {}
+    rows = []
+    for path, group in groups.items():
+        stored = {run.folder.path: run.folder.validation() for run in group if run.folder.trained}
+        inputs_changed = False
+        for run in (run for run in group if run.has_test_result):
+            inputs = inputs_in(stored[run.folder.path])
+            if is_curve:
+                # Each seed's fine-tuning starts from that seed's own weights.
+                inputs = replace(inputs, started_from=None)
+            key = run.variant_folder, *run.subjects, run.fold
+            inputs_changed |= bool(inputs.changed_since(first_inputs.setdefault(key, inputs)))
+        for subject in dict.fromkeys(subject for run in group for subject in run.subjects):
+            folds = [run for run in group if subject in run.subjects]
+            row = _row(folds, stored, subject, is_curve, pooled)
+            rows.append(row | {"run": study.name_of(path), "_inputs_changed": inputs_changed})
+    table = pd.DataFrame(rows)
+    return table.drop(columns=[name for name in VALIDATION_METRICS if table[name].isna().all()])
 
 
-def _figures(
-    parts: list[PlannedRun], results: list[dict[str, Any]], subject: Subject
-) -> dict[str, float]:
-    names, label = (*METRICS, "p_value"), subject_label(subject)
-    each = [
-        metrics["by_subject"].get(label, {}) if len(parts[0].subjects) > 1 else metrics
-        for metrics in results
+def _row(
+    folds: list[PlannedRun],
+    stored: dict[Path, Metrics],
+    subject: Subject,
+    is_curve: bool,
+    pooled: bool,
+) -> dict[str, Any]:
+    first = folds[0]
+    is_trained = all(run.folder.path in stored for run in folds)
+    trained = [stored[run.folder.path] for run in folds] if is_trained else []
+    tested = trained if all(run.has_test_result for run in folds) else []
+    caveats = list(dict.fromkeys(one for metrics in trained for one in unmarked_caveats(metrics)))
+    row: dict[str, Any] = {"subject": subject, "seed": first.seed}
+    if not pooled:
+        row["fold"] = first.fold
+    row |= _test_figures(folds, tested, subject) | _validation_figures(trained, subject)
+    row |= first.variant.labels
+    if is_curve and first.variant.labels["share"] == "0":
+        row["minutes"] = 0.0
+    elif is_curve:
+        minutes = [metrics["training_minutes"] for metrics in tested]
+        row["minutes"] = pd.Series(minutes, dtype=float).mean()
+        # The column `start` says this, and each subject would have a sentence of their own.
+        caveats = without(caveats, "pre_trained")
+    return row | {
+        "simulated": trained[0]["simulated"] if trained else None,
+        "transductive": tested[0]["transductive"] if tested else None,
+        "caveats": sentences(caveats),
+        "_variant": first.variant_folder,
+        **_task(tested),
+    }
+
+
+def _test_figures(folds: list[PlannedRun], results: list[Metrics], subject: Subject) -> Metrics:
+    """Return a subject's figures, with the folds weighted by their numbers of queries."""
+    names = *METRICS, "p_value"
+    own = [
+        metrics["by_subject"].get(subject_label(subject), {}) if len(run.subjects) > 1 else metrics
+        for run, metrics in zip(folds, results, strict=False)
     ]
-    if len(each) < 2 or not all(each):
-        return {name: each[0].get(name, np.nan) if len(each) == 1 else np.nan for name in names}
-    folds = []
-    for stored in (part.folder.scores() for part in parts):
-        rows = rows_of_subject(stored, subject)
-        folds.append((torch.from_numpy(stored["scores"])[rows], true_columns(stored)[rows]))
-    weights = [len(targets) for _, targets in folds]
-    means = {name: np.average([fold[name] for fold in each], weights=weights) for name in METRICS}
-    return means | {"p_value": pooled_p_value(folds)}
+    if not (own and all(own)):
+        return dict.fromkeys(names, np.nan)
+    if len(own) == 1:
+        return {name: own[0].get(name, np.nan) for name in names}
+    scored, galleries = [], []
+    for arrays in (run.folder.scores() for run in folds):
+        rows = rows_of_subject(arrays, subject)
+        scored.append((torch.from_numpy(arrays["scores"])[rows], true_columns(arrays)[rows]))
+        galleries.append(arrays["gallery"].tolist())
+    weights = [len(targets) for _, targets in scored]
+    means = {name: np.average([fold[name] for fold in own], weights=weights) for name in METRICS}
+    return means | {"p_value": p_value_of_folds(scored, galleries)}
 
 
-def _minutes(run: PlannedRun, results: list[dict[str, Any]]) -> float:
-    """Of the tested subject's own recordings."""
-    if run.variant.labels["share"] == "0":
-        return 0.0
-    return pd.Series([each["training_minutes"] for each in results], dtype=float).mean()
+def _validation_figures(results: list[Metrics], subject: Subject) -> Metrics:
+    """Return the mean over folds. A subject who is left out gets the training subjects' figures."""
+    if not (results and all("val_top1" in metrics for metrics in results)):
+        return dict.fromkeys(VALIDATION_METRICS, np.nan)
+    own = [metrics["val_by_subject"].get(subject_label(subject), metrics) for metrics in results]
+    return {name: np.mean([fold[name] for fold in own]) for name in VALIDATION_METRICS}
 
 
-def _task(results: list[dict[str, Any]], is_unlike: bool) -> tuple[object, ...]:
+def _task(results: list[Metrics]) -> dict[str, Any]:
+    """Return the hidden columns that say on which data and galleries these runs were tested."""
     if not results:
-        return None, None, None, np.nan
-    data_set = digest([results[0]["data"]["name"], results[0]["simulated"]])
-    gallery = "".join(each["data"]["test"]["images"] for each in results)
-    chances, weights = zip(
-        *((1 / each["gallery_size"], each["n_queries"]) for each in results), strict=True
-    )
-    return data_set, gallery, is_unlike, np.average(chances, weights=weights)
+        return {"_data_set": None, "_gallery": None, "_chance": np.nan}
+    galleries = dict.fromkeys(metrics["data"]["test"]["images"] for metrics in results)
+    chances = [1 / metrics["gallery_size"] for metrics in results]
+    return {
+        "_data_set": digest([results[0]["data"]["name"], results[0]["simulated"]]),
+        "_gallery": "".join(galleries),
+        "_chance": np.average(chances, weights=[metrics["n_queries"] for metrics in results]),
+    }
 
 
 def check_alike(folders: list[RunFolder]) -> None:

@@ -31,6 +31,8 @@ class JobArray:
 
     def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
         self._parameters = _parameters(settings)
+        if "%" in str(folder):
+            raise UserError(f"--slurm: SLURM reads the % in {folder} as a placeholder. Rename it.")
         self._submitit = import_extra("submitit", "slurm")
         if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
             raise UserError("--slurm: this machine has no sbatch. Submit from a login node.")
@@ -43,7 +45,7 @@ class JobArray:
         tasks: Sequence[Task],
         is_finished: Callable[[int], bool],
     ) -> Generator[tuple[int, str]]:
-        """Yields each task's position as it ends. Jobs are cancelled if the wait is broken off."""
+        """Submit the tasks, and yield each one's position as it ends. Ctrl-C cancels the jobs."""
         waiting = list(range(len(tasks)))
         try:
             if self._in_queue():
@@ -70,7 +72,7 @@ class JobArray:
     def _wait(
         self, waiting: list[int], is_finished: Callable[[int], bool]
     ) -> Generator[tuple[int, str]]:
-        """Until the queue is clear. Run folders tell the outcome, and no job's pickle is read."""
+        """Wait until the queue is clear. Run folders tell the outcome, so no pickle is read."""
         queued = True
         while queued:
             time.sleep(_POLL_SECONDS)
@@ -104,7 +106,7 @@ class _Job:
             signal.pause()
 
     def checkpoint(self) -> Any:
-        """What to do after a requeue: the same again, since runs resume from their folders."""
+        """Have the same job run after a requeue, since runs resume from their folders."""
         return import_extra("submitit", "slurm").helpers.DelayedSubmission(self)
 
 

@@ -12,10 +12,10 @@ from tabulate import tabulate
 
 from brainalign._utils import text
 from brainalign._utils.files import atomic_file
-from brainalign.data.names import subject_label
-from brainalign.evaluation.results import marks, p_text, unmarked
+from brainalign.data.names import subject_id, subject_label
+from brainalign.evaluation.results import marks, p_text, unmarked_caveats
 from brainalign.studies.folder import StudyFolder
-from brainalign.studies.results import HIDDEN_COLUMNS, METRICS
+from brainalign.studies.results import HIDDEN_COLUMNS, METRICS, VALIDATION_METRICS
 from brainalign.studies.summary import Estimate, Summary, VariantSummary
 
 _MOST_COMPARISONS_SHOWN = 30
@@ -44,6 +44,19 @@ def write_results(results: pd.DataFrame, path: Path) -> None:
             shown[f"{metric}_transductive"] = shown[metric].where(transductive)
             shown[metric] = shown[metric].mask(transductive)
     text.write_csv(shown, path)
+
+
+def read_results(study: StudyFolder) -> pd.DataFrame:
+    """Read results.csv, with every label as it was written, and numbers only as numbers."""
+    as_text = text.read_own_table(study.results_file)
+    table = pd.read_csv(study.results_file, keep_default_na=False, na_values=[""])
+    table.columns = pd.Index(map(text.as_written, table.columns))
+    table["subject"] = as_text["subject"].map(subject_id)
+    labels_in = {run.variant_folder: run.variant.labels for run in study.runs()}
+    for axis, values in study.plan()["grid"].items():
+        if isinstance(values, dict) or any(isinstance(value, str) for value in values):
+            table[axis] = [labels_in[run.split("/")[1]][axis] for run in table["run"]]
+    return table
 
 
 def write_summaries(study: StudyFolder, summary: Summary) -> None:
@@ -78,9 +91,13 @@ def of_run(metrics: dict[str, Any]) -> Table:
         ]
         for name, found in figures.items()
     ]
-    size, caveats = metrics["gallery_size"], unmarked(metrics["caveats"])
+    size, caveats = metrics["gallery_size"], unmarked_caveats(metrics)
     title = f"Test accuracy in %{marks(metrics)}, {size:,}-way, top-1 chance {100 / size:.1f}"
     head = ["subject", "top-1", "top-5", "pairwise", "MRR", "against chance"]
+    if "val_top1" in metrics:
+        head.append(f"validation top-1, {metrics['val_gallery_size']:,}-way")
+        for row in rows:
+            row.append(_percent(metrics["val_by_subject"].get(row[0], metrics)["val_top1"]))
     return Table(title, [head, *rows], tuple(f"Caveat: {caveat}" for caveat in caveats))
 
 
@@ -90,7 +107,7 @@ def _html(table: Table) -> str:
 
 
 def overview(summary: Summary) -> pd.DataFrame:
-    """A row of numbers for each variant."""
+    """Make a row of numbers for each variant."""
     rows = []
     for variant in summary.variants:
         row: dict[str, object] = dict(zip(summary.axes, variant.labels, strict=True))
@@ -99,19 +116,24 @@ def overview(summary: Summary) -> pd.DataFrame:
             row |= {
                 f"{name}_{key}": value for key, value in asdict(variant.estimate(metric)).items()
             }
+        for metric in VALIDATION_METRICS if variant.is_validated else ():
+            row[f"{metric}_mean"] = variant.by_subject(metric).mean()
         row |= {"simulated": variant.simulated, "caveats": " ".join(variant.caveats)}
-        rows.append(row | {"obstacle": variant.obstacle})
+        obstacle = variant.obstacle if variant in summary.tested else "not chosen"
+        rows.append(row | {"obstacle": obstacle})
     return pd.DataFrame(rows)
 
 
 def tables(summary: Summary) -> list[Table]:
     found = [] if summary.curve.empty else [_curve(summary)]
+    if summary.choose_by or any(variant.is_validated for variant in summary.variants):
+        found.append(_validation(summary))
     for transductive in False, True:
-        if variants := [
-            variant for variant in summary.variants if variant.transductive == transductive
-        ]:
-            mark = " (simulated)" * summary.simulated + " (transductive)" * transductive
+        if variants := [one for one in summary.tested if one.transductive == transductive]:
+            mark = _mark(summary, transductive)
             found += [_accuracies(summary, variants, mark, metrics) for metrics in _TITLES]
+            if summary.by_fold is not None:
+                found.append(_folds(summary.by_fold, summary.axes, variants, mark))
             if len(summary.subjects) > 1 or summary.n_seeds > 1:
                 found += [_uncertainty(summary, variants, mark, metrics) for metrics in _TITLES]
     if not summary.comparisons.empty:
@@ -120,7 +142,7 @@ def tables(summary: Summary) -> list[Table]:
 
 
 def with_caveats(summary: Summary) -> list[Table]:
-    """Beneath every table, since any one of them may be copied into a paper alone."""
+    """Return the tables, each with all the caveats, since one may be copied into a paper alone."""
     notes = tuple(f"Caveat ({whose}): {caveat}" for caveat, whose in summary.caveats.items())
     return [replace(table, notes=notes) for table in tables(summary)]
 
@@ -137,15 +159,54 @@ def _accuracies(
         ]
         rows.append([*variant.labels, *shown])
     title = f"{_TITLES[metrics]} in %{mark}, mean of {summary.n_seeds} seed(s)"
-    if summary.folds:
+    if summary.n_folds:
         chance = _percent(pd.concat(variant.rows for variant in variants)["_chance"].mean())
-        title += f", over {summary.folds} folds with a top-1 chance of {chance}"
+        count = summary.n_folds if summary.by_fold is None else "the split's"
+        title += f", over {count} folds with a top-1 chance of {chance}"
+    if summary.choose_by:
+        title += f", of the variant with the best {summary.choose_by}"
     return Table(title, rows)
 
 
+def _validation(summary: Summary) -> Table:
+    rows = [[*summary.axes, *(_NAMES[metric] for metric in METRICS)]]
+    for variant in summary.variants:
+        cells = [
+            _percent(variant.by_subject(metric).mean()) if variant.is_validated else ""
+            for metric in VALIDATION_METRICS
+        ]
+        rows.append([*variant.labels, *cells])
+    title = f"Validation accuracy in %{_mark(summary, False)}, the mean over subjects and seeds"
+    if summary.choose_by:
+        rows[0].append(f"chosen by {summary.choose_by}")
+        for row, variant in zip(rows[1:], summary.variants, strict=True):
+            row.append("yes" if variant in summary.tested else "")
+    return Table(title, rows)
+
+
+def _folds(
+    by_fold: pd.DataFrame, axes: list[str], variants: list[VariantSummary], mark: str
+) -> Table:
+    names = by_fold["fold"].dropna().unique().tolist()
+    rows = [[*axes, *names]]
+    for variant in variants:
+        own, cells = by_fold[by_fold["_variant"] == variant.rows["_variant"].iloc[0]], []
+        for of_fold in (own[own["fold"] == name] for name in names):
+            if of_fold.empty or of_fold["top1"].isna().any():
+                cells.append("" if of_fold.empty else "missing")
+            else:
+                count = of_fold["subject"].nunique()
+                cells.append(f"{_percent(of_fold['top1'].mean())} ({count})")
+        rows.append([*variant.labels, *cells])
+    return Table(f"Top-1 accuracy in %{mark} in each fold (and its number of subjects)", rows)
+
+
+def _mark(summary: Summary, transductive: bool) -> str:
+    return marks({"simulated": summary.simulated, "transductive": transductive, "zero_shot": True})
+
+
 def _curve(summary: Summary) -> Table:
-    mark = " (simulated)" * summary.simulated
-    mark += " (transductive)" * any(variant.transductive for variant in summary.variants)
+    mark = _mark(summary, any(variant.transductive for variant in summary.variants))
     title = f"Accuracy in %{mark} against minutes of the tested subject's recording"
     if summary.curve["minutes"].isna().any():
         title += ", which for these files need --data.seconds_per_trial"
@@ -185,7 +246,7 @@ def _uncertainty(
 def _comparisons(summary: Summary) -> Table:
     pairs = summary.comparisons.query("metric == 'top1'")
     title = (
-        f"Second minus first in top-1 points{' (simulated)' * summary.simulated}: paired t-tests "
+        f"Second minus first in top-1 points{_mark(summary, False)}: paired t-tests "
         f"over subjects, Holm-corrected for {len(pairs):,} comparison(s)"
     )
     if len(pairs) > _MOST_COMPARISONS_SHOWN:

@@ -18,6 +18,7 @@ from tqdm import tqdm
 from brainalign.errors import UserError
 
 _MOST_DEVICES = 256
+_HIDING_THE_SCRIPT = threading.Lock()
 # Workers are forked from a process that has done the imports and has touched no device.
 _context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
 
@@ -72,6 +73,8 @@ def warm_up(modules: list[str], sharing_cores: bool) -> None:
     from multiprocessing import forkserver
 
     forkserver.set_forkserver_preload(modules)
+    if threading.current_thread() is not threading.main_thread():
+        return forkserver.ensure_running()  # Only the main thread may change a signal's handler.
     # The server inherits this, and a Ctrl-C during its imports is then ours alone to report.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
@@ -83,7 +86,7 @@ def warm_up(modules: list[str], sharing_cores: bool) -> None:
 def in_workers(
     function: Callable[..., bool], tasks: Sequence[Task], environments: list[dict[str, str]]
 ) -> Generator[tuple[int, str]]:
-    """Yields each task's position as it ends, with a remark if its worker died.
+    """Run the tasks, and yield each one's position as it ends, with a remark if its worker died.
 
     There is a worker for each set of environment variables. One whose task fails is replaced,
     since its device may be in any state.
@@ -128,15 +131,16 @@ class _Worker:
     def submit(self, function: Callable[..., bool], task: Task) -> Future[bool]:
         self.key = task.key
         # A new process would first run the caller's script again, and with it this study.
-        script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-        try:
-            return self._pool.submit(function, *task.arguments)
-        except BrokenExecutor:
-            # It died between two tasks, through no fault of this one.
-            self.restart()
-            return self._pool.submit(function, *task.arguments)
-        finally:
-            sys.modules["__main__"] = script
+        with _HIDING_THE_SCRIPT:
+            script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+            try:
+                return self._pool.submit(function, *task.arguments)
+            except BrokenExecutor:
+                # It died between two tasks, through no fault of this one.
+                self.restart()
+                return self._pool.submit(function, *task.arguments)
+            finally:
+                sys.modules["__main__"] = script
 
     def restart(self) -> None:
         self.stop()

@@ -13,16 +13,18 @@ from torch import Tensor
 
 from brainalign._utils.files import atomic_file
 from brainalign._utils.pickles import read_tensors
+from brainalign._utils.seeds import global_state_borrowed
+from brainalign.caveats import as_records
 from brainalign.config.plugin_code import code_digests
 from brainalign.data import BrainData
 from brainalign.data.stages import Stage, norms_of
 from brainalign.errors import UserError, reading
+from brainalign.migrations.checkpoints import MIGRATIONS
 from brainalign.registry import classes_in, from_recipe, mapped, to_recipe
 from brainalign.spec import DataSpec
 from brainalign.training.history import History
-from brainalign.training.migration import MIGRATIONS
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Our entry in Lightning's checkpoint.
 KEY = "brainalign"
 
@@ -30,9 +32,11 @@ KEY = "brainalign"
 def record_of(
     model: LightningModule, data: BrainData, history: History, started_from: str | None
 ) -> dict[str, Any]:
-    """What a checkpoint says about its model and the data it was trained on."""
-    prepared = data.prepare()
-    preprocessing = {who: each.preprocessing.record() for who, each in prepared.responses.items()}
+    """Make the entry in which a checkpoint describes its model and its training data."""
+    prepared = data.prepared
+    preprocessing = {
+        who: responses.preprocessing.record() for who, responses in prepared.responses.items()
+    }
     recipes = {"model": to_recipe(model), "data": to_recipe(data)}
     callbacks = map(type, model.trainer.callbacks)  # type: ignore[attr-defined]
     return {
@@ -44,16 +48,18 @@ def record_of(
         "model_channels": model.channels,
         "precision": model.trainer.precision,
         "simulated": data.simulated,
-        "data_caveats": prepared.caveats,
+        "data_caveats": as_records(prepared.caveats),
         "preprocessing": preprocessing,
         "feature_norms": usual_norms(prepared.stages["train"]),
-        "trained_on": {stage: each for stage, each in data.identities().items() if stage != "test"},
-        **vars(history.after_training_on(data)),
+        "trained_on": {
+            stage: digests for stage, digests in prepared.identities.items() if stage != "test"
+        },
+        **history.after_training_on(data).record(),
     }
 
 
 def usual_norms(stage: Stage) -> dict[str, list[float]]:
-    """The range of nearly all feature vectors' lengths, by view role."""
+    """Return the range of nearly all feature vectors' lengths, by view role."""
     return {
         role: np.quantile(norms_of(rows), [0.01, 0.99]).tolist()
         for role, rows in stage.features.items()
@@ -82,12 +88,13 @@ def upgrade(checkpoint: Any, name: object) -> None:
         )
 
 
-def model_in(checkpoint: dict[str, Any], path: Path) -> Any:
-    with reading(path, "a checkpoint"), torch.random.fork_rng(devices=[]):
-        model = from_recipe(checkpoint[KEY]["model"])
-        model.channels = checkpoint[KEY].get("model_channels")
-        model.build(DataSpec(**checkpoint[KEY]["spec"]))
-        if checkpoint[KEY]["precision"] == "64-true":
+def model_in(checkpoint: dict[str, Any], path: Path, **options: Any) -> Any:
+    """Rebuild a checkpoint's model with its weights. `options` replace those in its recipe."""
+    record = checkpoint[KEY]
+    with reading(path, "a checkpoint"), global_state_borrowed():
+        model = from_recipe(record["model"] | {"options": record["model"]["options"] | options})
+        model.build_for(DataSpec(**record["spec"]), record["model_channels"])
+        if record["precision"] == "64-true":
             model.double()
         model.on_load_checkpoint(checkpoint)
         try:
@@ -113,7 +120,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
 
 
 def with_tensors(checkpoint: dict[str, Any], change: Callable[[Tensor], Tensor]) -> dict[str, Any]:
-    """A copy with each tensor changed. Our record is shared, since it is fixed and on the host."""
+    """Copy a checkpoint with each tensor changed. Our record is fixed, so it is shared."""
 
     def walk(value: Any) -> Any:
         return change(value) if isinstance(value, Tensor) else mapped(walk, value)
@@ -127,7 +134,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        """`storage_options` may be a function that takes the place of `write_checkpoint`."""
+        """Write a checkpoint, by the function in `storage_options` if there is one."""
         (storage_options or write_checkpoint)(checkpoint, Path(path))
 
     def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:

@@ -9,19 +9,21 @@ import numpy as np
 import torch
 
 from brainalign._utils.networks import evaluating
+from brainalign.caveats import Caveat, from_records
 from brainalign.config.differences import differences
+from brainalign.config.effects import Effect, feature_files, options_with
 from brainalign.config.plugin_code import changed_code, code_digests
 from brainalign.data import BrainData
-from brainalign.data.stages import StageName, changed_data, changed_parts, norms_of
+from brainalign.data.identity import StageName, changed_data, changed_parts
+from brainalign.data.preprocessing.treatment import Treatment
+from brainalign.data.stages import norms_of
 from brainalign.errors import UserError, listing
 from brainalign.registry import classes_in, to_recipe, with_defaults
 from brainalign.training.checkpoint import usual_norms
 from brainalign.training.history import History
+from brainalign.training.loop import OPTIMISER_OPTIONS
 from brainalign.training.method import Method
-from brainalign.training.optimizers import OPTIMISER_OPTIONS
 
-# Files that features are computed from.
-FEATURE_FILES = ("*.backbone.weights", "*.captions")
 # How far the typical feature vector may be longer or shorter than nearly all those in training.
 _NORM_MARGIN = 1.25
 
@@ -29,8 +31,8 @@ _NORM_MARGIN = 1.25
 def mismatch(
     record: dict[str, Any], model: Method, data: BrainData, ignored: Collection[str]
 ) -> str:
-    """How the model and its input differ from those in a checkpoint's record."""
-    now = {"model": to_recipe(model), "spec": asdict(data.prepare().spec), "data": to_recipe(data)}
+    """List how the model and its input differ from those in a checkpoint's record."""
+    now = {"model": to_recipe(model), "spec": asdict(data.prepared.spec), "data": to_recipe(data)}
     stored, current = (
         {
             "model": side["model"],
@@ -41,9 +43,11 @@ def mismatch(
     )
     # Weights that still give the training features have only moved.
     moved = "features" not in changed_parts(
-        record["trained_on"]["train"], data.identities()["train"]
+        record["trained_on"]["train"], data.prepared.identities["train"]
     )
-    ignored = (*ignored, "model.calibration", *FEATURE_FILES * moved)
+    ignored = [*ignored, *options_with(Effect.TESTING, type(model), "model.")]
+    if moved:
+        ignored += feature_files()
     return differences(with_defaults(stored), current, ignored)
 
 
@@ -58,24 +62,24 @@ def check_fits(
             f"{path} was trained with other settings (checkpoint -> now):\n{changed}\n"
             "Use its run's config.yaml. To score other subjects, set --data.test_subjects."
         )
-    if stage == "train" and (parts := changed_data(record["trained_on"], data.identities())):
+    if stage == "train" and (parts := changed_data(record["trained_on"], data.prepared.identities)):
         raise UserError(
             f"Since {path} was written, {listing(parts)}.\nRestore them, or start a new run."
         )
     scored: StageName = "val" if stage == "val" else "test"
     # With other training data, the very trials that are tested might have been trained on.
-    is_own = not changed_parts(record["trained_on"]["train"], data.identities()["train"])
-    if not (data.allow_seen_images and is_own and scored == "test"):
+    is_own = not changed_parts(record["trained_on"]["train"], data.prepared.identities["train"])
+    if not (data.split_options.allow_seen_images and is_own and scored == "test"):
         History.of(record).check_unseen(data, scored, path)
     if data.features or record["data"]["options"]["features"]:
-        features = data.prepare().stages[scored].features
+        features = data.prepared.stages[scored].features
         check_scale(record["feature_norms"], features, model, data.features or data.root)
 
 
 def check_test_scale(model: Method, data: BrainData) -> None:
-    """Ready features of the two splits may come from files that were made apart."""
+    """Refuse ready test features of another scale than the training features."""
     if data.features:
-        stages = data.prepare().stages
+        stages = data.prepared.stages
         check_scale(usual_norms(stages["train"]), stages["test"].features, model, data.features)
 
 
@@ -97,39 +101,44 @@ def check_scale(
             )
 
 
-def caveats_of(record: dict[str, Any], data: BrainData) -> list[str]:
-    """What a reader must know of these weights on these data, beyond the data's own caveats."""
-    history, prepared = History.of(record), data.prepare()
+def caveats_of(record: dict[str, Any], data: BrainData) -> list[Caveat]:
+    """List what a reader must know of these weights on these data, beyond the data's caveats."""
+    history, prepared = History.of(record), data.prepared
     caveats = [
-        f"In training: {each}" for each in record["data_caveats"] if each not in prepared.caveats
+        Caveat("in_training", caveat=caveat)
+        for caveat in from_records(record["data_caveats"])
+        if caveat not in prepared.caveats
     ]
     if record["simulated"] and not data.simulated:
-        caveats.append("The model was trained on simulated data.")
+        caveats.append(Caveat("trained_on_simulated"))
     caveats += history.caveats + code_caveats(record)
     if known := history.known_subjects(data):
-        caveats.append(f"The weights were trained on responses of {known}, who is not unseen.")
-    changed = changed_parts(record["trained_on"]["train"], data.identities()["train"])
+        caveats.append(Caveat("subject_not_unseen", subjects=known))
+    changed = changed_parts(record["trained_on"]["train"], prepared.identities["train"])
     if "features" in changed and "images" not in changed:
-        caveats.append("The training images' features differ from those that the model learned.")
+        caveats.append(Caveat("features_changed"))
     return caveats
 
 
-def code_caveats(record: dict[str, Any]) -> list[str]:
-    changed = changed_code(
-        record["code"], code_digests(classes_in([record["model"], record["data"]]))
-    )
-    return [f"The code of {name} has changed since the model was trained." for name in changed]
+def code_caveats(record: dict[str, Any]) -> list[Caveat]:
+    now = code_digests(classes_in([record["model"], record["data"]]))
+    return [Caveat("code_changed", plugin=name) for name in changed_code(record["code"], now)]
 
 
 def _other_treatment(record: dict[str, Any], data: BrainData) -> str:
-    """One setting may mean other steps for other files, and other settings the same steps."""
-    responses = data.prepare().responses
+    """List the preprocessing steps that differ both as options and in what they do to the files.
+
+    One setting may mean other steps for other files, and other settings the same steps.
+    """
+    trained = [Treatment.from_record(steps) for steps in record["preprocessing"].values()]
+    applied = [responses.treatment for responses in data.prepared.responses.values()]
+    stored_options, options = with_defaults(record["data"])["options"], to_recipe(data)["options"]
     then, now = {}, {}
-    for step in "baseline", "whitening", "filter", "notch", "reference":
-        stored = [treatment[step] for treatment in record["preprocessing"].values()]
-        other = any(getattr(each.treatment, step) not in stored for each in responses.values())
-        if other and record["data"]["options"].get(step) != getattr(data, step, None):
-            then[step], now[step] = stored[0], getattr(data, step, None)
+    for step in Treatment.binding_steps():
+        known = [getattr(treatment, step) for treatment in trained]
+        is_other = any(getattr(treatment, step) not in known for treatment in applied)
+        if is_other and stored_options.get(step) != options.get(step):
+            then[step], now[step] = known[0], options.get(step)
     return differences({"data": then}, {"data": now})
 
 

@@ -64,7 +64,7 @@ class GraphReplay:
         self._device = self._parameters[0].device
         self._pool = torch.cuda.graph_pool_handle()
         self._has_given_up = False
-        # Both are by the size of batch.
+        # Both are keyed by the batch size.
         self._unproven: dict[int, CapturedStep] = {}
         self._proven: dict[int, CapturedStep] = {}
 
@@ -74,7 +74,7 @@ class GraphReplay:
         return len(self._proven)
 
     def holds(self) -> bool:
-        """Tell whether the model is unchanged and has no hooks, both of which a graph misses."""
+        """Tell whether the graphs are still valid. They miss hooks, and changes to the model."""
         hooked = any_hooks(self._layers) or any(
             weight._backward_hooks or weight._post_accumulate_grad_hooks
             for weight in self._parameters
@@ -115,8 +115,8 @@ class GraphReplay:
         inputs = Batch._make(part.clone() if isinstance(part, Tensor) else part for part in batch)
         before = Snapshot(self._layers, self._device)
         try:
-            # Waiting for the device is the usual fault. Inside a capture it also makes PyTorch's
-            # allocator keep memory for good, so a rehearsal looks for it first.
+            # Waiting for the device is the usual fault. A wait inside a capture makes PyTorch's
+            # allocator keep memory for good, so one more plain step looks for waits first.
             with _waiting_refused():
                 self._plain_step(inputs)
             before.restore()
@@ -162,7 +162,7 @@ class GraphReplay:
         self._proven.clear()
 
     def _has_room(self) -> bool:
-        """Tell whether a graph fits, which cannot use the memory that plain steps have reserved."""
+        """Tell whether there is memory for a graph, beside what plain steps have reserved."""
         return torch.cuda.mem_get_info(self._device)[0] > torch.cuda.memory_reserved(self._device)
 
     def _current_settings(self) -> list[object]:
@@ -216,7 +216,7 @@ def _capturing(graph: torch.cuda.CUDAGraph, pool: Any, device: torch.device) -> 
         yield
         graph.capture_end()
     except BaseException:
-        # This raises if the capture is spoiled, never began or is over, and ends it all the same.
+        # Ending a spoiled capture raises an error, but does end it.
         with suppress(RuntimeError):
             graph.capture_end()
         # PyTorch 2.11 leaves a generator in capture mode, in which it refuses to draw.

@@ -8,20 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brainalign.caveats import Caveat, as_records, from_records
 from brainalign.data import BrainData
+from brainalign.data.identity import StageName
 from brainalign.data.names import concept_key, subject_label
-from brainalign.data.splits import tells_images_apart
-from brainalign.data.stages import StageName
+from brainalign.data.splits.leaks import tells_images_apart
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
 
 
 @dataclass(frozen=True)
 class History:
-    """It is part of a checkpoint's record, under these names.
+    """The concepts, pictures and subjects that weights have met, as a checkpoint records them.
 
     Attributes:
-        trained_pictures: Checksums of each training image's features, and of its file.
+        trained_pictures: Checksums of each training image's features, and of its pixels.
         trained_subjects: Each one's data set, label, and digest of training responses.
         caveats: What a reader must know of how the weights came about.
     """
@@ -30,17 +31,22 @@ class History:
     validated_concepts: list[str] = field(default_factory=list)
     trained_pictures: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
     trained_subjects: list[tuple[str, Subject, str]] = field(default_factory=list)
-    caveats: list[str] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> "History":
-        return cls(**{each.name: record[each.name] for each in fields(cls)})
+        entries = {entry.name: record[entry.name] for entry in fields(cls)}
+        entries["caveats"] = from_records(record["caveats"])
+        return cls(**entries)
+
+    def record(self) -> dict[str, Any]:
+        return vars(self) | {"caveats": as_records(self.caveats)}
 
     def after_training_on(self, data: BrainData) -> "History":
-        prepared = data.prepare()
+        prepared = data.prepared
         train, val = prepared.stages["train"], prepared.stages["val"]
         telling = list(filter(tells_images_apart, train.picture_keys.values()))
-        keys = [*telling[:1], *_file_keys(data, train.images)]
+        keys = [*telling[:1], *_pixel_keys(data, train.images)]
         pictures = torch.cat([self.trained_pictures, *map(torch.from_numpy, keys)])
         subjects = [_person(data, subject) for subject in prepared.spec.subjects]
         return replace(
@@ -53,7 +59,7 @@ class History:
 
     def check_unseen(self, data: BrainData, stage: StageName, path: Path) -> None:
         """Refuse to score the weights in `path` on what they have met."""
-        scored = data.prepare().stages[stage]
+        scored = data.prepared.stages[stage]
         met = self.trained_concepts + (self.validated_concepts if stage == "test" else [])
         if shared := sorted({*map(concept_key, met)} & {*map(concept_key, scored.concepts)}):
             raise UserError(
@@ -63,7 +69,7 @@ class History:
             )
         if stage != "test":
             return
-        keys = np.array([*scored.picture_keys.values(), *_file_keys(data, scored.images)])
+        keys = np.array([*scored.picture_keys.values(), *_pixel_keys(data, scored.images)])
         keys = keys.reshape(-1, len(scored.images))
         if (seen := np.isin(keys, self.trained_pictures.numpy()).any(0)).any():
             raise UserError(
@@ -72,19 +78,19 @@ class History:
                 "The result would not be zero-shot. Keep each picture on one side."
             )
         # A copy of the left-out subject among this run's own is no fault of the checkpoint's.
-        again = [_person(data, subject) for subject in data.prepare().spec.subjects]
+        again = [_person(data, subject) for subject in data.prepared.spec.subjects]
         before = replace(
             self, trained_subjects=[who for who in self.trained_subjects if who not in again]
         )
-        if data.subject_choice.protocol == "loso" and (known := before.known_subjects(data)):
+        if data.subject_choice.leaves_out and (known := before.known_subjects(data)):
             raise UserError(
                 f"{path} was trained on {known}, who is to be left out.\n"
                 "Use weights that have not met them. If it is another person, relabel them."
             )
 
     def known_subjects(self, data: BrainData) -> str:
-        """The test subjects that seem unseen, though their label or responses were trained on."""
-        prepared, known = data.prepare(), []
+        """List the test subjects that seem unseen, though their label or responses were met."""
+        prepared, known = data.prepared, []
         labels = {(data_set, subject) for data_set, subject, _ in self.trained_subjects}
         contents = {content for *_, content in self.trained_subjects}
         for subject in dict.fromkeys(prepared.stages["test"].subjects):
@@ -95,19 +101,16 @@ class History:
         return listing(known, limit=12)
 
 
-def data_set_name(plugin: str, simulated: bool) -> str:
-    return plugin + " (simulated)" * simulated
-
-
-def _file_keys(data: BrainData, images: list[str]) -> list[np.ndarray]:
-    """Return one array of checksums (images,) of the files, or none if they were not read.
+def _pixel_keys(data: BrainData, images: list[str]) -> list[np.ndarray]:
+    """Return one array of checksums (images,) of the pixels, or none if those are not known.
 
     Unlike the features' checksums, these are the same on every device and in every precision.
     """
-    digests = data.prepare().file_digests
-    return [np.array([int(digests[image][:15], 16) for image in images])] if digests else []
+    keys = data.prepared.pixel_keys
+    return [np.array([keys[image] for image in images], np.int64)] if keys else []
 
 
 def _person(data: BrainData, subject: Subject) -> tuple[str, Subject, str]:
-    content = data.prepare().responses[subject].digests["train"][:16]
-    return data_set_name(data.data_set, data.simulated), subject, content
+    content = data.prepared.responses[subject].digests["train"][:16]
+    data_set = f"{data.data_set} (simulated)" if data.simulated else data.data_set
+    return data_set, subject, content

@@ -1,17 +1,22 @@
 """What runs, reports and decoders need of any method: points, scores and a checkpoint."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import numpy as np
 import torch
 from lightning import LightningModule
 from torch import Tensor
 
 from brainalign._utils.seeds import seed_all
+from brainalign.caveats import Caveat, as_records
+from brainalign.config.effects import Effect
 from brainalign.data import BrainData
 from brainalign.data.batches import Batch
+from brainalign.data.preprocessing.whitening import WHITENED
+from brainalign.data.stages import Stage
 from brainalign.errors import UserError
 from brainalign.evaluation.calibration import Calibration
 from brainalign.evaluation.metrics import retrieval_metrics
@@ -20,11 +25,11 @@ from brainalign.registry import Plugin, to_recipe
 from brainalign.spec import DataSpec
 from brainalign.training import checkpoint as checkpoints
 from brainalign.training.history import History
-from brainalign.training.steps import FastPaths
 
 Measure = Callable[[Tensor, Tensor], Tensor]
 
 _RESPONSES_AT_ONCE = 256
+_QUERIES_AT_ONCE = 1024
 
 
 class Method(Plugin, LightningModule, ABC):
@@ -40,34 +45,36 @@ class Method(Plugin, LightningModule, ABC):
     view_roles: tuple[str, ...]
     # Whether it is trained step by step, so that the options for that apply.
     takes_steps = True
-    # A run sets this. A Trainer that is made in Python keeps the precision that it is given.
-    fast_paths = FastPaths()
+    # Whether its options choose among data.views, so that a run leaves the others out.
+    chooses_views = False
 
-    def __init__(self, calibration: Calibration | None = None) -> None:
+    def __init__(self, calibration: Annotated[Calibration | None, Effect.TESTING] = None) -> None:
         super().__init__()
         self.calibration = calibration
         self.seed = torch.initial_seed()
         self.spec: DataSpec | None = None
-        # Those that its layers were made for, if it was pre-trained on others than the data's.
+        # The channel names used in pre-training, if they are not the data's.
         self.channels: tuple[str, ...] | None = None
         # What the weights met before this fit, which must not be in its test set.
         self.history = History()
         # The checksum of another run's checkpoint, if this one began with its weights.
         self.started_from: str | None = ""
+        # What a checkpoint says of the model and its training data. It is empty until a fit.
+        self.record: dict[str, Any] = {}
         # The latest validation's or test's scores (queries, gallery), on the host.
         self.scores = torch.empty(0, 0)
 
     @abstractmethod
     def build(self, spec: DataSpec) -> None:
-        """Make the layers for data of this shape, and set `self.spec`."""
+        """Make the layers or the buffers for data of this shape."""
 
     @abstractmethod
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        """(batch, n_chans, n_times) and subject indices (batch,) to points (batch, width)."""
+        """Take signals (batch, n_chans, n_times) and subjects (batch,) to points (batch, width)."""
 
     @abstractmethod
     def embed_gallery(self, features: dict[str, Tensor]) -> Tensor:
-        """Features by view role, as the data hold them, to points (images, width)."""
+        """Take features by view role, as the data hold them, to points (images, width)."""
 
     def compare(self, brain: Tensor, images: Tensor, measure: Measure) -> Tensor:
         """Take one of the geometry's measures between all embeddings, as (responses, images)."""
@@ -77,36 +84,58 @@ class Method(Plugin, LightningModule, ABC):
         return self.compare(brain, images, self.geometry.score)
 
     def forward(self, signals: Tensor, subjects: Tensor, gallery: dict[str, Tensor]) -> Tensor:
-        """Scores (responses, images), higher for a better match."""
+        """Score preprocessed responses against images, as (responses, images). Higher is better."""
+        self._check_whitened(signals)
         return self.score(self.embed_brain(signals, subjects), self.embed_gallery(gallery))
 
     def points_by_kind(
         self, brain: Tensor, features: dict[str, Tensor], targets: Tensor
     ) -> dict[str, Tensor]:
-        """What a report draws, each (n, width). `targets` (responses,) are rows of `features`."""
+        """Return the points (n, width) that a report draws. `targets` are rows of `features`."""
         return {"brain": brain, "image": self.embed_gallery(features)}
 
     def positions(
         self, brain: Tensor, features: dict[str, Tensor], targets: Tensor
     ) -> tuple[Tensor, Tensor] | None:
-        """If it interpolates between two views: each t (n,), and the row of its image (n,)."""
+        """Return each t (n,) and the row of its image (n,), if the model interpolates views."""
         return None
 
     @torch.no_grad()
     def embed_responses(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        """`embed_brain` outside training, for any number of responses on any device."""
+        """Embed any number of responses from any device, outside training."""
         pieces = (rows.split(_RESPONSES_AT_ONCE) for rows in (signals, subjects.to(self.device)))
         return torch.cat(
             [self.embed_brain(self.as_input(rows), who) for rows, who in zip(*pieces, strict=True)]
         )
 
+    @torch.no_grad()
+    def embed_features(self, features: Mapping[str, Any]) -> Tensor:
+        """Embed images from arrays of their features by view role, outside training."""
+        return self.embed_gallery({role: self.as_input(rows) for role, rows in features.items()})
+
+    def embed_stage(self, stage: Stage, spec: DataSpec) -> Tensor:
+        """Embed all the rows of a stage, as (rows, width)."""
+        points = []
+        for subject, block in stage.blocks_by_subject.items():
+            for start in range(0, len(block.rows), _RESPONSES_AT_ONCE):
+                signals = np.asarray(block.signals[block.rows[start : start + _RESPONSES_AT_ONCE]])
+                subjects = torch.full((len(signals),), spec.subject_index(subject))
+                points.append(self.embed_responses(torch.from_numpy(signals), subjects))
+        return torch.cat(points)
+
+    @torch.no_grad()
+    def score_queries(self, points: Tensor, gallery: Tensor) -> Tensor:
+        """Score each of any number of points alone, as (queries, gallery) on the host."""
+        pieces = points.split(_QUERIES_AT_ONCE)
+        return torch.cat([self.score(piece, gallery).cpu() for piece in pieces])
+
     def as_input(self, values: Any) -> Tensor:
-        """An array or a tensor, on this model's device and in its precision."""
+        """Return an array or a tensor on this model's device and in its precision."""
         return torch.as_tensor(values, dtype=self.dtype, device=self.device)  # type: ignore[arg-type]
 
     @property
     def training_roles(self) -> tuple[str, ...]:
-        """`view_roles`, and any that only training reads."""
+        """The roles in `view_roles`, and any that only training reads."""
         return self.view_roles
 
     def load_pretrained(self) -> None:
@@ -144,14 +173,20 @@ class Method(Plugin, LightningModule, ABC):
         # Only the first of DDP's processes has been through `prepare_data`.
         self.set_up_for(self.data)
 
-    def set_up_for(self, data: BrainData) -> None:
+    def build_for(self, spec: DataSpec, channels: Sequence[str] | None = None) -> None:
+        """Build for data of this shape. `channels` are those of pre-training, if they differ."""
+        self.channels = tuple(channels) if channels else None
+        self.build(spec)
+        self.spec = spec
+
+    def set_up_for(self, data: BrainData, channels: Sequence[str] | None = None) -> None:
         """Build with seeded weights, unless already built."""
         if self.spec is None:
-            spec = data.prepare().spec
+            spec = data.prepared.spec
             # Whatever filling the caches drew from the generator must not reach the weights.
             seed_all(self.seed)
             try:
-                self.build(spec)
+                self.build_for(spec, channels)
                 self.load_pretrained()
             except (TypeError, ValueError) as error:
                 if isinstance(error, TypeError) and "unexpected keyword" not in str(error):
@@ -159,28 +194,37 @@ class Method(Plugin, LightningModule, ABC):
                 raise UserError(f"--model: {error}") from error
             to_recipe(self)  # What a checkpoint could not describe is refused now.
 
+    def inherit(self, weights: Mapping[str, Tensor], history: History) -> None:
+        """Take another run's weights, together with what they have met."""
+        self.load_state_dict(weights)
+        self.history = history
+
+    def note_start(self, checksum: str | None) -> None:
+        """Have checkpoints record the checksum of the file whose weights training began with."""
+        self.started_from = checksum
+
+    def add_caveats(self, caveats: Iterable[Caveat]) -> None:
+        """Have checkpoints record further caveats on how the weights came about."""
+        self.record["caveats"] += as_records(caveats)
+
     def on_fit_start(self) -> None:
         self.record = checkpoints.record_of(self, self.data, self.history, self.started_from)
 
     def on_validation_epoch_start(self) -> None:
-        # Each batch's points, scores and targets. Under DDP every process scores every query.
-        self._ranked: list[tuple[Tensor, Tensor, Tensor]] = []
+        # Each batch's points and targets. Under DDP every process scores every query.
+        self._embedded: list[tuple[Tensor, Tensor]] = []
 
     on_test_epoch_start = on_predict_epoch_start = on_validation_epoch_start
 
-    def predict_step(self, batch: Batch) -> Tensor:
-        """Scores (batch, gallery)."""
-        if not self._ranked:
-            self._gallery = self.embed_gallery(batch.gallery)
-        points = self.embed_brain(batch.signals, batch.subjects)
-        self._ranked.append((points, self.score(points, self._gallery), batch.targets))
-        return self._ranked[-1][1]
-
     def validation_step(self, batch: Batch) -> None:
-        self.predict_step(batch)
+        self._embed(batch)
 
     def test_step(self, batch: Batch) -> None:
-        self.predict_step(batch)
+        self._embed(batch)
+
+    def predict_step(self, batch: Batch) -> Tensor:
+        """Return a batch's scores (batch, gallery)."""
+        return self.score(self._embed(batch), self._gallery)
 
     def on_validation_epoch_end(self) -> None:
         self._log_metrics("val_{}", self._keep_scores(is_test=False))
@@ -203,20 +247,24 @@ class Method(Plugin, LightningModule, ABC):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any) -> "Method":  # type: ignore[override]
-        """Lightning's version imports whatever class a checkpoint names."""
+        """Load without running code. Lightning's version imports whatever a checkpoint names."""
         return load_model(checkpoint_path)
 
+    def _embed(self, batch: Batch) -> Tensor:
+        """Embed a batch's responses, and keep their points until the epoch's end."""
+        if not self._embedded:
+            self._gallery = self.embed_gallery(batch.gallery)
+        points = self.embed_brain(batch.signals, batch.subjects)
+        self._embedded.append((points, batch.targets))
+        return points
+
     def _keep_scores(self, is_test: bool) -> Tensor:
-        """Returns the targets (queries,)."""
-        points, scores, targets = map(torch.cat, zip(*self._ranked, strict=True))
-        stage, gallery = self.data.prepare().stages["test"], self._gallery
+        """Score the embedded batches into `self.scores`, and return their targets (queries,)."""
+        points, targets = map(torch.cat, zip(*self._embedded, strict=True))
+        stage = self.data.prepared.stages["test"]
         templates = stage.templates if is_test else None
-        if templates:
-            gallery = self.embed_gallery(
-                {role: self.as_input(rows) for role, rows in templates.features.items()}
-            )
-            scores = self.score(points, gallery)
-        self.scores = scores.cpu()
+        gallery = self.embed_features(templates.features) if templates else self._gallery
+        self.scores = self.score_queries(points, gallery)
         if is_test and self.calibration:
             subjects = stage.subjects[: len(points)]
             for subject in set(subjects):
@@ -234,7 +282,24 @@ class Method(Plugin, LightningModule, ABC):
         # The processes must agree on when to stop.
         self.log_dict({pattern.format(name): metrics[name] for name in metrics}, sync_dist=True)
 
+    def _check_whitened(self, signals: Tensor) -> None:
+        """Refuse signals that plainly lack the whitening of training, and would score at chance."""
+        treatments = self.record.get("preprocessing", {}).values()
+        if self.training or all(steps["whitening"] == "none" for steps in treatments):
+            return
+        size = signals.detach().float().square().mean().sqrt().item()
+        if size and not WHITENED[0] < size < WHITENED[1]:
+            raise UserError(
+                f"These signals have a size of {size:.2g}, and this model takes whitened ones, of "
+                "about 1.\nUse brainalign.load(path).rank, or first pass them through "
+                "brainalign.load(path).preprocess."
+            )
+
 
 def load_model(path: str | Path) -> Method:
-    """The trained model in a checkpoint, on the CPU and ready to evaluate. It needs no data."""
+    """Load only the network in a checkpoint, on the CPU and in evaluation mode. It needs no data.
+
+    The network takes signals that have been through the run's preprocessing and whitening, as
+    `Decoder.preprocess` returns them. To rank images for recordings, use `load`.
+    """
     return checkpoints.model_in(checkpoints.read_checkpoint(path), Path(path))

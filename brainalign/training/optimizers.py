@@ -4,86 +4,67 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
 from lightning import Trainer
+from torch.nn import Parameter
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from brainalign.errors import UserError, check_range
 from brainalign.training.callbacks import better_when
-from brainalign.training.method import Method
 
 OptimizerFactory = Callable[[Iterable], Optimizer]
 SchedulerFactory = Callable[[Optimizer], LRScheduler]
 
 # The options that the model hands to any optimiser, by the optimiser's names for them.
 SHARED_OPTIONS = {"lr": "learning_rate", "weight_decay": "weight_decay", "betas": "betas"}
-OPTIMISER_OPTIONS = (
-    *(f"model.{name}" for name in SHARED_OPTIONS.values()),
-    *("model.schedule", "model.warmup_epochs", "model.optimizer", "model.scheduler*"),
-)
 _DEFAULTS = {"weight_decay": 1e-4, "betas": (0.9, 0.999)}
 
 
-class Optimization(Method):
-    """The part of a method that chooses its optimiser.
+@dataclass(frozen=True)
+class Optimization:
+    """Makes a method's optimiser and scheduler. `GradientMethod` describes the options."""
 
-    Args:
-        learning_rate: The optimiser's learning rate, at its highest.
-        weight_decay: Its weight decay. At 0, AdamW is Adam.
-        betas: Its two decay rates.
-        schedule: How the rate goes on after the warm-up, until trainer.max_epochs.
-        warmup_epochs: Epochs over which the rate first rises.
-        optimizer: Any torch optimiser. Default: AdamW.
-        scheduler: Any torch scheduler, in place of the schedule and the warm-up.
-        scheduler_interval: What the scheduler counts.
-    """
+    learning_rate: float
+    weight_decay: float
+    betas: tuple[float, float]
+    schedule: Literal["constant", "cosine"]
+    warmup_epochs: int
+    optimizer: OptimizerFactory | None
+    scheduler: SchedulerFactory | None
+    scheduler_interval: Literal["epoch", "step"]
 
-    def __init__(
-        self,
-        learning_rate: float = 3e-4,
-        weight_decay: float = 1e-4,
-        betas: tuple[float, float] = (0.9, 0.999),
-        schedule: Literal["constant", "cosine"] = "constant",
-        warmup_epochs: int = 0,
-        optimizer: OptimizerFactory | None = None,
-        scheduler: SchedulerFactory | None = None,
-        scheduler_interval: Literal["epoch", "step"] = "epoch",
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.learning_rate, self.weight_decay, self.betas = learning_rate, weight_decay, betas
-        self.schedule, self.warmup_epochs = schedule, warmup_epochs
-        self._make_optimizer, self._make_scheduler = optimizer, scheduler
-        self.scheduler_interval = scheduler_interval
-        if min(learning_rate, weight_decay, warmup_epochs) < 0:
+    def __post_init__(self) -> None:
+        if min(self.learning_rate, self.weight_decay, self.warmup_epochs) < 0:
             raise UserError(
                 "--model.learning_rate, .weight_decay and .warmup_epochs cannot be negative."
             )
-        for beta in betas:
+        for beta in self.betas:
             check_range("--model.betas", beta, 0, 0.99999)
-        if scheduler and (schedule != "constant" or warmup_epochs):
+        if self.scheduler and (self.schedule != "constant" or self.warmup_epochs):
             raise UserError(
                 "--model.scheduler takes the place of .schedule and .warmup_epochs. "
                 "Set those to constant and 0."
             )
-        if scheduler_interval != "epoch" and not scheduler:
+        if self.scheduler_interval != "epoch" and not self.scheduler:
             raise UserError("--model.scheduler_interval needs a --model.scheduler.")
 
-    def resolved_options(self) -> dict[str, Any]:
-        chosen = {"optimizer": self._make_optimizer, "scheduler": self._make_scheduler}
+    def described_classes(self) -> dict[str, Any]:
+        """Return the options `optimizer` and `scheduler` in plain values."""
+        chosen = {"optimizer": self.optimizer, "scheduler": self.scheduler}
         return {name: choice and _described(choice) for name, choice in chosen.items()}
 
-    def configure_optimizers(self) -> Any:
-        return self.optimizers_for(self.trainer, bool(self.data.val_fraction))
-
-    def optimizers_for(self, trainer: Trainer, is_validated: bool) -> dict[str, Any]:
-        learned = [parameter for parameter in self.parameters() if parameter.requires_grad]
+    def configure(
+        self, parameters: Iterable[Parameter], trainer: Trainer, is_validated: bool
+    ) -> dict[str, Any]:
+        """Make the optimiser and the scheduler, as `configure_optimizers` returns them."""
+        learned = [parameter for parameter in parameters if parameter.requires_grad]
         # Lightning will not clip scaled float16 gradients for a fused optimiser.
         fused = not (trainer.gradient_clip_val and "mixed" in trainer.precision)
-        make = _factory(self._make_optimizer or partial(AdamW, fused=fused), Optimizer)
+        make = _factory(self.optimizer or partial(AdamW, fused=fused), Optimizer)
         taken = inspect.signature(make.func).parameters
         shared = {name: getattr(self, option) for name, option in SHARED_OPTIONS.items()}
         for name in _DEFAULTS.keys() - taken:
@@ -94,36 +75,29 @@ class Optimization(Method):
             scheduler = self._scheduler(optimizer, trainer.max_epochs or 0)
         except (TypeError, ValueError, RuntimeError) as error:
             raise UserError(f"--model.optimizer or .scheduler: {error}") from error
+        if scheduler is None:
+            return {"optimizer": optimizer}
         timing: dict[str, Any] = {"scheduler": scheduler, "interval": self.scheduler_interval}
         if isinstance(scheduler, ReduceLROnPlateau):
-            loss = "val_loss" if is_validated else "train_loss"
-            monitor = getattr(scheduler, "monitor", loss)
             # Lightning would step it after the epoch's checkpoint, and a resume would miss that.
-            timing |= {"monitor": monitor, "frequency": sys.maxsize}
-            known = monitor in ("train_loss", *("val_loss", "val_top1") * is_validated)
-            if (
-                self.scheduler_interval == "step"
-                or scheduler.mode != better_when(monitor)
-                or not known
-            ):
-                raise UserError(
-                    "--model.scheduler: a plateau is judged once an epoch, by a falling train_loss "
-                    "or, with validation data, a falling val_loss or a rising val_top1."
-                )
-        return {"optimizer": optimizer} | ({"lr_scheduler": timing} if scheduler else {})
+            timing |= {"monitor": self._monitor(scheduler, is_validated), "frequency": sys.maxsize}
+        return {"optimizer": optimizer, "lr_scheduler": timing}
 
-    def on_validation_end(self) -> None:
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self.step_on_plateau(after_validation=True)
-
-    def step_on_plateau(self, after_validation: bool) -> None:
-        for config in self.trainer.lr_scheduler_configs:
-            if config.monitor and config.monitor.startswith("val_") == after_validation:
-                config.scheduler.step(self.trainer.callback_metrics[config.monitor])  # type: ignore[arg-type]
+    def _monitor(self, scheduler: ReduceLROnPlateau, is_validated: bool) -> str:
+        """Name the figure whose plateau lowers the rate."""
+        known = ["val_loss", "val_top1", "train_loss"] if is_validated else ["train_loss"]
+        monitor = getattr(scheduler, "monitor", known[0])
+        is_by_epoch = self.scheduler_interval == "epoch"
+        if not (is_by_epoch and scheduler.mode == better_when(monitor) and monitor in known):
+            raise UserError(
+                "--model.scheduler: a plateau is judged once an epoch, by a falling train_loss "
+                "or, with validation data, a falling val_loss or a rising val_top1."
+            )
+        return monitor
 
     def _scheduler(self, optimizer: Optimizer, n_epochs: int) -> LRScheduler | None:
-        if self._make_scheduler:
-            return _factory(self._make_scheduler, LRScheduler)(optimizer)
+        if self.scheduler:
+            return _factory(self.scheduler, LRScheduler)(optimizer)
         if self.schedule == "constant" and not self.warmup_epochs:
             return None
         if n_epochs < 1 and self.schedule == "cosine":
@@ -134,7 +108,10 @@ class Optimization(Method):
 
 
 def rate_factor(epoch: int, schedule: str, warmup_epochs: int, n_epochs: int) -> float:
-    """A line up to 1 in the last epoch of warm-up. The cosine would reach 0 just after the end."""
+    """Return the share of the learning rate that an epoch gets.
+
+    It is 1 in the last epoch of warm-up. The cosine would reach 0 just after the end.
+    """
     if epoch < warmup_epochs:
         return (epoch + 1) / warmup_epochs
     if schedule == "constant":
@@ -150,7 +127,7 @@ def _described(choice: Any) -> Any:
 
 
 def _factory(choice: Any, base: type) -> partial:
-    """The class with its options. One that a checkpoint names is never imported for it."""
+    """Bind a class to its options. A class that a checkpoint names is never imported for it."""
     if isinstance(choice, dict):
         classes = [base]
         for cls in classes:

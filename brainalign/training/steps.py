@@ -1,6 +1,5 @@
 """Choose the fastest way to take a training step that the device and the model allow."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor, nn
 
 from brainalign.data.batches import Batch
-from brainalign.registry import Plugin
+from brainalign.registry import Plugin, declares_tunable
 from brainalign.training.graphs import GraphReplay
 
 _STEP_HOOKS = (
@@ -20,21 +19,28 @@ _STEP_HOOKS = (
 _TUNED_DEVICE = "cuda"
 
 
-@dataclass(frozen=True)
-class FastPaths:
-    """Which to take on a GPU, if all the model's parts allow them."""
+@dataclass(eq=False)
+class FastPaths(Callback):
+    """Tells a model which fast paths to take on a GPU, if all its parts allow them.
+
+    A run's Trainer has one. A Trainer that is made in Python keeps the precision that it is given.
+    """
 
     bfloat16: bool = False
     cuda_graphs: bool = True
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> "FastPaths":
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        return next((callback for callback in callbacks if isinstance(callback, cls)), cls())
 
 
 class Steps:
     """One fit's steps. On a CPU, or with a part that is not known to be tunable, they are plain."""
 
-    def __init__(
-        self, model: LightningModule, batch_loss: Callable[[Batch], Tensor], wanted: FastPaths
-    ) -> None:
+    def __init__(self, model: LightningModule, batch_loss: Callable[[Batch], Tensor]) -> None:
         self._model, trainer = model, model.trainer
+        wanted = FastPaths.of(trainer)
         self.in_bfloat16 = (
             on_gpu(trainer)
             and is_tunable(model)
@@ -42,8 +48,8 @@ class Steps:
             and trainer.precision == "32-true"
             and torch.cuda.is_bf16_supported(including_emulation=False)
         )
-        # Were this a method, the graphs would sit in a cycle of references. The garbage collector
-        # might then free them during a later run's capture, which spoils that capture.
+        # A bound method as the loss would put the graphs in a cycle of references. The garbage
+        # collector might then free them during a later run's capture, and spoil that capture.
         self._loss = _in_bfloat16(batch_loss) if self.in_bfloat16 else batch_loss
         self._replayable = wanted.cuda_graphs and not graphs_need(model, trainer)
         self._watched = any(
@@ -55,7 +61,7 @@ class Steps:
         self.replay: GraphReplay | None = None
 
     def check(self, first_of_epoch: bool) -> None:
-        """Before each step: give the graphs up for good if they no longer hold."""
+        """Give the graphs up for good if they no longer hold. Call this before each step."""
         if self._replayable and (first_of_epoch or self._watched):
             self.replay = self.replay or GraphReplay(self._model, self._loss)
             if self._model.trainer.accumulate_grad_batches > 1 or not self.replay.holds():
@@ -88,7 +94,7 @@ def on_gpu(trainer: Trainer) -> bool:
 
 
 def graphs_need(model: nn.Module, trainer: Trainer) -> str:
-    """What is lacking for steps to be replayed from a graph, if anything is."""
+    """Name what is lacking for steps to be replayed from a graph, or return nothing."""
     needs = {
         "a GPU": on_gpu(trainer),
         "plug-ins that are all tunable": is_tunable(model),
@@ -102,17 +108,5 @@ def graphs_need(model: nn.Module, trainer: Trainer) -> str:
 
 
 def is_tunable(model: nn.Module) -> bool:
-    """Whether every plug-in says that it works in bfloat16, and does the same at every step."""
-    return all(
-        _declares_tunable(type(part)) for part in model.modules() if isinstance(part, Plugin)
-    )
-
-
-def _declares_tunable(cls: type) -> bool:
-    """A declaration does not vouch for the code that a subclass adds."""
-    for base in cls.__mro__:
-        if "tunable" in vars(base):
-            return vars(base)["tunable"]
-        if any(map(inspect.isfunction, vars(base).values())):
-            break
-    return False
+    """Tell whether every plug-in says that it works in bfloat16, and does the same at each step."""
+    return all(declares_tunable(type(part)) for part in model.modules() if isinstance(part, Plugin))

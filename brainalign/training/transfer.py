@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brainalign.caveats import Caveat, from_records, without
 from brainalign.data import BrainData
 from brainalign.data.names import subject_label
 from brainalign.errors import UserError, listing
@@ -15,29 +16,28 @@ from brainalign.front_layers.montage import by_name
 from brainalign.training.checkpoint import KEY, read_checkpoint
 from brainalign.training.compatibility import mismatch
 from brainalign.training.history import History
+from brainalign.training.loop import OPTIMISER_OPTIONS
 from brainalign.training.method import Method
-from brainalign.training.optimizers import OPTIMISER_OPTIONS
 
-PRE_TRAINED_ON = "Training started from weights that had been trained on"
-_MAY_DIFFER = (*OPTIMISER_OPTIONS, "model.terms", "data.subjects", "data.channels")
+# The layers for subjects, channels and loss terms are fitted to the new run here.
+_ADAPTED = ("model.terms", "data.subjects", "data.channels")
 _MONTAGE = "montage.weight"
 
 
 def start_from(path: Path, model: Method, data: BrainData) -> str:
-    """Build the model with those weights. Returns what a user should know of how they fitted."""
+    """Build the model with a checkpoint's weights, and say which parts did not carry over."""
     checkpoint = read_checkpoint(path)
-    record, spec = checkpoint[KEY], data.prepare().spec
+    record, spec = checkpoint[KEY], data.prepared.spec
     history = History.of(record)
     history.check_unseen(data, "test", path)
-    channels = record.get("model_channels") or record["spec"]["channels"]
+    channels = record["model_channels"] or record["spec"]["channels"]
     if not (shared := int(by_name(spec.channels, channels).sum())):
         raise UserError(
             f"--init_from: {path} was trained on {listing(channels)}, and these data have none of "
             "those channels. Rename them, or train without it."
         )
-    model.channels = None if tuple(channels) == spec.channels else tuple(channels)
-    model.set_up_for(data)
-    if changed := mismatch(record, model, data, _MAY_DIFFER):
+    model.set_up_for(data, None if tuple(channels) == spec.channels else channels)
+    if changed := mismatch(record, model, data, (*OPTIMISER_OPTIONS, *_ADAPTED)):
         times, rate = record["spec"]["times"], record["spec"]["sfreq"]
         raise UserError(
             f"--init_from: {path} was trained with other settings (checkpoint -> now):\n{changed}\n"
@@ -51,14 +51,16 @@ def start_from(path: Path, model: Method, data: BrainData) -> str:
             theirs.get(_MONTAGE), ours[_MONTAGE], record, spec.channels
         )
     fresh = [name for name in ours if name not in theirs or ours[name].shape != theirs[name].shape]
-    model.load_state_dict({name: ours[name] if name in fresh else theirs[name] for name in ours})
-    model.history = replace(history, caveats=_caveats(record))
-    matched = f". {shared} of its {len(channels)} channels are among these {spec.n_chans}"
-    return f", apart from {listing(fresh)}" * bool(fresh) + matched * bool(model.channels)
+    weights = {name: ours[name] if name in fresh else theirs[name] for name in ours}
+    model.inherit(weights, replace(history, caveats=_caveats(record)))
+    remark = f", apart from {listing(fresh)}" if fresh else ""
+    if model.channels:
+        remark += f". {shared} of its {len(channels)} channels are among these {spec.n_chans}"
+    return remark
 
 
 def _means_over_subjects(model: Method, theirs: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-    """Layers for each subject start from the mean of those for the earlier ones."""
+    """Start each new subject's layers from the mean of the earlier subjects' layers."""
     means: dict[str, Tensor] = {}
     for prefix, part in model.named_modules():
         for name in part.layer[0].state_dict() if isinstance(part, PerSubject) else ():
@@ -71,19 +73,21 @@ def _means_over_subjects(model: Method, theirs: dict[str, Tensor], count: int) -
 def _carried_over(
     learned: Tensor | None, start: Tensor, record: dict[str, Any], channels: tuple[str, ...]
 ) -> Tensor:
-    """If the earlier run had a montage too, its columns serve the channels of the same name."""
+    """Fill a montage with the earlier run's columns for the channels of the same name."""
     if learned is None:
         return start
     known = by_name(channels, record["spec"]["channels"]).to(learned)
     return (learned @ known).where(known.any(0), start)
 
 
-def _caveats(record: dict[str, Any]) -> list[str]:
-    """Those of a run that starts from this record's weights."""
+def _caveats(record: dict[str, Any]) -> list[Caveat]:
+    """List the caveats of a run that starts from this record's weights."""
     by_data_set: dict[str, dict[str, None]] = {}
     for data_set, subject, _ in record["trained_subjects"]:
         by_data_set.setdefault(data_set, {})[subject_label(subject)] = None
     who = " and ".join(f"{listing(labels, 12)} of {name}" for name, labels in by_data_set.items())
-    earlier = [f"In pre-training: {caveat}" for caveat in record["data_caveats"]]
-    earlier += [caveat for caveat in record["caveats"] if not caveat.startswith(PRE_TRAINED_ON)]
-    return [f"{PRE_TRAINED_ON} {who}.", *earlier]
+    earlier = [
+        Caveat("in_pre_training", caveat=one) for one in from_records(record["data_caveats"])
+    ]
+    earlier += without(from_records(record["caveats"]), "pre_trained")
+    return [Caveat("pre_trained", subjects=who), *earlier]

@@ -23,7 +23,7 @@ class Tap(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """Its maps (batch, width, rows, columns), and its class token (batch, width) if it has one."""
+    """A layer's maps (batch, width, rows, columns), and any class token (batch, width)."""
 
     maps: Tensor
     token: Tensor | None
@@ -34,11 +34,12 @@ class Backbone(Plugin, ABC):
 
     kind = "backbone"
     # Whether it may run in 16 bits, where a comparison with float32 shows that its features hold.
+    # A subclass that adds methods must say so again.
     tunable = False
 
     @property
     def cpu_batch_size(self) -> int:
-        """The number of images that a CPU embeds at once. Small batches stay inside its caches."""
+        """The number of images that a CPU embeds at once. A small batch fits its fast memory."""
         return 8
 
     @property
@@ -59,7 +60,7 @@ class Backbone(Plugin, ABC):
     def layers(
         self, network: Any, images: Tensor, numbers: list[int], with_output: bool
     ) -> tuple[list[Layer], Any]:
-        """From one pass through what `load` gave: these rising layers, and if asked its output."""
+        """Return these layers in rising order, and if asked the output, from one pass."""
         raise UserError(f"Layers: {self.name} gives only its final embedding.")
 
     def tap(self, network: nn.Module, images: Tensor, taps: list[Tap | None]) -> list[Tensor]:

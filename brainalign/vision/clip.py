@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from brainalign.config.effects import Place
 from brainalign.errors import UserError, suggestion
 from brainalign.registry import register
 from brainalign.vision import clip_resnet
@@ -30,7 +31,7 @@ class OpenCLIP(Pretrained):
     tunable = True
 
     def __init__(
-        self, model: str = "RN50", pretrained: str = "openai", weights: str | None = None
+        self, model: str = "RN50", pretrained: str = "openai", weights: Place = None
     ) -> None:
         super().__init__(weights)
         self.model = model
@@ -42,7 +43,7 @@ class OpenCLIP(Pretrained):
 
     @property
     def cpu_batch_size(self) -> int:
-        # With only 50 tokens for an image, a small batch would not repay reading the weights.
+        # An image has only 50 tokens, so a small batch would spend its time reading the weights.
         return 32 if "ViT-B-32" in self.model else super().cpu_batch_size
 
     @property
@@ -129,7 +130,7 @@ class OpenCLIP(Pretrained):
 
     @cached_property
     def _release(self) -> dict[str, Any]:
-        """Where the weights are, and the pixel statistics and activation they were trained with."""
+        """Look up the weights' place, and the pixel statistics and activation of their training."""
         import open_clip
 
         tags = open_clip.list_pretrained_tags_by_model(self.model)

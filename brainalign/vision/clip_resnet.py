@@ -21,7 +21,7 @@ def speed_up(resnet: Any) -> None:
 
 
 def _fold_batch_norms(resnet: nn.Module) -> None:
-    """In this network, each BatchNorm is declared right after the convolution that feeds it."""
+    """Fold each BatchNorm into the convolution that is declared right before it."""
     for block in list(resnet.modules()):
         for (name, layer), (next_name, next_layer) in pairwise(list(block.named_children())):
             if isinstance(layer, nn.Conv2d) and isinstance(next_layer, nn.BatchNorm2d):

@@ -14,6 +14,7 @@ from brainalign.vision.backbone import Backbone, Tap
 from brainalign.vision.feature_cache import FeatureCache
 from brainalign.vision.images import check_headers
 from brainalign.vision.layers import Layers
+from brainalign.vision.pixels import PixelKeys
 from brainalign.vision.runner import BackboneRunner, in_groups
 from brainalign.vision.text import picture_parts
 
@@ -27,6 +28,7 @@ class FeatureExtractor:
     def __init__(
         self, backbone: Backbone, views: Mapping[str, View], cache_dir: Path, device: torch.device
     ) -> None:
+        self.pixel_keys = PixelKeys(cache_dir)
         self._runners: dict[str, BackboneRunner] = {}
         # By the recipe of each part of a view.
         self.caches: dict[str, FeatureCache] = {}
@@ -34,7 +36,9 @@ class FeatureExtractor:
             layers = part if isinstance(part, Layers) else Layers(view=part)
             source = layers.backbone or backbone
             if _key(source) not in self._runners:
-                self._runners[_key(source)] = BackboneRunner(source, cache_dir, device)
+                self._runners[_key(source)] = BackboneRunner(
+                    source, cache_dir, device, self.pixel_keys
+                )
             assert not isinstance(layers.layers, list)
             tap = None if layers.layers is None else Tap(layers.layers, layers.pooling)
             self.caches[_key(part)] = self._runners[_key(source)].add(layers.view, tap)

@@ -7,6 +7,7 @@ from typing import Literal
 from torch import nn
 
 from brainalign.augmentations.view import IMAGE_SIZE
+from brainalign.config.effects import Place
 from brainalign.registry import register
 from brainalign.vision.precision import keep_first_convolution_in_float32
 from brainalign.vision.pretrained import Pretrained, fetch_weights, with_preprocessing
@@ -19,7 +20,6 @@ _FEATURE_WIDTH = 512
 class _HyperbolicViT(Pretrained):
     """The projected class token, before any lift."""
 
-    tunable = True
     size: str
 
     @property
@@ -60,8 +60,10 @@ class MERU(_HyperbolicViT):
         weights: A local copy of its checkpoint, in place of the download.
     """
 
+    tunable = True
+
     def __init__(
-        self, size: Literal["small", "base", "large"] = "small", weights: str | None = None
+        self, size: Literal["small", "base", "large"] = "small", weights: Place = None
     ) -> None:
         super().__init__(weights)
         self.size = size
@@ -79,9 +81,9 @@ class HyCoCLIP(_HyperbolicViT):
         weights: A local copy of its checkpoint, in place of the download.
     """
 
-    def __init__(
-        self, size: Literal["small", "base"] = "small", weights: str | None = None
-    ) -> None:
+    tunable = True
+
+    def __init__(self, size: Literal["small", "base"] = "small", weights: Place = None) -> None:
         super().__init__(weights)
         self.size = size
 

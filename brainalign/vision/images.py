@@ -7,11 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import xxhash
 from PIL import Image, ImageOps
 
 from brainalign._utils.files import is_litter
-from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError, reading
 
 # Raise this when `read_image` changes its output: it is part of the feature cache's key.
@@ -57,11 +55,6 @@ def read_image(path: Path, sizes: Iterable[int]) -> list[np.ndarray]:
         image = image.convert("RGB")
     resized = (image.resize((size, size), Image.Resampling.BICUBIC) for size in sizes)
     return [np.asarray(picture).transpose(2, 0, 1) for picture in resized]
-
-
-def pixel_digest(path: Path) -> str:
-    """Digest a picture as a backbone gets it, whatever the file's format."""
-    return xxhash.xxh3_128_hexdigest(read_image(path, [IMAGE_SIZE])[0].tobytes())
 
 
 def read_images(paths: Sequence[Path], sizes: Sequence[int]) -> dict[int, np.ndarray]:

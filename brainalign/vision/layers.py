@@ -1,6 +1,7 @@
 """Features from inside a backbone, or from another backbone than the run's own."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -65,10 +66,17 @@ class Layers(View):
         return self.view.apply(images)
 
 
+def backbone_names(views: Mapping[str, View], default: Backbone) -> list[str]:
+    """Name the backbones that these views go through. A view may have one of its own."""
+    parts = (part for view in views.values() for part in view.parts())
+    backbones = ((part.backbone if isinstance(part, Layers | Text) else None) for part in parts)
+    return list(dict.fromkeys((backbone or default).name for backbone in backbones))
+
+
 def timm_layers(
     network: Any, images: Tensor, numbers: list[int], with_output: bool
 ) -> tuple[list[Layer], Tensor | None]:
-    """`Backbone.layers` for a timm model."""
+    """Do the work of `Backbone.layers` for a timm model."""
     if not hasattr(network, "forward_intermediates"):
         raise UserError(f"Layers: timm gives no access to the layers of {type(network).__name__}.")
     offered = "return_prefix_tokens" in inspect.signature(network.forward_intermediates).parameters

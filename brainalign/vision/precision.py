@@ -1,6 +1,7 @@
 """Half precision for a frozen backbone, where the device has it and the features hold."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import torch
@@ -42,12 +43,12 @@ def keep_in_float32(parts: Iterable[nn.Module]) -> None:
     """
     for part in parts:
         for layer in part.modules():
-            if type(layer) is nn.Conv2d:
-                layer.__class__ = _Float32Conv2d
+            if isinstance(layer, nn.Conv2d):
+                layer.forward = partial(_in_float32_on_a_cpu, layer.forward)  # type: ignore[method-assign]
 
 
 def keep_first_convolution_in_float32(network: nn.Module) -> None:
-    """Keep a network's first convolution in float32, and with it a transformer's running sum."""
+    """Keep the first convolution in float32, which keeps a ViT's residual stream there too."""
     convolutions = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
     keep_in_float32(convolutions[:1])
 
@@ -64,7 +65,8 @@ class _CorrectedConv2d(nn.Conv2d):
     """A convolution with a bias, whose mean output in bfloat16 is that of float32.
 
     Rectified inputs have a large mean, so rounded weights would shift each output by a constant.
-    One weight on the steadiest input channel takes that shift back. The first batch gives the mean.
+    The shift is measured on the first batch. It is cancelled by changing one weight for each
+    output: the weight on the input channel that is nearest to a constant.
     """
 
     _rounded: tuple[Tensor, Tensor] | None = None
@@ -78,6 +80,7 @@ class _CorrectedConv2d(nn.Conv2d):
     def _rounded_for(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         assert self.bias is not None
         variance, mean = torch.var_mean(maps.float(), (0, 2, 3))
+        # The floor on the variance passes over channels that are constant only by being silent.
         steadiest = (mean.square() / (variance + 0.01 * variance.mean())).nan_to_num(0).argmax()
         weight, bias = self.weight.bfloat16(), self.bias.bfloat16()
         shift = ((self.weight - weight).sum((2, 3)) * mean).sum(1) + self.bias - bias
@@ -86,7 +89,5 @@ class _CorrectedConv2d(nn.Conv2d):
         return weight, bias
 
 
-class _Float32Conv2d(nn.Conv2d):
-    def forward(self, images: Tensor) -> Tensor:
-        convolve = super().forward
-        return in_full_precision(convolve)(images) if images.is_cpu else convolve(images)
+def _in_float32_on_a_cpu(convolve: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    return in_full_precision(convolve)(images) if images.is_cpu else convolve(images)

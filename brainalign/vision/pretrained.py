@@ -28,7 +28,7 @@ class Pretrained(Backbone):
 
     @property
     def published_file(self) -> str:
-        """Where a user finds the weights in a form that is read."""
+        """Say where a user finds the weights in a form that can be read."""
         return "a safetensors file or a state dictionary of them"
 
     def resolved_options(self) -> dict[str, Any]:

@@ -15,17 +15,22 @@ from brainalign._utils.files import lock_for
 from brainalign._utils.progress import progress_bar
 from brainalign._utils.resources import map_ahead
 from brainalign.augmentations import View
+from brainalign.augmentations.view import IMAGE_SIZE
 from brainalign.errors import UserError
+from brainalign.registry import declares_tunable
 from brainalign.vision.backbone import Backbone, Tap
 from brainalign.vision.feature_cache import FeatureCache
 from brainalign.vision.images import DECODING_VERSION, read_images
+from brainalign.vision.pixels import PixelKeys
 from brainalign.vision.precision import features_hold, half_precision_of
 
 log = logging.getLogger(__name__)
 
 _GPU_BATCH_SIZE = 128
-# Half precision is first compared with float32 on a few images, which only a larger job repays.
-_IMAGES_COMPARED, FEWEST_IMAGES_FOR_HALF = 8, 32
+# Half precision is first compared with float32 on this many images.
+_IMAGES_COMPARED = 8
+# For fewer images than this, the comparison would cost more time than half precision saves.
+FEWEST_IMAGES_FOR_HALF = 32
 
 # uint8 pictures (n, 3, size, size), by their size.
 Pictures = dict[int, np.ndarray]
@@ -60,7 +65,10 @@ class BackboneRunner:
     An image is known by the digest of its file's content.
     """
 
-    def __init__(self, backbone: Backbone, cache_dir: Path, device: torch.device) -> None:
+    def __init__(
+        self, backbone: Backbone, cache_dir: Path, device: torch.device, pixel_keys: PixelKeys
+    ) -> None:
+        self._pixel_keys = pixel_keys
         self._backbone, self._cache_dir, self._device = backbone, cache_dir, device
         self._fingerprint = backbone.fingerprint()
         self._passes: dict[str, _Pass] = {}
@@ -74,7 +82,9 @@ class BackboneRunner:
 
     def missing(self, images: Sequence[str]) -> list[str]:
         """List the images that at least one of the caches lacks."""
-        caches = [cache for work in self._passes.values() for cache in work.caches.values()]
+        caches = [
+            cache for view_pass in self._passes.values() for cache in view_pass.caches.values()
+        ]
         for cache in caches:
             cache.refresh()
         return [
@@ -83,9 +93,11 @@ class BackboneRunner:
 
     def try_out(self) -> None:
         """Embed a blank picture, which refuses any layer that the backbone lacks."""
-        for work in self._passes.values():
-            size = work.view.input_size
-            self._embed(work.view, list(work.caches), np.zeros((1, 3, size, size), np.uint8))
+        for view_pass in self._passes.values():
+            size = view_pass.view.input_size
+            self._embed(
+                view_pass.view, list(view_pass.caches), np.zeros((1, 3, size, size), np.uint8)
+            )
 
     def fill(self, images: Sequence[str], files: Mapping[str, Path], shard_size: int) -> None:
         """Compute the features that the caches lack, and save them a shard at a time.
@@ -102,7 +114,7 @@ class BackboneRunner:
                 # autocast keeps its 16-bit copies of the weights until the outermost one is left.
                 torch.autocast(self._device.type, enabled=False),
             ):
-                self._choose_precision([files[image] for image in images])
+                self._choose_precision(images, files)
                 decoded = self._decoded(
                     [[files[image] for image in batch] for shard in shards for batch in shard]
                 )
@@ -110,63 +122,69 @@ class BackboneRunner:
                     for batch in shard:
                         self._embed_views(batch, next(decoded))
                         bar.update(len(batch))
-                    for work in self._passes.values():
-                        work.save()
+                    for view_pass in self._passes.values():
+                        view_pass.save()
+                    self._pixel_keys.save()
 
     def _embed_views(self, images: list[str], pictures: Pictures) -> None:
-        for work in self._passes.values():
-            self._embed_lacking(work, images, pictures[work.view.input_size])
+        self._pixel_keys.note(images, pictures[IMAGE_SIZE])
+        for view_pass in self._passes.values():
+            self._embed_lacking(view_pass, images, pictures[view_pass.view.input_size])
 
     def _decoded(self, batches: list[list[Path]]) -> Iterator[Pictures]:
-        sizes = sorted({work.view.input_size for work in self._passes.values()})
+        sizes = sorted(
+            {IMAGE_SIZE, *(view_pass.view.input_size for view_pass in self._passes.values())}
+        )
         return map_ahead(partial(read_images, sizes=sizes), batches)
 
-    def _choose_precision(self, files: list[Path]) -> None:
+    def _choose_precision(self, images: list[str], files: Mapping[str, Path]) -> None:
         """Give each view half precision, if its features hold on some of these very images."""
-        half_precision = half_precision_of(self._device) if self._backbone.tunable else None
-        for work in self._passes.values():
-            work.half_precision = None
-        if half_precision is None or len(files) < FEWEST_IMAGES_FOR_HALF:
-            return
-        evenly_spaced = files[:: max(1, len(files) // _IMAGES_COMPARED)][:_IMAGES_COMPARED]
-        (pictures,) = self._decoded([evenly_spaced])
-        for work in self._passes.values():
-            embed = partial(
-                self._embed, work.view, list(work.caches), pictures[work.view.input_size]
-            )
+        half_precision = half_precision_of(self._device)
+        is_allowed = half_precision and declares_tunable(type(self._backbone))
+        for view_pass in self._passes.values():
+            caches = view_pass.caches.values()
+            new = [files[image] for image in images if not all(image in one for one in caches)]
+            view_pass.half_precision = None
+            if not is_allowed or len(new) < FEWEST_IMAGES_FOR_HALF:
+                continue
+            evenly_spaced = new[:: max(1, len(new) // _IMAGES_COMPARED)][:_IMAGES_COMPARED]
+            (pictures,) = read_images(evenly_spaced, [view_pass.view.input_size]).values()
+            embed = partial(self._embed, view_pass.view, list(view_pass.caches), pictures)
             if all(map(features_hold, embed(half_precision), embed())):
-                work.half_precision = half_precision
+                view_pass.half_precision = half_precision
             else:
                 log.info(
                     "%s computes the view %s in float32, since 16 bits would change its features.",
                     self._backbone.name,
-                    work.view.name,
+                    view_pass.view.name,
                 )
 
-    def _embed_lacking(self, work: _Pass, images: list[str], pictures: np.ndarray) -> None:
+    def _embed_lacking(self, view_pass: _Pass, images: list[str], pictures: np.ndarray) -> None:
         """Compute the features that the caches lack of these images, and hold them as unsaved."""
-        taps = [tap for tap, cache in work.caches.items() if any(i not in cache for i in images)]
+        taps = [
+            tap for tap, cache in view_pass.caches.items() if any(i not in cache for i in images)
+        ]
         rows = [
             row
             for row, image in enumerate(images)
-            if any(image not in work.caches[tap] for tap in taps)
+            if any(image not in view_pass.caches[tap] for tap in taps)
         ]
         if not rows:
             return
-        found = self._embed(work.view, taps, pictures[rows], work.half_precision)
-        if work.half_precision and not _are_finite(found):
+        found = self._embed(view_pass.view, taps, pictures[rows], view_pass.half_precision)
+        if view_pass.half_precision and not _are_finite(found):
             # float16 overflows at 65,504, which a rare image can reach.
-            found = self._embed(work.view, taps, pictures[rows])
+            found = self._embed(view_pass.view, taps, pictures[rows])
         if not _are_finite(found):
             raise UserError(
                 f"The backbone {self._backbone.name} gave NaN or infinite features for the view "
-                f"{work.view.name}. Check its weights."
+                f"{view_pass.view.name}. Check its weights."
             )
         for tap, features in zip(taps, found, strict=True):
-            work.unsaved.setdefault(tap, {}).update(
+            view_pass.unsaved.setdefault(tap, {}).update(
                 (images[row], of_image)
                 for row, of_image in zip(rows, features, strict=True)
-                if images[row] not in work.caches[tap]
+                if images[row] not in view_pass.caches[tap]
             )
 
     @torch.no_grad()

@@ -13,6 +13,7 @@ from torch import Tensor
 from brainalign._utils.files import absolute, digest, lock_for
 from brainalign._utils.progress import progress_bar
 from brainalign.augmentations.view import View
+from brainalign.config.effects import Place
 from brainalign.errors import UserError
 from brainalign.registry import register
 from brainalign.vision.backbone import Backbone
@@ -37,7 +38,7 @@ class Text(View):
     def __init__(
         self,
         template: str | None = None,
-        captions: str | None = None,
+        captions: Place = None,
         backbone: Backbone | None = None,
     ) -> None:
         self.template = template or ("{caption}" if captions else "a photo of {concept}")
@@ -83,17 +84,19 @@ class TextTower:
 
     @torch.no_grad()
     def features(self, sentences: Sequence[str]) -> np.ndarray:
-        """(sentences, width)."""
+        """Embed sentences as (sentences, width), from the cache where it has them."""
         key_of = {sentence: digest(sentence) for sentence in sentences}
         with lock_for(self.cache.folder):
             self.cache.refresh()
             # Sentences of like length need the least padding.
-            new = sorted((each for each in key_of if key_of[each] not in self.cache), key=len)
+            new = sorted(
+                (sentence for sentence in key_of if key_of[sentence] not in self.cache), key=len
+            )
             starts = range(0, len(new), _SENTENCES_AT_ONCE)
             for start in progress_bar(starts, "Text features", disable=len(starts) < 2):
                 some = new[start : start + _SENTENCES_AT_ONCE]
                 self.cache.add(
-                    [key_of[each] for each in some], self._embed(some).float().cpu().numpy()
+                    [key_of[sentence] for sentence in some], self._embed(some).float().cpu().numpy()
                 )
         return self.cache.get([key_of[sentence] for sentence in sentences])
 

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from brainalign.augmentations.view import IMAGE_SIZE
+from brainalign.config.effects import Place
 from brainalign.errors import UserError, suggestion
 from brainalign.registry import register
 from brainalign.vision.backbone import Layer
@@ -29,7 +30,7 @@ class Timm(Pretrained):
         self,
         model: str = "vit_small_patch14_dinov2.lvd142m",
         image_size: int = IMAGE_SIZE,
-        weights: str | None = None,
+        weights: Place = None,
     ) -> None:
         super().__init__(weights)
         self.model = model.removeprefix("timm/")

@@ -1,50 +1,61 @@
 """Single trials to the rows that a model trains and is tested on."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from brainalign.data.preprocessing.averaging import Averager, averaged
+from brainalign.caveats import Caveat
+from brainalign.data.preprocessing.averaging import LEFT_OVER, Averager, averaged
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.treatment import REJECTED, Treatment
 from brainalign.data.preprocessing.whitening import Whitening
-from brainalign.data.readers.source import SPLITS, Source, Split, Trials
+from brainalign.data.readers.source import SIDES, Side, Trials
+from brainalign.data.selection import Selection
 from brainalign.errors import UserError
-
-_LEFT_OVER = "left over from averaging"
 
 
 @dataclass(frozen=True)
 class Rows:
-    """One subject's responses of one split, after averaging.
+    """One side of one subject's responses, after averaging.
 
     Attributes:
         signals: float32 (rows, channels, samples).
         images: The image id of each row.
-        shown: The concept of each image, also of those left with no row.
-        n_trials: The single trials that went into the rows.
+        trials: The trials that were read (n,), as their numbers in the subject's table of trials.
+        row_of_trial: The row (n,) that each is averaged into, or `LEFT_OVER`.
     """
 
     signals: np.ndarray
     images: list[str]
-    shown: dict[str, str]
-    n_trials: int
+    trials: np.ndarray
+    row_of_trial: np.ndarray
+
+    @property
+    def n_trials(self) -> int:
+        """The number of single trials that went into the rows."""
+        return int((self.row_of_trial != LEFT_OVER).sum())
 
 
 @dataclass(frozen=True)
 class Responses:
-    """One subject's converted data, with the trials that were dropped by reason."""
+    """One subject's converted data.
 
-    rows: dict[Split, Rows]
+    Attributes:
+        unusable: The numbers of the trials that could not be cut or were rejected, by reason.
+        faults: Why a new run must not use these data. A stored run gets them as caveats.
+    """
+
+    rows: dict[Side, Rows]
     preprocessing: Preprocessing
     bad_channels: list[str]
-    dropped: dict[str, int]
+    unusable: dict[str, list[int]]
     notes: list[str]
-    caveats: list[str]
-    faults: list[str]
+    caveats: list[Caveat]
+    faults: list[Caveat]
 
     @property
     def treatment(self) -> Treatment:
@@ -58,125 +69,137 @@ class Responses:
     def times(self) -> list[float]:
         return self.preprocessing.times
 
+    @property
+    def dropped_trials(self) -> dict[str, list[int]]:
+        """The numbers of all the trials that the conversion dropped, by reason."""
+        left_over = [
+            number
+            for rows in self.rows.values()
+            for number in rows.trials[rows.row_of_trial == LEFT_OVER].tolist()
+        ]
+        return self.unusable | ({"left over from averaging": left_over} if left_over else {})
 
-def convert(source: Source, treatment: Treatment, fitted: Mapping[str, Whitening]) -> Responses:
-    """Sessions that are not among the `fitted` ones are fitted on their training trials."""
+
+def convert(
+    selection: Selection, treatment: Treatment, fitted: Mapping[str, Whitening]
+) -> Responses:
+    """Convert both sides. A session that is not among the `fitted` ones is fitted on its own."""
     conversion = None
-    for session in source.sessions:
-        for split in SPLITS:
-            files = source.read(session, split, treatment.span)
-            first = next((trials for trials in files if trials.images), files[0])
-            conversion = conversion or _Conversion(Preprocessing.starting_from(treatment, first))
-            is_kept = split == "test" or session not in source.test_sessions
-            conversion.add(session, split, files, fitted.get(session), is_kept)
-            del files, first  # Gigabytes, perhaps, that must go before the next ones come.
-    source.release()
+    for session in selection.sessions:
+        for side in SIDES:
+            files = selection.read(session, side, treatment.span)
+            if conversion is None:
+                first = next((trials for trials in files if trials.images), files[0])
+                conversion = _Conversion(selection, Preprocessing.starting_from(treatment, first))
+                del first
+            conversion.add(session, side, files, fitted.get(session))
+            del files  # Gigabytes, perhaps, that must go before the next ones come.
+        selection.source.release()
     assert conversion is not None
-    return conversion.finish(dict(source.whitened_with))
+    return conversion.finish()
 
 
-def reconvert(source: Source, earlier: Responses, split: Split, size: int | None) -> Responses:
-    """`earlier` with another number of repetitions in one split's rows.
+def reconvert(selection: Selection, earlier: Responses, side: Side, size: int | None) -> Responses:
+    """Give one side of `earlier` another number of repetitions in each row.
 
-    Single trials are only averaged. Otherwise that split is read again, and keeps its whitening.
+    Single trials are only averaged. Otherwise that side is read again, and keeps its whitening.
     """
-    old, treatment = earlier.rows[split], earlier.treatment
-    treatment = replace(treatment, repetitions=treatment.repetitions | {split: size})
+    old, treatment = earlier.rows[side], earlier.treatment
+    treatment = replace(treatment, repetitions=treatment.repetitions | {side: size})
     steps = replace(earlier.preprocessing, treatment=treatment)
-    if earlier.treatment.repetitions[split] == 1:
-        signals, images, n_trials = averaged(old.images, old.signals, size)
+    if earlier.treatment.repetitions[side] == 1:
+        signals, images, new_row = averaged(old.images, old.signals, size)
+        rows = Rows(signals, images, old.trials, new_row[old.row_of_trial])
     else:
-        conversion = _Conversion(steps)
-        for session in source.sessions:
-            if split == "test" or session not in source.test_sessions:
-                files = source.read(session, split, treatment.span)
-                conversion.add(session, split, files, steps.sessions[session], is_kept=True)
-                del files
-        source.release()
-        signals, images, n_trials = conversion.averagers[split].finish()
-    dropped = Counter(earlier.dropped)
-    dropped[_LEFT_OVER] += old.n_trials - n_trials
-    rows = earlier.rows | {split: Rows(signals, images, old.shown, n_trials)}
-    return replace(earlier, rows=rows, preprocessing=steps, dropped=dict(+dropped))
+        conversion = _Conversion(selection, steps)
+        for session in selection.sessions:
+            files = selection.read(session, side, treatment.span)
+            conversion.add(session, side, files, steps.sessions[session])
+            del files
+            selection.source.release()
+        rows = conversion.rows(side)
+    return replace(earlier, rows=earlier.rows | {side: rows}, preprocessing=steps)
 
 
 class _Conversion:
     """Takes each session's training trials and then its test trials."""
 
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        self.preprocessing = preprocessing
+    def __init__(self, selection: Selection, preprocessing: Preprocessing) -> None:
+        self._selection, self._preprocessing = selection, preprocessing
+        self._whitens_only = selection.trials["whitens_only"].to_numpy()
         shape = len(preprocessing.channels), len(preprocessing.times)
         repetitions = preprocessing.treatment.repetitions
-        self.averagers = {split: Averager(repetitions[split], *shape) for split in SPLITS}
-        self.shown: dict[Split, dict[str, str]] = {split: {} for split in SPLITS}
-        self.sessions: dict[str, Whitening] = {}
-        self.bad_channels: set[str] = set()
-        self.dropped: Counter[str] = Counter()
-        self.remarks: dict[str, list[str]] = {"notes": [], "caveats": [], "faults": []}
-        self.n_files: Counter[Split] = Counter()
-        self.n_read = 0
+        self._averagers = {side: Averager(repetitions[side], *shape) for side in SIDES}
+        self._averaged: dict[Side, list[int]] = {side: [] for side in SIDES}
+        self._sessions: dict[str, Whitening] = {}
+        self._bad_channels: set[str] = set()
+        self._unusable: dict[str, list[int]] = defaultdict(list)
+        self._notes: list[str] = []
+        self._caveats: list[Caveat] = []
 
-    def add(
-        self,
-        session: str,
-        split: Split,
-        files: list[Trials],
-        stored: Whitening | None,
-        is_kept: bool,
-    ) -> None:
-        steps, averager = self.preprocessing, self.averagers[split]
-        whitening = stored or self.sessions.get(session) or steps.unfitted(files)
+    def add(self, session: str, side: Side, files: list[Trials], stored: Whitening | None) -> None:
+        """Whiten and average a session's trials. Without a `stored` whitening, fit one first."""
+        steps = self._preprocessing
+        whitening = stored or self._sessions.get(session) or steps.unfitted(files)
         files = [steps.without_rejected(trials, whitening) for trials in files]
-        self._note(split, files if is_kept else [replace(each, shown={}) for each in files])
+        self._take_note_of(files)
         pieces: list[Iterable[Tensor]] = [steps.timed(trials, whitening) for trials in files]
-        if split == "train" and not stored:
+        if side == "train" and not stored:
             self._check_has_trials(files)
             whitening, pieces = steps.fit(files, whitening)
-        self.sessions[session] = whitening
-        if not is_kept:
-            self.dropped["used only to whiten a test session"] += sum(len(f.images) for f in files)
-            return
+        self._sessions[session] = whitening
         for trials, timed in zip(files, pieces, strict=True):
-            rows, start = averager.assign(trials.images), 0
-            for signals in steps.whitened(trials, whitening, timed):
-                averager.add(rows[start : start + len(signals)], signals)
-                start += len(signals)
-            self.n_read += len(rows)
+            if not self._whitens_only[trials.numbers].all():
+                self._average(side, trials, steps.whitened(trials, whitening, timed))
 
-    def finish(self, whitened_with: dict[str, str]) -> Responses:
-        rows = {}
-        for split, averager in self.averagers.items():
-            signals, images, n_trials = averager.finish()
-            shown = self.shown[split]
-            if self.n_files[split] > 1:
-                shown = dict(sorted(shown.items()))
-            rows[split] = Rows(signals, images, shown, n_trials)
-        unused = self.n_read - sum(each.n_trials for each in rows.values())
-        dropped = dict(self.dropped + Counter({_LEFT_OVER: unused}))
-        used = dict.fromkeys(name for each in self.sessions.values() for name in each.channels)
-        bad = [name for name in used if name in self.bad_channels]
-        remarks = {kind: list(dict.fromkeys(said)) for kind, said in self.remarks.items()}
-        fitted = replace(self.preprocessing, sessions=self.sessions, whitened_with=whitened_with)
-        return Responses(rows, fitted, bad, dropped, **remarks)
+    def rows(self, side: Side) -> Rows:
+        signals, images, row_of_trial = self._averagers[side].finish()
+        return Rows(signals, images, np.array(self._averaged[side], np.int64), row_of_trial)
 
-    def _note(self, split: Split, files: list[Trials]) -> None:
-        self.n_files[split] += len(files)
+    def finish(self) -> Responses:
+        selection, sessions = self._selection, self._sessions
+        used = dict.fromkeys(name for whitening in sessions.values() for name in whitening.channels)
+        return Responses(
+            rows={side: self.rows(side) for side in SIDES},
+            preprocessing=replace(
+                self._preprocessing, sessions=sessions, whitened_with=selection.whitened_with
+            ),
+            bad_channels=[name for name in used if name in self._bad_channels],
+            unusable=dict(self._unusable),
+            notes=list(dict.fromkeys(self._notes)),
+            caveats=list(dict.fromkeys(self._caveats)),
+            faults=selection.faults(self._preprocessing.treatment.span),
+        )
+
+    def _average(self, side: Side, trials: Trials, pieces: Iterable[Tensor]) -> None:
+        """Add a file's whitened trials to their rows, apart from those that only whiten."""
+        averager, is_kept = self._averagers[side], ~self._whitens_only[trials.numbers]
+        self._averaged[side] += trials.numbers[is_kept].tolist()
+        rows = torch.full((len(is_kept),), LEFT_OVER)
+        rows[is_kept] = averager.assign([trials.images[at] for at in np.flatnonzero(is_kept)])
+        start = 0
+        for signals in pieces:
+            piece, start = slice(start, start + len(signals)), start + len(signals)
+            kept = slice(None) if is_kept[piece].all() else is_kept[piece]
+            averager.add(rows[piece][kept], signals[kept])
+
+    def _take_note_of(self, files: list[Trials]) -> None:
         for trials in files:
-            self.shown[split] |= trials.shown
-            self.dropped += Counter(trials.dropped)
-            self.bad_channels.update(trials.bad_channels if trials.images else ())
-            for kind, said in self.remarks.items():
-                said += getattr(trials, kind)
+            for reason, numbers in trials.dropped.items():
+                self._unusable[reason] += numbers
+            self._bad_channels.update(trials.bad_channels if trials.images else ())
+            self._notes += trials.notes
+            self._caveats += trials.caveats
 
     def _check_has_trials(self, files: list[Trials]) -> None:
         if any(trials.images for trials in files):
             return
-        if self.preprocessing.treatment.reject and files[0].dropped.get(REJECTED):
+        if self._preprocessing.treatment.reject and files[0].dropped.get(REJECTED):
             raise UserError(
                 f"--data.reject: every training trial of {files[0].path} exceeds it. Raise it, "
                 "or mark the noisy channels as bad."
             )
-        if self.preprocessing.treatment.whitening != "none":
+        if self._preprocessing.treatment.whitening != "none":
             raise UserError(
                 f"{files[0].path} has no training trials to estimate its whitening from, and "
                 "test trials are never used for that.\n"

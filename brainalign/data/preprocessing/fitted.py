@@ -1,8 +1,7 @@
 """The preprocessing that training fits and a checkpoint keeps. Every trial goes through it."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -30,7 +29,7 @@ class Preprocessing:
         treatment: The options.
         channels: The model's channels.
         times: The model's times.
-        recorded: What the training trials were like. Checkpoints before format 3 do not say.
+        recorded: What the training trials were like, or None if a checkpoint does not say.
         sessions: The whitening of each session.
         whitened_with: Other sessions that were recorded, with the one whose whitening they get.
     """
@@ -44,7 +43,7 @@ class Preprocessing:
 
     @classmethod
     def starting_from(cls, treatment: Treatment, trials: Trials) -> "Preprocessing":
-        """With no session fitted yet, and the channels and times that `treatment` gives these."""
+        """Begin with the channels and times that a treatment gives these trials, and no session."""
         channels = names_in(treatment.channels, trials.channels, trials.path)
         new = cls(treatment, channels, _time_axis(treatment, trials).times)
         if not trials.images:
@@ -56,22 +55,24 @@ class Preprocessing:
     def from_record(
         cls, record: dict[str, Any], channels: Sequence[str], times: Sequence[float]
     ) -> "Preprocessing":
-        treatment = Treatment(**{each.name: record[each.name] for each in fields(Treatment)})
+        treatment = Treatment.from_record(record)
         recorded = record["recorded"] and Recorded.from_record(record["recorded"])
-        sessions = {name: Whitening.from_record(each) for name, each in record["sessions"].items()}
+        sessions = {
+            name: Whitening.from_record(stored) for name, stored in record["sessions"].items()
+        }
         axes = list(channels), list(times)
         return cls(treatment, *axes, recorded, sessions, record["whitened_with"])
 
     def record(self) -> dict[str, Any]:
-        """In tensors and plain values, without the channels and times, which a model knows."""
+        """Return tensors and plain values to store. A model knows its channels and times itself."""
         return asdict(self.treatment) | {
             "recorded": self.recorded and asdict(self.recorded),
-            "sessions": {name: vars(each) for name, each in self.sessions.items()},
+            "sessions": {name: vars(whitening) for name, whitening in self.sessions.items()},
             "whitened_with": self.whitened_with,
         }
 
     def unfitted(self, files: Sequence[Trials]) -> Whitening:
-        """The channels that a session with these training trials reads, and its bad ones."""
+        """Find the channels that a session with these training trials reads, and its bad ones."""
         # MVNN mixes all the channels, and the choice is made afterwards.
         mixed = []
         if self.treatment.whitening == "mvnn":
@@ -84,7 +85,7 @@ class Preprocessing:
     def fit(
         self, files: Sequence[Trials], unfitted: Whitening
     ) -> tuple[Whitening, list[Iterable[Tensor]]]:
-        """A session's whitening from its training trials, and each file's pieces to give to it."""
+        """Fit a session's whitening on its training trials, and return each file's pieces too."""
         pieces: list[Iterable[Tensor]] = [self.timed(trials, unfitted) for trials in files]
         filled = [trials for trials in files if trials.images]
         if not filled:
@@ -108,26 +109,27 @@ class Preprocessing:
     def without_rejected(self, trials: Trials, whitening: Whitening) -> Trials:
         if self.treatment.reject is None or not trials.images:
             return trials
-        sizes = torch.cat([each.amax(2) - each.amin(2) for each in self.timed(trials, whitening)])
+        sizes = torch.cat(
+            [piece.amax(2) - piece.amin(2) for piece in self.timed(trials, whitening)]
+        )
         good = self._good(trials, whitening)
         kinds = np.array([*trials.kind_of.values()])[
             positions_in(trials.channels, whitening.channels)
         ]
         limit = self.treatment.reject
         kept = within_limits(sizes[:, good].numpy(), kinds[good.numpy()], limit, trials.path)
-        dropped = Counter(trials.dropped) + Counter({REJECTED: int((~kept).sum())})
-        return replace(trials.only(np.flatnonzero(kept)), dropped=dict(dropped))
+        return trials.without(~kept, REJECTED)
 
     def whitened(
         self, trials: Trials, whitening: Whitening, pieces: Iterable[Tensor] | None = None
     ) -> Iterator[Tensor]:
-        """The trials in order, as a model's input (n, channels, times)."""
+        """Yield the trials in order, as pieces of a model's input (n, channels, times)."""
         good = self._good(trials, whitening)
         for signals in self.timed(trials, whitening) if pieces is None else pieces:
             yield whitening(signals, good)
 
     def timed(self, trials: Trials, whitening: Whitening) -> Iterator[Tensor]:
-        """The trials as `whitening` takes them: pieces (n, its channels, times), bad ones zero."""
+        """Yield pieces (n, channels, times) that are ready to be whitened. Bad channels are 0."""
         if not trials.images:
             return
         time_axis, good = _time_axis(self.treatment, trials), self._good(trials, whitening)
@@ -166,13 +168,13 @@ class Preprocessing:
         return Reference(self.treatment.reference, kinds, trials, bad)
 
     def _good(self, trials: Trials, whitening: Whitening) -> Tensor:
-        """(channels,). A channel that training could not use is not used afterwards either."""
+        """Mark the usable channels. One that training could not use is not used later either."""
         bad = {-1, *positions_in(trials.channels, [*whitening.bad, *trials.bad_channels])}
         picks = positions_in(trials.channels, whitening.channels)
         return torch.tensor([at not in bad for at in picks])
 
     def _held(self, trials: Trials, whitening: Whitening) -> tuple[Tensor, ...]:
-        """The pieces in one block. Kept one by one, they would fragment the heap."""
+        """Hold the pieces in one block, since one by one they would fragment the heap."""
         shape = len(trials.images), len(whitening.channels), len(self.times)
         # NumPy asks for huge pages, which fill faster.
         block = torch.from_numpy(np.empty(shape, np.float32))

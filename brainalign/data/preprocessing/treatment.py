@@ -1,14 +1,14 @@
 """The options that say what is done to trials, and which trials they reject."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from brainalign.data.preprocessing.channels import Channels
-from brainalign.data.readers.source import Method, Span, Split
+from brainalign.data.readers.source import Side, Source, Span, WhiteningMethod
 from brainalign.errors import UserError, listing
 
 # The pass band's edges in Hz. None leaves that side open.
@@ -16,9 +16,21 @@ Band = tuple[float | None, float | None]
 Resampling = Literal["exact", "mne"]
 
 
+_CONTINUOUS_BASELINE = (-0.2, 0.0)
+# Longer than any trial, and shorter than any window given in milliseconds.
+_MOST_SECONDS = 30
+# A trained model may be scored on data that were treated otherwise in a step with this mark. Its
+# channels and times are compared by themselves.
+_MAY_DIFFER = {"may_differ": True}
+
+
 @dataclass(frozen=True)
 class Treatment:
-    """In order: filters, reference, baseline, rate, window, rejection, whitening, channels, means.
+    """What is done to one subject's trials.
+
+    The order is: filters, reference, baseline, rate, window, rejection, whitening, the choice of
+    channels, and averaging. A new step's field gets a default that leaves trials as they are.
+    Stored checkpoints, calibrations and runs then stay valid.
 
     Attributes:
         continuous: Whether the epochs are cut from a continuous recording.
@@ -31,24 +43,75 @@ class Treatment:
     """
 
     baseline: Span | None
-    rate: float | None
-    window: Span | None
-    whitening: Method
-    channels: Channels
-    repetitions: dict[Split, int | None]
-    continuous: bool
-    filter: Band | None = None
-    notch: float | list[float] | None = None
-    reference: str | list[str] | None = None
-    reject: float | dict[str, float] | None = None
-    resampling: Resampling = "mne"
-    prewhitened: Method = "none"
+    rate: float | None = field(metadata=_MAY_DIFFER)
+    window: Span | None = field(metadata=_MAY_DIFFER)
+    whitening: WhiteningMethod
+    channels: Channels = field(metadata=_MAY_DIFFER)
+    repetitions: dict[Side, int | None] = field(metadata=_MAY_DIFFER)
+    continuous: bool = field(metadata=_MAY_DIFFER)
+    filter: Band | None
+    notch: float | list[float] | None
+    reference: str | list[str] | None
+    reject: float | dict[str, float] | None = field(metadata=_MAY_DIFFER)
+    resampling: Resampling = field(metadata=_MAY_DIFFER)
+    prewhitened: WhiteningMethod = field(metadata=_MAY_DIFFER)
+
+    @classmethod
+    def for_source(
+        cls,
+        source: Source,
+        prewhitened: WhiteningMethod,
+        baseline: Span | Literal["auto"] | None,
+        rate: float | None,
+        whitening: WhiteningMethod | Literal["auto"],
+        **options: Any,
+    ) -> Self:
+        """Settle what `auto` means for these files. The other options are fields as they are."""
+        usual_baseline = _CONTINUOUS_BASELINE if source.continuous else None
+        is_as_stored = whitening == "auto" and source.default_whitening == "none"
+        no_cleaning: dict[str, Any] = dict.fromkeys(("filter", "notch", "reference", "reject"))
+        return cls(
+            baseline=usual_baseline if baseline == "auto" else baseline,
+            rate=rate or source.default_rate,
+            whitening=source.default_whitening if whitening == "auto" else whitening,
+            continuous=source.continuous,
+            resampling="mne",
+            prewhitened=prewhitened if is_as_stored else "none",
+            **no_cleaning | options,
+        )
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """Read the fields that a stored record has. The others get their defaults."""
+        return cls(**{step.name: record[step.name] for step in fields(cls) if step.name in record})
+
+    @classmethod
+    def binding_steps(cls) -> list[str]:
+        """Name the steps in which data must agree with those that a model was trained on."""
+        return [step.name for step in fields(cls) if not step.metadata.get("may_differ")]
+
+    def key(self) -> dict[str, Any]:
+        """Return the fields for a digest, without those that are at their default."""
+        values = asdict(self)
+        return {
+            step.name: values[step.name]
+            for step in fields(self)
+            if values[step.name] != step.default
+        }
 
     @property
     def span(self) -> Span:
         """The epoch to cut from a continuous recording."""
         spans = [self.window or (-0.2, 1.0), *([self.baseline] if self.baseline else [])]
         return min(start for start, _ in spans), max(end for _, end in spans)
+
+
+def check_span(option: str, span: Span | None) -> None:
+    if span and not -_MOST_SECONDS <= span[0] < span[1] <= _MOST_SECONDS:
+        raise UserError(
+            f"--data.{option} must be [start, end] in seconds, within {_MOST_SECONDS} s of the "
+            f"stimulus, not {list(span)}."
+        )
 
 
 def check_cleaning(band: Any, notch: Any, reference: Any, reject: Any) -> None:
@@ -75,7 +138,7 @@ _MOST_TIMES_USUAL = 1000
 def within_limits(
     sizes: np.ndarray, kinds: np.ndarray, reject: float | Mapping[str, float], path: Path
 ) -> np.ndarray:
-    """(trials,), from the peak-to-peak `sizes` (trials, channels) of channels of these types."""
+    """Mark the trials to keep, given peak-to-peak `sizes` (trials, channels) and channel types."""
     present = list(dict.fromkeys(kinds.tolist()))
     if not isinstance(reject, Mapping) and len(present) > 1:
         raise UserError(

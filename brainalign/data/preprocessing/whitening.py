@@ -9,6 +9,8 @@ from torch import Tensor
 
 # Signals that differ more than this in size from those of training are in another unit.
 MOST_SCALE_RATIO = 3.0
+# Whitened signals have about this spread, averaged or not. Volts and tesla are far below it.
+WHITENED = (0.01, 5.0)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Whitening:
         return [name for name, used in pairs if used and name not in self.bad]
 
     def agrees_with(self, other: "Whitening") -> bool:
-        """Whether the two are one map, but for another machine's rounding."""
+        """Tell whether two whitenings are the same, but for another machine's rounding."""
         if self.matrix is None or other.matrix is None:
             return self.matrix is other.matrix and self.bad == other.bad
         if self.channels != other.channels or self.matrix.shape != other.matrix.shape:
@@ -62,7 +64,7 @@ class Whitening:
         return bool(same_gain and shift.abs().max() < 1e-4)
 
     def __call__(self, signals: Tensor, good: Tensor) -> Tensor:
-        """(n, channels, times) to the model's. Channels that are not `good` take no part."""
+        """Whiten signals (n, channels, times). Channels that are not `good` take no part."""
         if self.matrix is None or self.offset is None:
             return signals
         matrix = self.matrix.float() * good * good[: len(self.matrix), None]
@@ -70,7 +72,7 @@ class Whitening:
 
 
 def typical_spread(signals: Tensor) -> Tensor:
-    """Each channel's standard deviation in the median trial of (n, channels, times).
+    """Return each channel's standard deviation in the median trial of (n, channels, times).
 
     It does not change with drift or a few artefacts. A trial of one sample has only its size.
     """
@@ -80,7 +82,7 @@ def typical_spread(signals: Tensor) -> Tensor:
 
 
 def scale_ratio(spread: Tensor | None, expected: Tensor | None) -> float:
-    """How many times as large as expected the median channel is. 1 if there is no telling."""
+    """Return the median channel's spread over the expected one, or 1 if there is no telling."""
     if spread is None or expected is None or spread.shape != expected.shape:
         return 1.0
     live = (spread > 0) & (expected > 0)
@@ -128,7 +130,7 @@ def mvnn(pieces: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def _shrunk_covariances(trials: Tensor) -> Tensor:
-    """Each trial's Ledoit-Wolf covariance (trials, channels, channels), shrunk at unit scale."""
+    """Compute each trial's Ledoit-Wolf covariance (trials, channels, channels) at unit scale."""
     n_samples = trials.shape[2]
     # Taking a sample off first makes a flat channel exactly zero.
     centred = trials - trials[..., :1]

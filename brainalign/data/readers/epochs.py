@@ -71,11 +71,13 @@ def as_trials(
     epochs: Any,
     path: Path,
     images: pd.Series,
-    shown: dict[str, str],
-    dropped: dict[str, int],
+    numbers: np.ndarray,
     kinds: dict[str, str] | None = None,
 ) -> Trials:
-    """The epochs whose positions are the index of `images`, on the channels in `kinds` or all."""
+    """Open the epochs whose positions are the index of `images`, on the channels in `kinds`.
+
+    `numbers` are those epochs' rows in the table of trials. By default all data channels are read.
+    """
     info, positions = epochs.info, images.index.to_numpy()
     if not (kinds := kinds or data_kinds(info)):
         raise UserError(f"{path} has no EEG or MEG channels. Set their types.")
@@ -88,12 +90,11 @@ def as_trials(
     return Trials(
         path,
         images.tolist(),
-        shown,
+        numbers,
         list(kinds),
         epochs.times,
         read,
         bad_channels=[name for name in kinds if name in info["bads"]],
-        dropped=dropped,
         kinds=list(kinds.values()),
         provenance=provenance_of(info, epochs.baseline),
         sfreq=float(info["sfreq"]),

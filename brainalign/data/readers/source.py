@@ -1,23 +1,24 @@
 """What a reader of some file layout hands to the rest of the pipeline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 
-from brainalign._utils.files import is_litter
+from brainalign._utils.files import digest, is_litter
+from brainalign.caveats import Caveat
 
-Split = Literal["train", "test"]
-SPLITS: tuple[Split, Split] = ("train", "test")
-Method = Literal["mvnn", "zscore", "none"]
+# Trials are converted in two sets. The training side includes those for validation.
+Side = Literal["train", "test"]
+SIDES: tuple[Side, Side] = ("train", "test")
+WhiteningMethod = Literal["mvnn", "zscore", "none"]
 # Start and end, in seconds from stimulus onset.
 Span = tuple[float, float]
-
-# The session of recordings that name none, or that are whitened together.
-ONE_SESSION = "all"
 
 VALUES_PER_PIECE = 2**21
 _FEW_VALUES = 2**17
@@ -42,20 +43,19 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Trials:
-    """The single trials of one split in one file.
+    """The signals of some single trials in one file, which are read when they are needed.
 
     Attributes:
         path: The file to blame for their faults.
         images: The image id of each trial, with each image's repetitions in order.
-        shown: The concept of each image, dropped trials' too, in the data set's own order.
+        numbers: Each trial's row in its subject's table of trials.
         channels: Names along the signals' second axis.
         times: Seconds from stimulus onset along the third.
         read: Gives a slice of the trials as (n, channels, samples).
         bad_channels: Channels whose samples must not be used.
-        dropped: How many trials were left out, by reason.
+        dropped: The numbers of the trials that were wanted and cannot be used, by reason.
         notes: What the user should know about how these trials were read.
         caveats: What a reader of any result on them must know.
-        faults: Why a new run must not use them. A stored run gets these as caveats.
         kinds: Each channel's type in MNE's words. None means that all are EEG.
         provenance: None if the file does not say.
         sfreq: Samples per second, which a single sample's time does not tell.
@@ -63,15 +63,14 @@ class Trials:
 
     path: Path
     images: list[str]
-    shown: dict[str, str]
+    numbers: np.ndarray
     channels: list[str]
     times: np.ndarray
     read: Callable[[slice], np.ndarray]
     bad_channels: list[str] = field(default_factory=list)
-    dropped: dict[str, int] = field(default_factory=dict)
+    dropped: dict[str, list[int]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    caveats: list[str] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
     kinds: list[str] | None = None
     provenance: Provenance | None = None
     sfreq: float | None = None
@@ -88,87 +87,110 @@ class Trials:
         return piece_slices(len(self.images), len(self.channels) * len(self.times))
 
     def only(self, kept: np.ndarray) -> "Trials":
-        """The trials at these positions, which ascend."""
+        """Return the trials at these positions, which ascend."""
 
         def read(piece: slice) -> np.ndarray:
             wanted = kept[piece]
             runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
             return np.concatenate([self.read(slice(run[0], run[-1] + 1)) for run in runs])
 
-        return replace(self, images=[self.images[position] for position in kept], read=read)
+        images = [self.images[position] for position in kept]
+        return replace(self, images=images, numbers=self.numbers[kept], read=read)
+
+    def without(self, is_dropped: np.ndarray, reason: str) -> "Trials":
+        """Return the trials that are not marked (trials,), and note the others as dropped."""
+        numbers = self.dropped.get(reason, []) + self.numbers[is_dropped].tolist()
+        dropped = self.dropped | ({reason: numbers} if numbers else {})
+        return replace(self.only(np.flatnonzero(~is_dropped)), dropped=dropped)
 
     def on_channels(self, picks: list[int]) -> "Trials":
         names, kinds = (
-            [each[at] for at in picks] for each in (self.channels, [*self.kind_of.values()])
+            [values[at] for at in picks] for values in (self.channels, [*self.kind_of.values()])
         )
         return replace(
             self, channels=names, kinds=kinds, read=lambda piece: self.read(piece)[:, picks]
         )
 
     def changed(self, change: Callable[[np.ndarray], np.ndarray], **fields: Any) -> "Trials":
-        """With `change` applied to each piece that is read."""
+        """Return these trials with `change` applied to each piece that is read."""
         return replace(self, read=lambda piece: change(self.read(piece)), **fields)
 
     def in_memory_if_small(self) -> "Trials":
-        """A live trial is looked at several times, and each reading costs more than the rest."""
+        """Read a few trials only once. For a live trial, reading is most of the time."""
         if not 0 < len(self.images) * len(self.channels) * len(self.times) <= _FEW_VALUES:
             return self
         return replace(self, read=self.read(slice(None)).__getitem__)
 
     def sample(self, count: int = 64) -> "Trials":
-        """Up to `count` evenly spread trials."""
+        """Return up to `count` evenly spread trials."""
         if len(self.images) <= count:
             return self
         return self.only(np.arange(count) * len(self.images) // count)
 
 
 class Source(ABC):
-    """One subject's files."""
+    """One subject's files. It lists their trials, and reads the signals of any of those."""
 
     layout: ClassVar[str]
     # What `whitening: auto` and `rate: null` mean for these files.
-    default_whitening: ClassVar[Method]
+    default_whitening: ClassVar[WhiteningMethod]
     default_rate: ClassVar[float | None] = None
     # Whether `read` cuts the epochs, so that `baseline: auto` subtracts one.
     continuous: ClassVar[bool] = False
-    # Each session is whitened by its own training trials.
-    sessions: Sequence[str] = (ONE_SESSION,)
-    # Other sessions that were recorded, each with the one whose whitening it gets.
-    whitened_with: Mapping[str, str] = {}
-    # Sessions that are only tested on. Their training trials give their whitening, and no rows.
-    test_sessions: Collection[str] = ()
+    # Whether `trials` has to read large files, so that its table is worth caching.
+    lists_slowly: ClassVar[bool] = False
+    # Whether each session is converted apart, even where it gets no whitening.
+    keeps_sessions_apart: ClassVar[bool] = False
+    # Whether the images and ready features of the data set's own test split are stored apart.
+    keeps_test_images_apart: ClassVar[bool] = False
 
     @property
     @abstractmethod
     def files(self) -> list[Path]:
-        """Every file that `read` depends on, whether or not it is there."""
+        """Every file that the trials depend on, whether or not it is there."""
 
     @abstractmethod
-    def read(self, session: str, split: Split, span: Span) -> list[Trials]:
-        """A session's trials, file by file. Only continuous recordings are cut to `span`."""
+    def trials(self) -> pd.DataFrame:
+        """Make the table that `data.trials` describes, without the column `subject`."""
+
+    @abstractmethod
+    def read(self, file: str, trials: pd.DataFrame, span: Span) -> Trials:
+        """Open some rows of the table, all of one file. Only a recording is cut to `span`."""
 
     def settings(self) -> Any:
-        """Whatever else `read` depends on, in plain types."""
+        """Return whatever the trials depend on besides the files, in plain types."""
         return None
 
-    def sensors(self) -> Any:
-        """The recording's `mne.Info`, if it has one."""
-        return None
+    def key(self, trials: pd.DataFrame, whitened_as: Mapping[str, str]) -> Any:
+        """Describe how the files are read and which trials are on which side, in plain types."""
+        is_own_split = (trials["side"] == trials["split"]).all() and not trials[
+            "whitens_only"
+        ].any()
+        if is_own_split:
+            return self.settings()
+        return [
+            self.settings(),
+            digest([trials[name].tolist() for name in ("side", "whitens_only")]),
+        ]
 
-    def known_images(self, split: Split) -> list[str]:
-        """The split's image ids, if they can be had without reading the signals."""
+    def left_out(self) -> Counter[str]:
+        """Count the files' events that are not in the table of trials, by reason."""
+        return Counter()
+
+    def faults(self, trials: pd.DataFrame, span: Span) -> list[Caveat]:
+        """List the reasons for which a new run must not use these rows of the table."""
         return []
 
+    def sensors(self) -> Any:
+        """Return the recording's `mne.Info`, if it has one."""
+        return None
+
     def seconds_per_trial(self) -> float | None:
-        """The usual time from one image to the next, if the files tell."""
+        """Return the usual time from one image to the next, if the files tell."""
         return None
 
     def release(self) -> None:  # noqa: B027
         """Let go of whatever `read` has kept."""
-
-    def presentations(self) -> list[list[str]]:
-        """For each file, the image ids in the order in which they were shown, if that is known."""
-        return []
 
 
 def rate_of(times: np.ndarray | list[float]) -> float:

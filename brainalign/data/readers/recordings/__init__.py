@@ -1,5 +1,1 @@
-"""A lab's own data."""
-
-from brainalign.data.readers.recordings.module import Recordings
-
-__all__ = ["Recordings"]
+"""The reader of a lab's own epochs and continuous recordings."""

@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from brainalign._utils.files import digest
+from brainalign.caveats import Caveat
 from brainalign.data.preprocessing.channels import positions_in
 from brainalign.data.readers.source import Trials
 
@@ -17,8 +18,8 @@ _IMAGES_COMPARED, _REPETITIONS_COMPARED = 6, 40
 _IDENTICAL, _CLEANED = 0.999, 0.3
 
 
-def copies_among(files: Sequence[Trials]) -> list[str]:
-    """A sentence for each pair of files, whose trials are as recorded and in their order."""
+def copies_among(files: Sequence[Trials]) -> list[Caveat]:
+    """Name each pair of files with the same trials, given those as recorded and in their order."""
     images = [np.array(trials.images) for trials in files]
     ranked = sorted({image for trials in files for image in trials.images}, key=digest)
 
@@ -34,10 +35,13 @@ def copies_among(files: Sequence[Trials]) -> list[str]:
         pair = files[first], files[second]
         compared = [image for image in ranked if image in common][:_IMAGES_COMPARED]
         likeness = np.median(
-            [_likeness(responses(first, each), responses(second, each), *pair) for each in compared]
+            [
+                _likeness(responses(first, image), responses(second, image), *pair)
+                for image in compared
+            ]
         )
         if likeness > _IDENTICAL or (likeness > _CLEANED and _may_be_versions(*pair)):
-            found.append(f"{pair[0].path} and {pair[1].path} hold the same trials.")
+            found.append(Caveat("copied_trials", first=str(pair[0].path), second=str(pair[1].path)))
     return found
 
 
@@ -59,7 +63,7 @@ def _likeness(ours: np.ndarray, theirs: np.ndarray, first: Trials, second: Trial
 
 
 def _may_be_versions(first: Trials, second: Trials) -> bool:
-    """Whether the images come in the same order, in files that are not numbered runs."""
+    """Tell whether two files show the images in the same order, and are not numbered runs."""
     names = [str(trials.path) for trials in (first, second)]
     parts = [re.findall(r"(?:run|ses|session|task|block)-([^\W_]+)", name) for name in names]
     if len({re.sub(r"\d+", "#", name) for name in names}) == 1 or (

@@ -7,17 +7,17 @@ from pathlib import Path
 import pandas as pd
 
 from brainalign.data.names import concept_of
-from brainalign.data.readers.source import Split
+from brainalign.data.readers.source import Side
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
 
 
-def complete_labels(tables: Sequence[pd.DataFrame], draws_split: bool) -> list[str]:
+def complete_labels(tables: Sequence[pd.DataFrame]) -> tuple[list[str], bool]:
     """Add the concepts where they are not given, alike for all subjects.
 
-    Returns notes on what was assumed.
+    Returns notes on the labels, and whether each image had to be taken as a concept of its own.
     """
-    notes = []
+    notes, by_image = [], False
     together = pd.concat(tables, ignore_index=True)
     for column in ("concept", "split"):
         if column in together and (lacking := together[column].isna()).any():
@@ -31,11 +31,7 @@ def complete_labels(tables: Sequence[pd.DataFrame], draws_split: bool) -> list[s
         by_folder = len(folders) > (2 if "split" in together else 1)
         for table in (*tables, together):
             table["concept"] = table["image"].map(concept_of) if by_folder else table["image"]
-        if not by_folder and draws_split:
-            notes.append(
-                "Each image was taken as its own concept, so the split is by image, and test "
-                "images may show what training images show. A column `concept` prevents it."
-            )
+        by_image = not by_folder
     _check_one_each(together, "concept")
     if "category" in together:
         _check_one_each(together, "category")
@@ -43,7 +39,7 @@ def complete_labels(tables: Sequence[pd.DataFrame], draws_split: bool) -> list[s
         notes.append(f"Images by category: {listing((f'{n:,} {c}' for c, n in sizes.items()), 8)}.")
     for table in tables:
         _check_one_each(table, "path")
-    return notes
+    return notes, by_image
 
 
 def _check_one_each(labels: pd.DataFrame, column: str) -> None:
@@ -73,7 +69,7 @@ class LabImages(Stimuli):
     def categories(self) -> dict[str, str]:
         return self._categories
 
-    def file(self, image: str, split: Split) -> Path:
+    def file(self, image: str, split: Side) -> Path:
         found = {self._locate(path, image) for path in self._paths[image]}
         if len(found) > 1:
             raise UserError(

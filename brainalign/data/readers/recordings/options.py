@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from brainalign.data.preprocessing.treatment import Band, Resampling
 from brainalign.data.readers.recordings.conditions import Condition
 from brainalign.errors import UserError, suggestion
 
@@ -15,7 +16,7 @@ Modality = Literal["all", "eeg", "meg", "ieeg"]
 
 @dataclass(frozen=True)
 class Reading:
-    """`Recordings` describes each of these."""
+    """The options that find a lab's files and their trials. `Recordings` describes each."""
 
     task: list[str | int] | str | int | None = None
     sessions: list[int | str] | None = None
@@ -55,13 +56,30 @@ class Reading:
             raise UserError(f"--data.{option}: --data.trials_from gives the onsets. Drop one.")
 
     def conditions(self) -> list[Condition]:
-        return [each for text in as_list(self.rows) for each in Condition.all_in(text, "rows")]
+        return [
+            condition for text in as_list(self.rows) for condition in Condition.all_in(text, "rows")
+        ]
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    """The options that act on a continuous recording. `Recordings` describes each.
+
+    Attributes:
+        band: The option `filter`.
+        takes_usual_rate: Whether `rate` is auto.
+    """
+
+    band: Band | Literal["auto"] | None
+    notch: float | list[float] | None
+    resampling: Resampling
+    takes_usual_rate: bool
 
 
 def as_list(value: object) -> list[str]:
     """An option that may be one value, several or none."""
     values = value if isinstance(value, list | tuple) else [] if value is None else [value]
-    return [str(each) for each in values]
+    return [str(value) for value in values]
 
 
 def _n_groups(pattern: str) -> int:

@@ -1,104 +1,107 @@
-"""A lab's subject: files of epochs or continuous recordings, session by session."""
+"""A lab's subject: files of epochs or continuous recordings, each with its trials' labels."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from brainalign.caveats import Caveat
 from brainalign.data.readers.recordings.copies import copies_among
+from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.trial_files import ContinuousFile, TrialFile
-from brainalign.data.readers.source import ONE_SESSION, Source, Span, Split, Trials
+from brainalign.data.readers.source import Source, Span, Trials
+from brainalign.data.trials import trials_in_file
 
-# A session with fewer training trials is whitened with another.
-_FEWEST_TO_WHITEN = 8
+# The column of each trial's position among those of its file.
+_POSITION = "_position"
+
+
+class LabelledFile(NamedTuple):
+    """A file, with `image`, `concept`, `session` and perhaps `split` by its trials' positions."""
+
+    file: TrialFile
+    labels: pd.DataFrame
 
 
 class LabFiles(Source):
-    """Several files, each with the labels of its trials.
+    """One subject's files.
 
     Args:
-        files: In the order of their names.
-        labels: For each, `image`, `concept`, `split` and `session` by the trials' numbers.
-        by_session: Whether each session has its own whitening.
-        settings: The options that their reading depends on.
-        test_sessions: Those that are not trained on.
+        files: By their names in the table of trials, in the order of those names.
+        reading: The options by which they were read.
     """
 
     layout = "MNE epochs"
     default_whitening = "zscore"
 
-    def __init__(
-        self,
-        files: list[TrialFile],
-        labels: list[pd.DataFrame],
-        by_session: bool,
-        settings: Any,
-        test_sessions: Collection[str],
-    ) -> None:
-        self._whitened_as = _whitening_sessions(pd.concat(labels), by_session, test_sessions)
-        self.test_sessions = [name for name in test_sessions if self._whitened_as.get(name) == name]
-        # A test session that gets another's whitening has no use for its training trials.
-        idle = set(test_sessions) - set(self.test_sessions)
-        self._files, self._labels, self._settings = files, [], settings
-        for file, each in zip(files, labels, strict=True):
-            unused = each["session"].isin(idle) & (each["split"] == "train")
-            file.left_out += Counter({"of a training concept in a test session": int(unused.sum())})
-            self._labels.append(each[~unused])
-        self.sessions = list(dict.fromkeys(self._whitened_as.values()))
-        self.whitened_with = {name: to for name, to in self._whitened_as.items() if name != to}
+    def __init__(self, files: Mapping[str, LabelledFile], reading: Reading) -> None:
+        self._files, self._reading = files, reading
 
     @property
     def files(self) -> list[Path]:
-        return list(dict.fromkeys(path for file in self._files for path in file.paths))
+        return list(dict.fromkeys(path for file, _ in self._files.values() for path in file.paths))
 
-    def settings(self) -> Any:
-        labels = [each[["image", "concept", "split", "session"]].to_json() for each in self._labels]
-        return [self._settings, self._whitened_as, labels, *self.test_sessions]
+    def trials(self) -> pd.DataFrame:
+        tables = []
+        for name, (file, labels) in self._files.items():
+            positions = labels.index.to_numpy()
+            columns = {
+                "session": labels["session"],
+                "number": file.rows[positions],
+                "order": np.argsort(file.order)[positions].astype(float),
+                "onset": file.onsets[positions],
+                "concept": labels["concept"],
+                "split": labels.get("split", ""),
+                _POSITION: positions,
+            }
+            tables.append(trials_in_file(name, labels["image"].tolist(), **columns))
+        return pd.concat(tables, ignore_index=True)
+
+    def left_out(self) -> Counter[str]:
+        return sum((file.left_out for file, _ in self._files.values()), Counter())
+
+    def key(self, trials: pd.DataFrame, whitened_as: Mapping[str, str]) -> Any:
+        # Stored runs are known on other machines by a digest of this, so its form must stay.
+        counts, labels = [], []
+        for name, (file, _) in self._files.items():
+            of_file = trials[trials["file"] == name]
+            unused = of_file["dropped"][of_file["side"] == ""].value_counts().to_dict()
+            counts.append(sorted((dict(file.left_out) | unused).items()))
+            used = of_file[of_file["side"] != ""].set_index(_POSITION)
+            sides = used[["image", "concept", "side", "session"]].rename(columns={"side": "split"})
+            labels.append(sides.to_json())
+        key: list[Any] = [[asdict(self._reading), counts], dict(whitened_as), labels]
+        if whitening_only := np.flatnonzero(trials["whitens_only"]).tolist():
+            key.append(whitening_only)
+        return key
 
     def sensors(self) -> Any:
-        return self._files[0].info
-
-    def known_images(self, split: Split) -> list[str]:
-        labels = pd.concat(self._labels)
-        is_idle = labels["session"].isin(self.test_sessions) & (labels["split"] == "train")
-        return labels["image"][(labels["split"] == split) & ~is_idle].tolist()
+        return next(iter(self._files.values())).file.info
 
     def seconds_per_trial(self) -> float | None:
-        gaps = [
-            gap for file in self._files if isinstance(file, ContinuousFile) for gap in file.gaps()
-        ]
+        files = (file for file, _ in self._files.values() if isinstance(file, ContinuousFile))
+        gaps = [gap for file in files for gap in file.gaps()]
         return float(np.median(gaps)) if gaps else None
 
-    def presentations(self) -> list[list[str]]:
-        pairs = zip(self._files, self._labels, strict=True)
-        return [each["image"].reindex(file.order).dropna().tolist() for file, each in pairs]
+    def read(self, file: str, trials: pd.DataFrame, span: Span) -> Trials:
+        return self._files[file].file.trials(*_wanted(trials), span)
 
-    def read(self, session: str, split: Split, span: Span) -> list[Trials]:
-        found = []
-        for file, labels in zip(self._files, self._labels, strict=True):
-            sessions = labels["session"].map(self._whitened_as)
-            if not (sessions == session).any():
-                file.release()
-                continue
-            wanted = labels[(sessions == session) & (labels["split"] == split)]
-            trials = file.trials(wanted["image"], span)
-            # What is no trial belongs to no split, and is reported once.
-            is_first = split == "train" and session == sessions.iloc[0]
-            dropped = Counter(trials.dropped) + (file.left_out if is_first else Counter())
-            shown = dict(sorted(zip(wanted["image"], wanted["concept"], strict=True)))
-            found.append(replace(trials, shown=shown, dropped=dict(dropped)))
-        if (session, split) == (self.sessions[0], "train") and len(self._files) > 1:
-            pairs = zip(self._files, self._labels, strict=True)
-            whole = [file.as_recorded(labels["image"], span) for file, labels in pairs]
-            found[0] = replace(found[0], faults=copies_among(whole))
-        return found
+    def faults(self, trials: pd.DataFrame, span: Span) -> list[Caveat]:
+        if len(self._files) < 2:
+            return []
+        return copies_among(
+            [
+                file.as_recorded(*_wanted(trials[trials["file"] == name]), span)
+                for name, (file, _) in self._files.items()
+            ]
+        )
 
     def release(self) -> None:
-        for file in self._files:
+        for file, _ in self._files.values():
             file.release()
 
 
@@ -107,19 +110,6 @@ class ContinuousLabFiles(LabFiles):
     continuous = True
 
 
-def _whitening_sessions(
-    labels: pd.DataFrame, by_session: bool, test_sessions: Collection[str]
-) -> dict[str, str]:
-    """For each session, the one that it is whitened with: itself, or the last that can be."""
-    n_training = (
-        (labels["split"] == "train").groupby(labels["session"].to_numpy(), sort=False).sum()
-    )
-    able = [name for name, count in n_training.items() if count >= _FEWEST_TO_WHITEN]
-    trained = [name for name in able if name not in test_sessions]
-    if not (by_session and trained):
-        return dict.fromkeys(n_training.index, ONE_SESSION)
-    found, last = {}, trained[0]
-    for name in n_training.index:
-        last = name if name in trained else last
-        found[name] = name if name in able else last
-    return found
+def _wanted(trials: pd.DataFrame) -> tuple[pd.Series, np.ndarray]:
+    """Return the trials' images by their positions in their file, and their rows in the table."""
+    return trials["image"].set_axis(trials[_POSITION]), trials.index.to_numpy()

@@ -22,25 +22,28 @@ from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.sidecars import channel_table, is_bids
 from brainalign.data.readers.recordings.timeline import BAD, BREAK, Timeline, is_among
 from brainalign.data.readers.recordings.trial_table import TrialTable
-from brainalign.data.readers.source import ONE_SESSION, Span, Trials
+from brainalign.data.readers.source import Span, Trials
 from brainalign.data.readers.tables import cells
+from brainalign.data.trials import ONE_SESSION
 from brainalign.errors import UserError
 
 _BEYOND = "beyond the recording"
 
 
 class TrialFile(ABC):
-    """Its trials are numbered from 0.
+    """One file, whose trials are known by their positions from 0.
 
     Attributes:
         rows: The table's row for each trial.
-        order: The trials' numbers, in the order in which they were shown.
+        order: The trials' positions, in the order in which they were shown.
+        onsets: Each trial's seconds from the start of a continuous recording, or else NaN.
         left_out: The rows and epochs that are no trials, by reason.
         notes: What the user should know about how it was read.
     """
 
     rows: pd.Index
     order: np.ndarray
+    onsets: np.ndarray
     left_out: Counter[str]
 
     def __init__(self, file: DataFile, info: Any, table: TrialTable, reading: Reading) -> None:
@@ -55,12 +58,15 @@ class TrialFile(ABC):
         return [self.file.path, self.table.path, *filter(None, [self._channel_table])]
 
     def sessions(self) -> list[str]:
-        """Each trial's."""
+        """List each trial's session."""
         return [self.file.session or ONE_SESSION] * len(self.rows)
 
-    def trials(self, names: pd.Series, span: Span) -> Trials:
-        """Those whose numbers are the index of `names`, less the ones that cannot be cut."""
-        trials = self.as_recorded(names, span).in_memory_if_small()
+    def trials(self, names: pd.Series, numbers: np.ndarray, span: Span) -> Trials:
+        """Open the trials whose positions are the index of `names`, less any that cannot be cut.
+
+        `numbers` are their rows in the table of trials.
+        """
+        trials = self.as_recorded(names, numbers, span).in_memory_if_small()
         stepping = stepping_channels(trials) if self._reading.exclude == "auto" else []
         stepping = [name for name in stepping if name not in trials.bad_channels]
         notes = [
@@ -69,7 +75,8 @@ class TrialFile(ABC):
         return replace(trials, bad_channels=trials.bad_channels + stepping, notes=notes)
 
     @abstractmethod
-    def as_recorded(self, names: pd.Series, span: Span) -> Trials: ...
+    def as_recorded(self, names: pd.Series, numbers: np.ndarray, span: Span) -> Trials:
+        """Open the same trials as `trials` does, before any cleaning."""
 
     def release(self) -> None:  # noqa: B027
         """Let go of whatever reading has kept."""
@@ -91,6 +98,7 @@ class EpochsFile(TrialFile):
         self.left_out["not among the chosen rows"] += int((~chosen).sum())
         self.rows, self.positions = rows[chosen], np.flatnonzero(chosen)
         self.order = np.argsort(epochs.events[self.positions, 0], kind="stable")
+        self.onsets = np.full(len(self.rows), np.nan)
 
     @property
     def paths(self) -> list[Path]:
@@ -103,14 +111,14 @@ class EpochsFile(TrialFile):
         labels = {name: session_label(name) if name else ONE_SESSION for name in named.unique()}
         return [labels[name] for name in named]
 
-    def as_recorded(self, names: pd.Series, span: Span) -> Trials:
+    def as_recorded(self, names: pd.Series, numbers: np.ndarray, span: Span) -> Trials:
         names = names.set_axis(self.positions[names.index])
-        trials = as_trials(self._epochs, self.file.path, names, {}, {}, self._types.kinds)
+        trials = as_trials(self._epochs, self.file.path, names, numbers, self._types.kinds)
         return replace(trials, bad_channels=self._types.bad)
 
 
 class ContinuousFile(TrialFile):
-    """`clean` sets the filter that its trials get."""
+    """A continuous recording with its events. `clean` sets the filter that its trials get."""
 
     def __init__(
         self, file: DataFile, raw: Any, table: TrialTable, reading: Reading, with_images: bool
@@ -121,7 +129,7 @@ class ContinuousFile(TrialFile):
             Timeline(raw, file.path), table, reading, with_images, is_bids(file.path)
         )
         self.rows, self.left_out, self._events = events.rows, events.left_out, events
-        self.order = np.arange(len(self.rows))
+        self.order, self.onsets = np.arange(len(self.rows)), events.samples / self.rate
         self.notes += events.notes
         self._picks = [at for at, name in enumerate(raw.ch_names) if name in self._types.kinds]
         self._filter: Callable[[], FilteredRecording] | None = None
@@ -137,17 +145,17 @@ class ContinuousFile(TrialFile):
 
     @property
     def paths(self) -> list[Path]:
-        """With sidecars, such as BrainVision's markers."""
+        """Every file that its trials depend on, with sidecars such as BrainVision's markers."""
         path = self.file.path
-        siblings = sorted(each for each in path.parent.iterdir() if each.stem == path.stem)
+        siblings = sorted(other for other in path.parent.iterdir() if other.stem == path.stem)
         return [*super().paths, *siblings, *map(Path, self._raw.filenames)]
 
     def gaps(self) -> list[float]:
-        """The seconds between its trials."""
+        """List the seconds from each trial to the next."""
         return (np.diff(self._events.samples) / self.rate).tolist()
 
     def clean(self, apply: Filter, scratch: Path, keep: bool = False) -> None:
-        """With `keep`, the filtered copy stays in the cache for a while."""
+        """Filter the recording when it is read. With `keep`, the result stays in the cache."""
         spans, n_samples = self._events.spans, self._raw.n_times
         joins = spans[is_among(spans["code"], BREAK)]
         moments = np.concatenate([joins["onset"], joins["onset"] + joins["duration"]])
@@ -166,15 +174,15 @@ class ContinuousFile(TrialFile):
         self._filter = filtered
         self._provenance = apply.applied_to(self._provenance)
 
-    def trials(self, names: pd.Series, span: Span) -> Trials:
-        trials = super().trials(names, span)
+    def trials(self, names: pd.Series, numbers: np.ndarray, span: Span) -> Trials:
+        trials = super().trials(names, numbers, span)
         if not self._filter:
             return trials
-        cut = self._cut(names, span, self._read_filtered)
+        cut = self._cut(names, numbers, span, self._read_filtered)
         return replace(trials, read=cut.read, provenance=self._provenance)
 
-    def as_recorded(self, names: pd.Series, span: Span) -> Trials:
-        return self._cut(names, span, self._read)
+    def as_recorded(self, names: pd.Series, numbers: np.ndarray, span: Span) -> Trials:
+        return self._cut(names, numbers, span, self._read)
 
     def release(self) -> None:
         self._filtered = None
@@ -189,7 +197,13 @@ class ContinuousFile(TrialFile):
         with reading_with_mne(self.file.path, "a recording"):
             return self._raw.get_data(self._picks, start, stop)
 
-    def _cut(self, names: pd.Series, span: Span, read: Callable[[int, int], np.ndarray]) -> Trials:
+    def _cut(
+        self,
+        names: pd.Series,
+        numbers: np.ndarray,
+        span: Span,
+        read: Callable[[int, int], np.ndarray],
+    ) -> Trials:
         offsets = np.arange(round(span[0] * self.rate), round(span[1] * self.rate) + 1)
         starts = self._events.samples[names.index] + offsets[0]
         reasons = self._faults(starts, starts + len(offsets))
@@ -202,19 +216,21 @@ class ContinuousFile(TrialFile):
         return Trials(
             self.file.path,
             names[reasons == ""].tolist(),
-            {},
+            numbers[reasons == ""],
             list(self._types.kinds),
             offsets / self.rate,
             epochs,
             bad_channels=self._types.bad,
-            dropped=dict(Counter(reasons[reasons != ""].tolist())),
+            dropped={
+                why: numbers[reasons == why].tolist() for why in dict.fromkeys(reasons) if why
+            },
             kinds=list(self._types.kinds.values()),
             provenance=provenance_of(self.info),
             sfreq=self.rate,
         )
 
     def _faults(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """Why each of these epochs cannot be used, or nothing."""
+        """Give the reason why each of these epochs cannot be used, or "" if it can."""
         reasons = np.full(len(starts), "", object)
         for onset, duration, code in self._events.spans[::-1].itertuples(index=False):
             touched = (onset < stops / self.rate) & (onset + duration > starts / self.rate)

@@ -1,5 +1,1 @@
-"""Drawn pictures and simulated EEG, for trying the pipeline without any data."""
-
-from brainalign.data.readers.simulation.module import Simulation
-
-__all__ = ["Simulation"]
+"""Drawn pictures and simulated EEG."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,29 +11,30 @@ import numpy as np
 import pandas as pd
 
 from brainalign._utils.pickles import read_pickled_dict
-from brainalign.data.module import BrainData
 from brainalign.data.names import concept_key, concept_name, concept_of, subject_id, subject_in
-from brainalign.data.readers.source import SPLITS, Source, Span, Split, Trials
+from brainalign.data.readers.reader import OpenFiles
+from brainalign.data.readers.source import SIDES, Side, Source, Span, Trials
 from brainalign.data.readers.tables import tidy_columns
 from brainalign.data.readers.things.eeg2_images import BY_METADATA, METADATA, Eeg2Images
-from brainalign.data.readers.things.layouts import recognise
-from brainalign.data.stimuli import Stimuli
+from brainalign.data.readers.things.layouts import ThingsReader, recognise
+from brainalign.data.trials import trials_in_file
 from brainalign.errors import UserError, reading
-from brainalign.registry import register
 from brainalign.spec import Subject
 
 TABLES = ("experiment_metadata_categories.parquet", "experiment_metadata.parquet")
-FILES: dict[Split, str] = {
+FILES: dict[Side, str] = {
     "train": "preprocessed_eeg_training_flat.npy",
     "test": "preprocessed_eeg_test_flat.npy",
 }
-_FIRST_NUMBER: dict[Split, int] = {"train": 0, "test": 16_540}
+_FIRST_NUMBER: dict[Side, int] = {"train": 0, "test": 16_540}
 _NUMBER = re.compile(r"(\d{5})\.\w+$")
+# The column of each trial's row in its array, which lacks the dropped trials.
+_ROW_IN_ARRAY = "_row_in_array"
 _UNNAMED = f"There is no {METADATA}, so the images keep their numbers, and not THINGS-EEG2's ids."
 
 
 class AlljoinedImages(Eeg2Images):
-    """It learns each number's id from the tables that are read."""
+    """Alljoined's images, whose ids come from the tables that are read."""
 
     name = "alljoined"
 
@@ -45,7 +47,7 @@ class AlljoinedImages(Eeg2Images):
         self.ids: dict[int, str] = {}
         self.category_of: dict[str, str] = {}
 
-    def named(self, numbers: pd.Series, concepts: pd.Series, split: Split, path: Path) -> pd.Series:
+    def named(self, numbers: pd.Series, concepts: pd.Series, split: Side, path: Path) -> pd.Series:
         """The id of each trial's image. The table's concepts prove the numbering."""
         pairs = dict(zip(numbers, concepts.map(concept_name), strict=True))
         listed, first = self.orders(split).get(BY_METADATA), _FIRST_NUMBER[split]
@@ -71,17 +73,17 @@ class AlljoinedImages(Eeg2Images):
         number = _NUMBER.fullmatch(Path(path).name)
         return self.ids.get(int(number[1]), path) if number else super().identify(path)
 
-    def file(self, image: str, split: Split) -> Path:
+    def file(self, image: str, split: Side) -> Path:
         if self._numbered:
             return self._numbered / f"{self._number_of[image]:05d}.jpg"
         if self.folders[split] is None:
             raise self.no_folder("of numbered images")
         return super().file(image, split)
 
-    def places_of(self, images: Sequence[str], split: Split) -> object:
+    def places_of(self, images: Sequence[str], split: Side) -> object:
         return self._numbered, super().places_of(images, split)
 
-    def check(self, images: Sequence[str], split: Split) -> None:
+    def check(self, images: Sequence[str], split: Side) -> None:
         self.files(images, split)
 
     def categories(self) -> dict[str, str]:
@@ -97,6 +99,7 @@ class AlljoinedFiles(Source):
 
     layout = "Alljoined"
     default_whitening: ClassVar = "none"
+    keeps_test_images_apart = True
 
     def __init__(self, folder: Path, subject: Subject, images: AlljoinedImages) -> None:
         self._folder, self._is_named = folder, BY_METADATA in images.orders("train")
@@ -104,8 +107,8 @@ class AlljoinedFiles(Source):
             (folder / name for name in TABLES if (folder / name).is_file()), folder / TABLES[0]
         )
         table = _read_table(self._path, subject)
-        self._trials: dict[Split, pd.DataFrame] = {}
-        for split in SPLITS:
+        self._trials: dict[Side, pd.DataFrame] = {}
+        for split in SIDES:
             rows = table[table["partition"] == f"stim_{split}"]
             numbers = rows["image_path"].astype(str).str.extract(_NUMBER, expand=False)
             if numbers.isna().any():
@@ -127,13 +130,25 @@ class AlljoinedFiles(Source):
         return [*(self._folder / name for name in FILES.values()), self._path]
 
     def settings(self) -> Any:
-        return [self.known_images(split) for split in SPLITS]
+        return [sorted(self._trials[split]["image"].unique()) for split in SIDES]
 
-    def known_images(self, split: Split) -> list[str]:
-        return sorted(self._trials[split]["image"].unique())
+    def trials(self) -> pd.DataFrame:
+        tables = []
+        for split, planned in self._trials.items():
+            is_dropped, images = planned["dropped"].to_numpy(), planned["image"].tolist()
+            concept = {image: concept_of(image) for image in set(images)}
+            columns = {
+                "concept": [concept[image] for image in images],
+                "split": split,
+                "dropped": np.where(is_dropped, "by the data set's authors", "").astype(object),
+                _ROW_IN_ARRAY: np.cumsum(~is_dropped) - 1,
+            }
+            tables.append(trials_in_file(f"{self._folder.name}/{FILES[split]}", images, **columns))
+        return pd.concat(tables, ignore_index=True)
 
-    def read(self, session: str, split: Split, span: Span) -> list[Trials]:
-        path, planned = self._folder / FILES[split], self._trials[split]
+    def read(self, file: str, trials: pd.DataFrame, span: Span) -> Trials:
+        path = self._folder.parent / file
+        planned = self._trials["test" if path.name == FILES["test"] else "train"]
         images = planned["image"][~planned["dropped"]].tolist()
         stored = read_pickled_dict(path, ("preprocessed_eeg_data", "ch_names", "times"))
         with reading(path, "Alljoined's preprocessed trials"):
@@ -148,14 +163,11 @@ class AlljoinedFiles(Source):
                 f"times and the {len(images):,} trials that {self._path.name} keeps.\n"
                 "They are paired row by row, so fetch both again."
             )
-        shown = {image: concept_of(image) for image in self.known_images(split)}
-        dropped = {"by the data set's authors": int(planned["dropped"].sum())}
-        notes = [] if self._is_named else [_UNNAMED]
-        return [
-            Trials(
-                path, images, shown, channels, times, eeg.__getitem__, dropped=dropped, notes=notes
-            )
-        ]
+        notes, numbers = [] if self._is_named else [_UNNAMED], np.arange(len(images))
+        whole = Trials(path, images, numbers, channels, times, eeg.__getitem__, notes=notes)
+        if len(trials) < len(images):
+            whole = whole.only(trials[_ROW_IN_ARRAY].to_numpy())
+        return replace(whole, numbers=trials.index.to_numpy())
 
 
 def _read_table(path: Path, subject: Subject) -> pd.DataFrame:
@@ -169,22 +181,18 @@ def _read_table(path: Path, subject: Subject) -> pd.DataFrame:
     return table.astype({"dropped": bool})
 
 
-@register
-class Alljoined(BrainData):
-    """Alljoined-1.6M, from its authors' preprocessed files."""
+class AlljoinedReader(ThingsReader):
+    """Reads the authors' preprocessed files."""
 
-    data_set = "Alljoined"
-    folder_name = "alljoined"
     prewhitened = "mvnn"
-    usual_seconds_per_trial = 0.2
-
-    def find_subjects(self) -> list[Subject]:
-        return list(self._folders)
-
-    def open(self, subjects: list[Subject]) -> tuple[dict[Subject, Source], Stimuli]:
-        images = AlljoinedImages(self.root, self.images, self._folders[subjects[0]].parent)
-        return {who: AlljoinedFiles(self._folders[who], who, images) for who in subjects}, images
 
     @cached_property
-    def _folders(self) -> dict[Subject, Path]:
-        return recognise(self.root, [AlljoinedFiles], "Alljoined", "alljoined")[1]
+    def found(self) -> tuple[Any, dict[Subject, Path]]:
+        return recognise(self.places.root, [AlljoinedFiles], "Alljoined", "alljoined")
+
+    def open(self, subjects: list[Subject]) -> OpenFiles:
+        _, folders = self.found
+        images = AlljoinedImages(self.places.root, self.places.images, folders[subjects[0]].parent)
+        return OpenFiles(
+            {who: AlljoinedFiles(folders[who], who, images) for who in subjects}, images
+        )

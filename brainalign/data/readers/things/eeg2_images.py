@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from brainalign._utils.pickles import read_pickled_dict
-from brainalign.data.readers.source import IMAGE_FOLDERS, SPLITS, Split
+from brainalign.data.readers.source import IMAGE_FOLDERS, SIDES, Side
 from brainalign.data.readers.things.images import ThingsImages, images_in
 from brainalign.errors import UserError, reading
 
@@ -18,16 +18,16 @@ class Eeg2Images(ThingsImages):
     name = "things-eeg2"
     per_concept: ClassVar = {"train": 10, "test": 1}
 
-    def file(self, image: str, split: Split) -> Path:
+    def file(self, image: str, split: Side) -> Path:
         folder = self.folders[split]
         if folder is None:
             raise self.no_folder(IMAGE_FOLDERS[split][0])
         return folder / image
 
-    def places_of(self, images: Sequence[str], split: Split) -> object:
+    def places_of(self, images: Sequence[str], split: Side) -> object:
         return self.folders[split], images
 
-    def check(self, images: Sequence[str], split: Split) -> None:
+    def check(self, images: Sequence[str], split: Side) -> None:
         """The ids lie deep in large files, so this goes by the official list."""
         present = set(self.orders(split).get(BY_LISTING, []))
         if not present:
@@ -42,13 +42,13 @@ class Eeg2Images(ThingsImages):
                     f"{error}\nIf they are left out on purpose, remove {METADATA}."
                 ) from None
 
-    def orders(self, split: Split) -> dict[str, list[str]]:
+    def orders(self, split: Side) -> dict[str, list[str]]:
         return self._orders[split]
 
     @cached_property
-    def _orders(self) -> dict[Split, dict[str, list[str]]]:
+    def _orders(self) -> dict[Side, dict[str, list[str]]]:
         metadata = next((path for path in self.places + self.nearby if path.name == METADATA), None)
-        orders: dict[Split, dict[str, list[str]]] = {split: {} for split in SPLITS}
+        orders: dict[Side, dict[str, list[str]]] = {split: {} for split in SIDES}
         for split, known in orders.items():
             if metadata:
                 known[BY_METADATA] = _listed(metadata, split)
@@ -57,7 +57,7 @@ class Eeg2Images(ThingsImages):
         return orders
 
 
-def _listed(path: Path, split: Split) -> list[str]:
+def _listed(path: Path, split: Side) -> list[str]:
     keys = f"{split}_img_concepts", f"{split}_img_files"
     metadata = read_pickled_dict(path, keys)
     with reading(path, "THINGS-EEG2's list of images"):

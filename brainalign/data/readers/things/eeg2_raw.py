@@ -3,16 +3,19 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from brainalign._utils.pickles import read_pickled_dict
+from brainalign.caveats import Caveat
 from brainalign.data.names import concept_of, subject_in
 from brainalign.data.preprocessing.channels import in_standard_order
-from brainalign.data.readers.source import SPLITS, Source, Span, Split, Trials
+from brainalign.data.readers.source import SIDES, Side, Source, Span, Trials
 from brainalign.data.readers.things.eeg2_images import BY_LISTING, METADATA
-from brainalign.data.readers.things.images import NO_CONCEPT_NAMES, ThingsImages
+from brainalign.data.readers.things.images import ThingsImages
+from brainalign.data.trials import trials_in_file
 from brainalign.errors import UserError, reading
 from brainalign.spec import Subject
 
@@ -22,6 +25,16 @@ _FILE_NAMES = {
 }
 _TARGET_CODE = 99999
 _AUTHORS_SEED = 20200220
+# Columns of the table: a trial's sample, and its place in the order in which the authors read them.
+_SAMPLE, _DRAW = "_sample", "_draw"
+
+
+class _Recording(NamedTuple):
+    """One file's `signals` (channels, samples), with its stim channel among them."""
+
+    signals: np.ndarray
+    channels: list[str]
+    rate: float
 
 
 class RawFiles(Source):
@@ -35,6 +48,9 @@ class RawFiles(Source):
     default_whitening = "mvnn"
     default_rate = 250.0
     continuous = True
+    lists_slowly = True
+    keeps_sessions_apart = True
+    keeps_test_images_apart = True
 
     def __init__(
         self,
@@ -46,7 +62,7 @@ class RawFiles(Source):
         self.folder = folder
         self.images = images
         self.sessions = sessions
-        self.keep = dict(zip(SPLITS, keep or (None, None), strict=True))
+        self.keep = dict(zip(SIDES, keep or (None, None), strict=True))
 
     @classmethod
     def subject_at(cls, path: Path) -> Subject | None:
@@ -62,59 +78,83 @@ class RawFiles(Source):
 
     @property
     def files(self) -> list[Path]:
-        return [self._file(session, split) for session in self.sessions for split in SPLITS]
+        return [self._file(session, split) for session in self.sessions for split in SIDES]
 
     def settings(self) -> Any:
-        return [self.keep, *(self._order(split) for split in SPLITS)]
+        return [self.keep, *(self._order(split) for split in SIDES)]
 
-    def read(self, session: str, split: Split, span: Span) -> list[Trials]:
-        path = self._file(session, split)
-        stored = read_pickled_dict(path, ("raw_eeg_data", "ch_names", "sfreq"))
-        with reading(path, "raw THINGS-EEG2"):
-            recording, rate = np.asarray(stored["raw_eeg_data"]), float(stored["sfreq"])
-            names = [str(name) for name in stored["ch_names"]]
-            if recording.ndim != 2 or len(recording) != len(names) or "stim" not in names:
-                raise UserError(
-                    f"{path} should hold channels x samples with a stim channel, but has the shape "
-                    f"{recording.shape} and {len(names)} channel names."
-                )
-            stim = recording[names.index("stim")]
-            if not (np.isfinite(stim).all() and (stim >= 0).all() and (stim % 1 == 0).all()):
-                raise UserError(f"{path}: its stim channel holds values that are no event codes.")
-        # A pulse that lasts several samples is one event.
-        onsets = np.flatnonzero((stim != 0) & (np.diff(stim, prepend=0) != 0))
+    def trials(self) -> pd.DataFrame:
+        tables = [self._trials_of(session, split) for session in self.sessions for split in SIDES]
+        return pd.concat(tables, ignore_index=True)
+
+    def read(self, file: str, trials: pd.DataFrame, span: Span) -> Trials:
+        recording = _load(path := self.folder.parent / file)
+        names, rate = recording.channels, recording.rate
+        picks = in_standard_order([at for at, name in enumerate(names) if name != "stim"], names)
         offsets = np.arange(round(span[0] * rate), round(span[1] * rate) + 1)
-        is_image = stim[onsets] != _TARGET_CODE
-        fits = (onsets + offsets[0] >= 0) & (onsets + offsets[-1] < len(stim))
-        usable = onsets[is_image & fits]
-        kept = usable[_choose_repetitions(stim[usable], self.keep[split])]
-        ids, note = self._ids(np.unique(stim[onsets[is_image]]).astype(int).tolist(), split, path)
-
-        picks = in_standard_order([i for i, name in enumerate(names) if name != "stim"], names)
+        trials = trials.sort_values(_DRAW)
+        starts = trials[_SAMPLE].to_numpy(int) + offsets[0]
 
         def read(piece: slice) -> np.ndarray:
-            starts = kept[piece] + offsets[0]
-            return np.stack([recording[picks, start : start + len(offsets)] for start in starts])
+            cut = [
+                recording.signals[picks, start : start + len(offsets)] for start in starts[piece]
+            ]
+            return np.stack(cut)
 
-        dropped = {
-            "target": int((~is_image).sum()),
-            "beyond the recording": int((is_image & ~fits).sum()),
-            "surplus repetition": len(usable) - len(kept),
-        }
-        caveats = [] if self._order(split) else [NO_CONCEPT_NAMES]
+        order = self._order("test" if path.name in _FILE_NAMES["test"] else "train")
+        if order:
+            note, caveats = f"Event codes follow {order[0]}.", []
+        else:
+            note = f"Neither images nor {METADATA} were found: images are numbered by event code."
+            caveats = [Caveat("no_concept_names")]
         if len(self.sessions) < 4:
-            caveats.append(f"Only {len(self.sessions)} of the data set's 4 sessions are there.")
-        images = [ids[code] for code in stim[kept].astype(int)]
-        shown = {image: concept_of(image) for image in ids.values()}
-        channels = [names[pick] for pick in picks]
-        times = offsets / rate
-        return [Trials(path, images, shown, channels, times, read, [], dropped, [note], caveats)]
+            caveats.append(Caveat("few_sessions", count=len(self.sessions)))
+        whole = Trials(
+            path,
+            trials["image"].tolist(),
+            trials.index.to_numpy(),
+            [names[pick] for pick in picks],
+            offsets / rate,
+            read,
+            notes=[note],
+            caveats=caveats,
+        )
+        is_beyond = (starts < 0) | (starts + len(offsets) > recording.signals.shape[1])
+        return whole.without(is_beyond, "beyond the recording") if is_beyond.any() else whole
 
-    def _file(self, session: str, split: Split) -> Path:
+    def _trials_of(self, session: str, split: Side) -> pd.DataFrame:
+        recording = _load(path := self._file(session, split))
+        stim = recording.signals[recording.channels.index("stim")]
+        if not (np.isfinite(stim).all() and (stim >= 0).all() and (stim % 1 == 0).all()):
+            raise UserError(f"{path}: its stim channel holds values that are no event codes.")
+        # A pulse that lasts several samples is one event.
+        samples = np.flatnonzero((stim != 0) & (np.diff(stim, prepend=0) != 0))
+        codes = stim[samples].astype(int)
+        with_image = np.flatnonzero(codes != _TARGET_CODE)
+        ids = self._ids(np.unique(codes[with_image]).tolist(), split, path)
+        concepts = {code: concept_of(image) for code, image in ids.items()}
+        kept = with_image[_choose_repetitions(codes[with_image], self.keep[split])]
+        dropped, draws = np.full(len(codes), "target", object), np.full(len(codes), -1)
+        dropped[with_image] = "surplus repetition"
+        dropped[kept], draws[kept] = "", np.arange(len(kept))
+        columns = {
+            "session": session,
+            "order": np.arange(len(codes), dtype=float),
+            "onset": samples / recording.rate,
+            "concept": [concepts.get(code, "") for code in codes.tolist()],
+            "split": np.where(codes == _TARGET_CODE, "", split).astype(object),
+            "dropped": dropped,
+            _SAMPLE: samples,
+            _DRAW: draws,
+        }
+        name = path.relative_to(self.folder.parent).as_posix()
+        return trials_in_file(name, [ids.get(code, "") for code in codes.tolist()], **columns)
+
+    def _file(self, session: str, split: Side) -> Path:
         paths = [self.folder / session / name for name in _FILE_NAMES[split]]
         return next((path for path in paths if path.is_file()), paths[0])
 
-    def _order(self, split: Split) -> tuple[str, list[str]] | None:
+    def _order(self, split: Side) -> tuple[str, list[str]] | None:
         """The list that event codes count through, and its description."""
         order = next(iter(self.images.orders(split).items()), None)
         if order and order[0] == BY_LISTING and not _is_regular(order[1]):
@@ -124,18 +164,29 @@ class RawFiles(Source):
             )
         return order
 
-    def _ids(self, codes: list[int], split: Split, path: Path) -> tuple[dict[int, str], str]:
-        order = self._order(split)
-        if order is None:
-            note = f"Neither images nor {METADATA} were found: images are numbered by event code."
-            return {code: self.images.numbered(split, code - 1) for code in codes}, note
+    def _ids(self, codes: list[int], split: Side, path: Path) -> dict[int, str]:
+        """Map each event code to its image's id."""
+        if (order := self._order(split)) is None:
+            return {code: self.images.numbered(split, code - 1) for code in codes}
         description, ids = order
         if codes and codes[-1] > len(ids):
             raise UserError(
                 f"{path} has the event code {codes[-1]}, but there are only {len(ids):,} {split} "
                 f"images in {description}.\nRestore the missing images or {METADATA}."
             )
-        return {code: ids[code - 1] for code in codes}, f"Event codes follow {description}."
+        return {code: ids[code - 1] for code in codes}
+
+
+def _load(path: Path) -> _Recording:
+    stored = read_pickled_dict(path, ("raw_eeg_data", "ch_names", "sfreq"))
+    with reading(path, "raw THINGS-EEG2"):
+        signals, names = np.asarray(stored["raw_eeg_data"]), list(map(str, stored["ch_names"]))
+        if signals.ndim != 2 or len(signals) != len(names) or "stim" not in names:
+            raise UserError(
+                f"{path} should hold channels x samples with a stim channel, but has the shape "
+                f"{signals.shape} and {len(names)} channel names."
+            )
+        return _Recording(signals, names, float(stored["sfreq"]))
 
 
 def _choose_repetitions(codes: np.ndarray, keep: int | None) -> np.ndarray:
@@ -152,7 +203,7 @@ def _choose_repetitions(codes: np.ndarray, keep: int | None) -> np.ndarray:
 
 
 def _is_regular(ids: list[str]) -> bool:
-    """Whether the folders are equally full, and any numbers on them count up from 1."""
+    """Tell whether the folders are equally full, and any numbers on them count up from 1."""
     sizes = Counter(image.split("/")[0] for image in ids)
     return len(set(sizes.values())) == 1 and all(
         int(folder[:5]) == position

@@ -1,9 +1,11 @@
 """Recognise which copy of a THINGS data set a folder holds."""
 
+from abc import abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from brainalign.data.readers.reader import Reader
 from brainalign.data.readers.source import entries
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
@@ -16,6 +18,18 @@ class Layout(Protocol):
 
 
 Kind = TypeVar("Kind", bound=type[Layout])
+
+
+class ThingsReader(Reader):
+    """Reads a public data set that comes in one of a few fixed layouts."""
+
+    @property
+    @abstractmethod
+    def found(self) -> tuple[Any, dict[Subject, Path]]:
+        """The layout that the root holds, and where each subject is."""
+
+    def find_subjects(self) -> list[Subject]:
+        return list(self.found[1])
 
 
 def recognise(
@@ -42,7 +56,7 @@ def recognise(
 
 
 def surroundings(root: Path, responses: Path) -> list[Path]:
-    """What is under `root`, and what is beside it when `root` is the responses' own folder."""
+    """List what is under `root`, and also what is beside it if it is the responses' own folder."""
     nearby = list(entries(root, depth=3))
     if responses == root:
         for path in entries(root.parent, depth=1):

@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from brainalign.data.readers.epochs import as_trials, open_epochs, parts_of
-from brainalign.data.readers.source import SPLITS, Source, Span, Split, Trials
+from brainalign.data.readers.source import SIDES, Source, Span, Trials
 from brainalign.data.readers.tables import read_table
 from brainalign.data.readers.things.images import ThingsImages
-from brainalign.data.readers.things.meg_images import label_trials, shown_in
+from brainalign.data.readers.things.meg_images import label_trials
+from brainalign.data.trials import IMAGE_ORDER, trials_in_file
 from brainalign.errors import UserError
 from brainalign.spec import Subject
 
@@ -20,6 +21,7 @@ class FifFiles(Source):
     layout = "OpenNeuro FIF"
     # The values are already z-scores against each epoch's baseline.
     default_whitening = "none"
+    keeps_test_images_apart = True
 
     def __init__(self, path: Path, images: ThingsImages) -> None:
         self.path = path
@@ -40,16 +42,24 @@ class FifFiles(Source):
     def sensors(self) -> Any:
         return self._epochs.info
 
-    def known_images(self, split: Split) -> list[str]:
-        return list(shown_in(self._labels, split))
+    def trials(self) -> pd.DataFrame:
+        labels = self._labels
+        is_used = labels["split"].isin(SIDES)
+        in_order = labels.dropna(subset="image").sort_values(["number", "image"])["image"].unique()
+        place = {image: at for at, image in enumerate(in_order)}
+        images = labels["image"].fillna("").tolist()
+        columns = {
+            "concept": labels["concept"].fillna("").tolist(),
+            "split": labels["split"].where(is_used, "").tolist(),
+            # The other images of the test concepts can serve another split, unlike catch trials.
+            "dropped": labels["split"].where(labels["image"].isna(), "").tolist(),
+            IMAGE_ORDER: [place.get(image, -1) for image in images],
+        }
+        return trials_in_file(self.path.name, images, **columns)
 
-    def read(self, session: str, split: Split, span: Span) -> list[Trials]:
-        fates = self._labels["split"]
-        # Reported once, with the training trials.
-        left_out = fates[~fates.isin(SPLITS)].value_counts().to_dict() if split == "train" else {}
-        images = self._labels["image"][fates == split]
-        shown = shown_in(self._labels, split)
-        return [as_trials(self._epochs, self.path, images, shown, left_out)]
+    def read(self, file: str, trials: pd.DataFrame, span: Span) -> Trials:
+        images = trials["image"].set_axis(trials["number"])
+        return as_trials(self._epochs, self.path, images, trials.index.to_numpy())
 
     @cached_property
     def _epochs(self) -> Any:

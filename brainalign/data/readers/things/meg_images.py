@@ -8,7 +8,7 @@ from typing import ClassVar
 import pandas as pd
 
 from brainalign.data.names import image_id, portable_path
-from brainalign.data.readers.source import SPLITS, Split
+from brainalign.data.readers.source import SIDES, Side
 from brainalign.data.readers.tables import number_column, read_table, text_column, tidy_columns
 from brainalign.data.readers.things.images import ThingsImages, images_in
 from brainalign.errors import UserError, listing
@@ -30,15 +30,15 @@ class MegImages(ThingsImages):
             return sorted(distinct, key=lambda path: image_id(path).split("/"))
         return distinct
 
-    def file(self, image: str, split: Split) -> Path:
+    def file(self, image: str, split: Side) -> Path:
         if not self._files:
             raise self.no_folder(_ALL_IMAGES)
         return self._files.get(image, (self.find((_ALL_IMAGES,)) or self.home) / image)
 
-    def orders(self, split: Split) -> dict[str, list[str]]:
+    def orders(self, split: Side) -> dict[str, list[str]]:
         return self._orders[split]
 
-    def numbered(self, split: Split, row: int, per_concept: int | None = None) -> str:
+    def numbered(self, split: Side, row: int, per_concept: int | None = None) -> str:
         if self._files:
             raise UserError(
                 f"The responses have no image ids, and the folder names in {self.home} do not give "
@@ -56,11 +56,11 @@ class MegImages(ThingsImages):
         }
 
     @cached_property
-    def _orders(self) -> dict[Split, dict[str, list[str]]]:
-        orders: dict[Split, dict[str, list[str]]] = {split: {} for split in SPLITS}
+    def _orders(self) -> dict[Side, dict[str, list[str]]]:
+        orders: dict[Side, dict[str, list[str]]] = {split: {} for split in SIDES}
         if table := next((p for p in self.nearby if p.match("sample_attributes_P*.csv")), None):
             labels = label_trials(read_table(table), table)
-            for split in SPLITS:
+            for split in SIDES:
                 orders[split][f"event-id order, from {table.name}"] = list(shown_in(labels, split))
         for split, folder in self.folders.items():
             if folder and _numbered(present := images_in(folder)):
@@ -83,7 +83,7 @@ def meg_image_id(path: str) -> str:
 
 
 def label_trials(table: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """Each trial's `image`, `concept`, concept `number`, and `split` or reason to be dropped."""
+    """Find each trial's `image`, `concept`, concept `number`, and `split` or reason to drop it."""
     table = tidy_columns(table, path, ("trial_type", "image_path", "things_category_nr"))
     kinds = text_column(table, "trial_type", path).str.casefold()
     if unknown := sorted(set(kinds) - {"exp", "test", "catch"}):
@@ -102,6 +102,6 @@ def label_trials(table: pd.DataFrame, path: Path) -> pd.DataFrame:
 
 
 def shown_in(labels: pd.DataFrame, split: str) -> dict[str, str]:
-    """Each image's concept, in event-id order: by concept number, then file name."""
+    """Map images to concepts in event-id order, which is by concept number and then file name."""
     ordered = labels[labels["split"] == split].sort_values(["number", "image"])
     return dict(zip(ordered["image"], ordered["concept"], strict=True))

@@ -3,27 +3,26 @@
 import json
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from brainalign._utils.pickles import read_pickled_dict
+from brainalign.caveats import Caveat
 from brainalign.data.names import concept_of, subject_in
-from brainalign.data.readers.source import SPLITS, Source, Span, Split, Trials
-from brainalign.data.readers.things.images import NO_CONCEPT_NAMES, ThingsImages
+from brainalign.data.readers.source import SIDES, Side, Source, Span, Trials
+from brainalign.data.readers.things.images import ThingsImages
+from brainalign.data.trials import IMAGE_ORDER, trials_in_file
 from brainalign.errors import UserError, reading
 from brainalign.spec import Subject
-
-_OSF_RELEASE = (
-    "These are the OSF release's data (100 Hz, whitened with test data too), not the papers' input."
-)
 
 
 @dataclass(frozen=True)
 class _Content:
-    """`eeg` is (..., repetitions, channels, samples). `ids` are per image or per repetition."""
+    """A file's `eeg` (..., repetitions, channels, samples), with `ids` by image or repetition."""
 
     eeg: Any
     channels: Any
@@ -36,7 +35,9 @@ class Preprocessed(Source):
     """A subject's folder with one whitened array for each split."""
 
     default_whitening = "none"
-    file_names: ClassVar[dict[Split, str]]
+    lists_slowly = True
+    keeps_test_images_apart = True
+    file_names: ClassVar[dict[Side, str]]
 
     def __init__(self, folder: Path, images: ThingsImages) -> None:
         self.folder = folder
@@ -56,9 +57,35 @@ class Preprocessed(Source):
         return [self.folder / name for name in self.file_names.values()]
 
     def settings(self) -> Any:
-        return [self.images.orders(split) for split in SPLITS]
+        return [self.images.orders(split) for split in SIDES]
 
-    def read(self, session: str, split: Split, span: Span) -> list[Trials]:
+    def trials(self) -> pd.DataFrame:
+        tables, n_images = [], 0
+        for split in SIDES:
+            whole, order = self._whole_file(split)
+            place = {image: n_images + at for at, image in enumerate(dict.fromkeys(order))}
+            concept = {image: concept_of(image) for image in place}
+            columns = {
+                "concept": [concept[image] for image in whole.images],
+                "split": split,
+                IMAGE_ORDER: [place[image] for image in whole.images],
+            }
+            name = f"{self.folder.name}/{self.file_names[split]}"
+            tables.append(trials_in_file(name, whole.images, **columns))
+            n_images += len(place)
+            del whole  # Gigabytes, perhaps, that must go before the next file comes.
+        return pd.concat(tables, ignore_index=True)
+
+    def read(self, file: str, trials: pd.DataFrame, span: Span) -> Trials:
+        whole, _ = self._whole_file(
+            "test" if Path(file).name == self.file_names["test"] else "train"
+        )
+        if len(trials) < len(whole.images):
+            whole = whole.only(trials["number"].to_numpy())
+        return replace(whole, numbers=trials.index.to_numpy())
+
+    def _whole_file(self, split: Side) -> tuple[Trials, list[str]]:
+        """Open all of a file's trials, and list its images in the data set's own order."""
         path = self.folder / self.file_names[split]
         content = self._load(path)
         with reading(path, f"the {self.layout} layout"):
@@ -79,7 +106,7 @@ class Preprocessed(Source):
             caveats = []
             if content.ids is None:
                 ids, notes = self._assumed_ids(image_axes, split, path)
-                caveats += [] if self.images.orders(split) else [NO_CONCEPT_NAMES]
+                caveats += [] if self.images.orders(split) else [Caveat("no_concept_names")]
                 order = ids
             else:
                 paths = [str(name) for name in np.ravel(content.ids)]
@@ -92,15 +119,15 @@ class Preprocessed(Source):
         # The authors cut the baseline from the data but not from the times.
         times = times[-n_times:]
         if times[0] < 0 and np.allclose(np.diff(times), 0.01):
-            caveats.append(_OSF_RELEASE)
+            caveats.append(Caveat("osf_release"))
 
-        shown = {image: concept_of(image) for image in order}
         notes += content.notes
-        read = signals.__getitem__
-        return [Trials(path, images, shown, channels, times, read, notes=notes, caveats=caveats)]
+        numbers, read = np.arange(len(images)), signals.__getitem__
+        whole = Trials(path, images, numbers, channels, times, read, notes=notes, caveats=caveats)
+        return whole, order
 
     def _assumed_ids(
-        self, image_axes: list[int], split: Split, path: Path
+        self, image_axes: list[int], split: Side, path: Path
     ) -> tuple[list[str], list[str]]:
         count = math.prod(image_axes)
         orders = self.images.orders(split)
@@ -125,7 +152,7 @@ class UbpFiles(Preprocessed):
     file_names: ClassVar = {"train": "train.pt", "test": "test.pt"}
 
     def settings(self) -> Any:
-        """These files name their images themselves."""
+        """Return nothing, since these files name their images themselves."""
         return self.images.name
 
     def _load(self, path: Path) -> _Content:

@@ -1,0 +1,1 @@
+"""The DataModule of each kind of data set, which declares its options and makes its reader."""

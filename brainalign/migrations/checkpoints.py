@@ -1,0 +1,60 @@
+"""Bring a checkpoint of an earlier format to the present one, in place."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from brainalign.migrations.caveats import records_of
+from brainalign.migrations.options import earlier_reading
+
+_PREWHITENED = {"ThingsEEG2": "mvnn", "ThingsMEG": "zscore"}
+
+
+def _from_format_1(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
+    record["spec"]["stacks"] = {}
+
+
+def _from_format_2(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
+    plugin, options = record["data"]["plugin"], record["data"]["options"]
+    # A baseline was only ever taken off continuous recordings, whatever the option said.
+    for treatment in record["preprocessing"].values():
+        treatment["continuous"] = treatment["baseline"] is not None
+        as_stored = options["whitening"] == "auto" and treatment["whitening"] == "none"
+        treatment["prewhitened"] = _PREWHITENED.get(plugin, "none") if as_stored else "none"
+        treatment |= dict.fromkeys(("filter", "notch", "reference", "reject", "recorded"))
+        treatment |= {"resampling": "mne", "whitened_with": {}}
+    options |= earlier_reading(plugin)
+    applied = {treatment["baseline"] for treatment in record["preprocessing"].values()}
+    if options["baseline"] and (None in applied or tuple(options["baseline"]) == (-0.2, 0)):
+        options["baseline"] = "auto"
+
+    data_set = f"{plugin} (simulated)" if record["simulated"] else plugin
+    record |= {
+        "validated_concepts": [],
+        "trained_pictures": torch.empty(0, dtype=torch.long),
+        "trained_subjects": [(data_set, subject, "") for subject in record["spec"]["subjects"]],
+        "caveats": [],
+        "code": {},
+        "started_from": None,
+        "data_caveats": [],
+        "feature_norms": {},
+    }
+    record["trained_on"] = {"train": record["trained_on"]}
+    for name, state in list(callbacks.items()):
+        if name.startswith("ModelCheckpoint") and state["best_model_path"].endswith("best.ckpt"):
+            callbacks["BestCheckpoint"] = callbacks.pop(name)
+
+
+def _from_format_3(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
+    record.setdefault("model_channels", None)
+    for name in "caveats", "data_caveats":
+        record[name] = records_of(record[name])
+
+
+# By the format that each reads. It takes our record and the callbacks' states to the next format.
+MIGRATIONS: dict[int, Callable[[dict[str, Any], dict[str, Any]], None]] = {
+    1: _from_format_1,
+    2: _from_format_2,
+    3: _from_format_3,
+}
