@@ -23,6 +23,10 @@ SENTENCES = {
     "seen_images": (
         "The result is not zero-shot: the test images were trained on, in other sessions."
     ),
+    "seen_in_same_session": (
+        "The result is not zero-shot: the test images were trained on, even in the same session, "
+        "so slow drift can add to the score."
+    ),
     "copied_pictures": (
         "The result is not zero-shot: {count:,} test image(s) have the pixels or the features of "
         "training images."

@@ -46,7 +46,8 @@ class Ensemble:
             if not (_alike([test, tests[0]]) and _have_same_trials(folder, folders[0])):
                 raise UserError(
                     f"{folders[0].path} and {folder.path} were not tested on the same recordings "
-                    "and images.\nMake one ensemble for each subject, session and fold."
+                    "and images, averaged alike.\n"
+                    "Make one ensemble for each subject, session and fold."
                 )
         held_out = [folder.validation_scores() for folder in folders]
         shares, self.weighted_by = np.full(len(folders), 1 / len(folders)), "equal"

@@ -13,9 +13,9 @@ from brainalign.registry import option_parameters, plugins
 
 
 class Effect(Flag):
-    # It names where something is. The content is compared, so the place may change under a run.
+    # It names where something is. A stored run accepts another place with the same content.
     PLACE = auto()
-    # It changes no weight and no score, so it may change under a run.
+    # It changes no weight and no score, so a stored run accepts another value.
     INCIDENTAL = auto()
     # It acts on rows that are already prepared, so runs that differ in it share their data.
     BATCHES = auto()

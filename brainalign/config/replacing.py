@@ -2,6 +2,7 @@
 
 jsonargparse hands over every option that the new class also has. So before it sees the layers,
 the options that were meant for a replaced plug-in are taken out of the earlier ones.
+A slot is an option that holds a plug-in, such as `model.encoder`.
 """
 
 from collections.abc import Callable, Iterator
@@ -32,7 +33,7 @@ def without_replaced_options(items: list[Item]) -> list[Item]:
             is_replaced = latest.get(name, choice) != choice or isinstance(choice, list)
             is_told_to_keep = isinstance(value, dict) and value.get("prior_init_args") == "keep"
             if (is_replaced or is_new_view) and not is_told_to_keep:
-                kept = [_without_options(earlier, name) for earlier in kept]
+                kept = _without_options(kept, name)
             latest[name] = choice
         kept.append(item)
     return kept
@@ -54,29 +55,36 @@ def with_changed(item: Item, change: Callable[[str, Any], Any]) -> Item:
         return item
     if isinstance(item, Document):
         return replace(item, content=content)
-    return replace(item, value=content[item.name])
+    return replace(item, value=content.get(item.name, _GONE))
 
 
 # What `change` returns to take a value out.
 _GONE = object()
 
 
-def _without_options(item: Item, slot: str) -> Item:
-    """Leave only the class in `slot`.
+def _without_options(items: list[Item], slot: str) -> list[Item]:
+    """Leave only the class in a slot, in the method and from where the user chose a class for it.
 
-    An option that was typed for the slot alone, such as --model.encoder.dropout, is meant for
-    whichever plug-in ends up there, and stays.
+    An option such as --model.encoder.dropout, from a user who had named no class for the slot, is
+    meant for whichever plug-in ends up there. So it stays.
     """
-    names_class = any(name == slot and _choice_in(value) for name, value in _nodes(item.content))
-    if isinstance(item, Option) and not names_class:
-        return item
 
     def change(name: str, value: Any) -> Any:
         if name == slot and isinstance(value, list):
             return [_only_class(member) for member in value]
         return _GONE if name.startswith(f"{slot}.") else value
 
-    return with_changed(item, change)
+    left, has_chosen = [], False
+    for item in items:
+        is_method = isinstance(item, Document) and item.is_method
+        nodes = _nodes(item.content)
+        has_chosen |= not is_method and any(
+            name == slot and bool(_choice_in(value)) for name, value in nodes
+        )
+        changed = with_changed(item, change) if is_method or has_chosen else item
+        if not (isinstance(changed, Option) and changed.value is _GONE):
+            left.append(changed)
+    return left
 
 
 def _only_class(value: Any) -> Any:
@@ -92,7 +100,7 @@ def _choice_in(value: Any) -> str | list[Any] | None:
 
 
 def _nodes(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield every value at any depth with its dotted name. A class's name goes with its slot."""
+    """Yield every value at any depth with its dotted name, apart from each `class_path`."""
     for key, part in value.items() if isinstance(value, dict) else ():
         if key != "class_path":
             yield _joined(name, key), part

@@ -68,7 +68,7 @@ class OpenData:
         return [subject for subject in self.subjects.everyone if subject in there]
 
     def table(self, options: SplitOptions) -> pd.DataFrame:
-        """Make the table for a user: every trial, with its role in the chosen fold or in each."""
+        """List every trial with its role. If no fold is chosen, each has a column of roles."""
         folds, table = self.folds(options), self.trials[list(COLUMNS)]
         is_one = options.fold is not None or len(folds) == 1
         roles = {}
@@ -87,7 +87,10 @@ class OpenData:
             for side, named in zip(SIDES, subjects, strict=True):
                 if not named:
                     split = type(options.split).__name__
-                    raise UserError(f"{split}'s fold {fold.name} has no {side} trials.")
+                    raise UserError(
+                        f"{split}'s fold {fold.name} has no {side} trials of this run's subjects.\n"
+                        "A split across subjects needs --data.protocol joint."
+                    )
         selections = {}
         for subject, source in self.files.sources.items():
             of_subject = trials.iloc[self._rows_of[subject]].reset_index(drop=True)
@@ -98,7 +101,7 @@ class OpenData:
                 raise UserError(f"The split leaves no trials of {subject_label(subject)}.")
         stimuli = self._stimuli(selections)
         is_drawn = options.draws_test_concepts(self.trials)
-        notes = [*self.files.notes, *options.notes(self.trials), *_on_whitening(selections)]
+        notes = [*self.files.notes, *options.notes(self.trials), *_notes_on_whitening(selections)]
         if is_drawn and self.files.images_are_concepts:
             notes.append(_BY_IMAGE)
         unused = options.unused(self.trials)
@@ -128,7 +131,7 @@ class OpenData:
         )
 
     def _stimuli(self, selections: Mapping[Subject, Selection]) -> Stimuli:
-        """A data set that keeps its test images apart has them there in any fold."""
+        """Return the images, also if the fold tests on some from the training images' folder."""
         homes: dict[str, Side] = {}
         for selection in selections.values():
             if selection.source.keeps_test_images_apart:
@@ -178,15 +181,15 @@ class ChosenTrials:
             images[subject] = set(trials["image"][in_use].unique())
             if len(others := trials[~in_use & trials["image"].isin(images[subject])]):
                 raise UserError(
-                    f"The split gives some trials of {others['image'].iloc[0]} the role {role}, "
-                    f"and validates on, trains on or sets aside {trial_ids(others)[0]}.\n"
+                    f"Some trials of {others['image'].iloc[0]} have the role {role}, and "
+                    f"{trial_ids(others)[0]} has not.\n"
                     "A subject's trials of one image are averaged, so treat them alike."
                 )
         return images
 
 
 def roles_in_effect(trials: pd.DataFrame) -> pd.Series:
-    """Return each trial's role once those are considered that are set aside or dropped."""
+    """Return each trial's role. A dropped trial has none, and neither has an unused test trial."""
     # A training trial that is set aside still has a part in its session's whitening.
     roles = trials["role"].mask(trials["set_aside"], "whitening")
     is_unused = (trials["set_aside"] & (trials["side"] == "test")) | (trials["dropped"] != "")
@@ -201,7 +204,7 @@ def _why_unused(trials: pd.DataFrame, roles: np.ndarray, unused: np.ndarray) -> 
     return np.where(is_test_concept & in_training, "test concept in training", "not in this fold")
 
 
-def _on_whitening(selections: Mapping[Subject, Selection]) -> list[str]:
+def _notes_on_whitening(selections: Mapping[Subject, Selection]) -> list[str]:
     return [
         f"{subject_label(subject)} {session} has too few training trials for a whitening of its "
         f"own, and gets that of {other}."

@@ -1,5 +1,6 @@
 """The DataModule, which holds a reader, a split, the preprocessing and the features."""
 
+import re
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
@@ -206,9 +207,11 @@ class BrainData(Plugin, LightningDataModule):
         return Places(self.root, self.images, self.cache_dir)
 
     @property
-    def is_only_in_cache(self) -> bool:
-        """Whether the data are epochs that were given in Python, and have no files of their own."""
-        return self.root.parent == self.cache_dir / "epochs"
+    def has_given_epochs(self) -> bool:
+        """Whether the data are epochs that were given in Python, in the cache or a run's copy."""
+        return self.root.parent.name == "epochs" and bool(
+            re.fullmatch("[0-9a-f]{32}", self.root.name)
+        )
 
     @property
     def whitens_by_session(self) -> bool:

@@ -278,7 +278,8 @@ def _leaks(
 ) -> list[Caveat]:
     """Refuse the leaks that the features show, or else return them as caveats."""
     if request.split.allow_seen_images:
-        return [Caveat("seen_images")]
+        is_mixed = any(map(_trains_on_a_test_session, chosen.selections.values()))
+        return [Caveat("seen_in_same_session" if is_mixed else "seen_images")]
     orders = [order for selection in chosen.on("test").values() for order in _orders(selection)]
     caveats = []
     if blocks := block_leak(orders, shown, pictures_in(found.of, request.views)):
@@ -304,6 +305,12 @@ def _leaks(
         f"features of training images:\n  {listed}\n"
         "The result would not be zero-shot. Keep each picture on one side."
     )
+
+
+def _trains_on_a_test_session(selection: Selection) -> bool:
+    trials = selection.assigned
+    trained, tested = (set(trials["session"][trials["role"] == role]) for role in SIDES)
+    return not trained.isdisjoint(tested)
 
 
 def _orders(selection: Selection) -> list[list[str]]:

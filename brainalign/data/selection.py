@@ -33,17 +33,17 @@ class Selection:
         self.source = source
         assigned = trials[trials["side"] != ""]
         trains = (assigned["side"] == "train") & ~assigned["whitens_only"]
-        # A subject who is only tested has no training sessions to tell the others from.
+        # For a subject who is only tested, any session may lend its whitening.
         training_sessions = set(
             assigned["session"][trains] if trains.any() else assigned["session"]
         )
         self.whitened_as = _whitening_sessions(assigned, training_sessions, by_session)
         # Nothing of a test session may reach the whitening of a training session.
         borrowing = {name for name, other in self.whitened_as.items() if name != other}
-        is_idle = trials["whitens_only"] & trials["session"].isin(borrowing - training_sessions)
+        is_unused = trials["whitens_only"] & trials["session"].isin(borrowing - training_sessions)
         self.trials = trials.assign(
-            side=trials["side"].mask(is_idle, ""),
-            dropped=trials["dropped"].mask(is_idle, _NO_WHITENING_OF_ITS_OWN),
+            side=trials["side"].mask(is_unused, ""),
+            dropped=trials["dropped"].mask(is_unused, _NO_WHITENING_OF_ITS_OWN),
         )
 
     @property
@@ -99,13 +99,13 @@ def _whitening_sessions(
 ) -> dict[str, str]:
     """Give each session its own whitening, or that of the last training session that has one."""
     counts = (assigned["side"] == "train").groupby(assigned["session"], sort=False).sum()
-    able = [name for name, count in counts.items() if count >= _FEWEST_TO_WHITEN]
-    lenders = [name for name in able if name in training_sessions]
+    large_enough = [name for name, count in counts.items() if count >= _FEWEST_TO_WHITEN]
+    lenders = [name for name in large_enough if name in training_sessions]
     if not (by_session and lenders):
         return dict.fromkeys(counts.index, ONE_SESSION)
     whitened_as, last = {}, lenders[0]
     for name in counts.index:
         if name in lenders:
             last = name
-        whitened_as[name] = name if name in able else last
+        whitened_as[name] = name if name in large_enough else last
     return whitened_as

@@ -5,7 +5,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from brainalign._utils.seeds import seeded
 from brainalign.errors import UserError
@@ -60,7 +62,9 @@ class ClosedFormMethod(Method):
         self.to(device if device.type == "cuda" else "cpu")
         # The run's seed has no part in it, so that a study's seeds agree.
         with seeded(0, self.device):
+            before = {name: _copied(value) for name, value in vars(self).items()}
             self.solve(self._training_set())
+        self._check_solution(before)
         self.to(device)
 
     # `Trainer.fit` always begins an epoch. These three end it before its first step.
@@ -74,6 +78,19 @@ class ClosedFormMethod(Method):
     def training_step(self, batch: Any) -> None:
         return None
 
+    def _check_solution(self, before: dict[str, Any]) -> None:
+        """Refuse a fit that a checkpoint would lose, given the attributes from before `solve`."""
+        method = type(self).__name__
+        for name, value in vars(self).items():
+            if name not in before or not _is_same(before[name], value):
+                raise UserError(
+                    f"{method}.solve changes self.{name}, which a checkpoint would not keep.\n"
+                    f"Make it a tensor with self.register_buffer({name!r}, ...) in build."
+                )
+        for name, values in self.state_dict().items():
+            if not values.isfinite().all():
+                raise UserError(f"{method}.solve has left NaN or infinite values in {name}.")
+
     def _training_set(self) -> TrainingSet:
         data = self.data
         stage, spec = data.prepared.stages["train"], data.prepared.spec
@@ -84,5 +101,15 @@ class ClosedFormMethod(Method):
             concepts=torch.from_numpy(stage.concept_numbers),
             features={role: self.as_input(stage.features[role]) for role in self.view_roles},
             cells={role: data.views[role].n_cells for role in self.view_roles},
-            is_for_strangers=data.subject_choice.leaves_out,
+            tests_other_subjects=data.subject_choice.leaves_out,
         )
+
+
+def _copied(value: Any) -> Any:
+    return torch.as_tensor(value).clone() if isinstance(value, Tensor | np.ndarray) else value
+
+
+def _is_same(before: Any, value: Any) -> bool:
+    if isinstance(before, Tensor) and isinstance(value, Tensor | np.ndarray):
+        return torch.equal(before, torch.as_tensor(value))
+    return before is value

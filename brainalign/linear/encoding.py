@@ -64,7 +64,7 @@ class EncodingModel(ClosedFormMethod):
         self.takes_root.copy_(design.takes_root)
         everyone = train.subjects.unique().tolist()
         groups = [everyone]
-        if len(everyone) > 1 and not train.is_for_strangers:
+        if len(everyone) > 1 and not train.tests_other_subjects:
             groups = [[subject] for subject in everyone] + groups
         self._make_maps(len(groups))
         for subjects, fitted in zip(groups, self.maps, strict=True):

@@ -26,7 +26,7 @@ class TrainingSet:
             settings.
         features: (images, width) by view role.
         cells: By view role, the number of grid cells that its features are laid out in. Default: 1.
-        is_for_strangers: Whether only other subjects will be tested.
+        tests_other_subjects: Whether only other subjects will be tested.
     """
 
     blocks: Sequence[tuple[Any, Any]]
@@ -35,7 +35,7 @@ class TrainingSet:
     concepts: Tensor
     features: dict[str, Tensor]
     cells: dict[str, int] = field(default_factory=dict)
-    is_for_strangers: bool = False
+    tests_other_subjects: bool = False
 
     def signals(self) -> Tensor:
         """Read all the rows, as (rows, n_chans, n_times)."""

@@ -83,7 +83,7 @@ def fit(
             _fit(setup, folder, probe, now, tests)
     elif leading:
         folder.note_minutes(prepared.training_minutes)
-        if setup.data.is_only_in_cache:
+        if setup.data.has_given_epochs:
             folder.keep_epochs(setup.data.root)
         print("This run has already finished.")
     os.environ.pop(_SHARED_FOLDER, None)
@@ -173,7 +173,7 @@ def _fit(setup: Setup, folder: RunFolder, probe: Trainer, inputs: Inputs, tests:
             tracked = tracking.start(folder.path, "fit", config)
         _train_and_test(setup, folder, tracked, inputs, tests)
         if tracked:
-            figures = apart_if_transductive(folder.metrics()) if tests else folder.validation()
+            figures = apart_if_transductive(folder.metrics()) if tests else folder.latest_figures()
             tracked.summary.update(figures)
 
 
@@ -246,7 +246,7 @@ def _start(setup: Setup, folder: RunFolder, trainer: Trainer) -> None:
             selected_by="validation" if by_validation else "last_epoch",
             checkpoint=None if setup.config.trainer.enable_checkpointing is False else tested,
         )
-    if setup.data.is_only_in_cache:
+    if setup.data.has_given_epochs:
         folder.keep_epochs(setup.data.root)
     remember(setup.config.plugins)
 

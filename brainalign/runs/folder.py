@@ -175,8 +175,8 @@ class RunFolder:
             _check_has(metrics, _IN_METRICS)
             return upgraded_metrics(metrics, self.config, self.validation_scores)
 
-    def validation(self) -> dict[str, Any]:
-        """Return a trained run's `val_top1` and so on, with its marks and caveats."""
+    def latest_figures(self) -> dict[str, Any]:
+        """Return a finished run's metrics, or an untested run's validation figures and caveats."""
         if self.finished:
             return self.metrics()
         with reading(self._untested_file, "a run's result", "Delete it, and repeat the study."):

@@ -10,7 +10,6 @@ from brainalign.errors import UserError
 from brainalign.runs.folder import copy_epochs
 from brainalign.runs.tracking import finishing_wandb
 from brainalign.studies import slurm
-from brainalign.studies.choosing import FairChoice, best_variant
 from brainalign.studies.devices import worker_environments, workers_per_gpu
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.job import carry_out
@@ -25,6 +24,7 @@ from brainalign.studies.tables import (
     write_results,
     write_summaries,
 )
+from brainalign.studies.tuning import TuningCheck, best_variant
 from brainalign.studies.workers import Hardware, Task, in_workers
 from brainalign.training.cluster import requeued_on_signal
 
@@ -35,9 +35,9 @@ def drive(plan: Plan, hardware: Hardware) -> None:
     with claimed(study.path, "--study_dir"), requeued_on_signal(can_resume=True):
         study.check_plan(plan.record, plan.runs)
         with global_state_borrowed():
-            runner.check(FairChoice(plan.runs).inspect if plan.choose_by else None)
+            runner.check(TuningCheck(plan.runs).inspect if plan.choose_by else None)
         study.write_plan(plan.record)
-        for root in plan.roots_only_in_cache:
+        for root in plan.roots_of_given_epochs:
             copy_epochs(root, study.path)
         _write_rows(study)
         try:

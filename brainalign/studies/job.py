@@ -47,7 +47,11 @@ def carry_out(
             plain(cloudpickle.loads(classes), "plugins")  # This registers them.
             setup = _variant(json.dumps(config)).varied(options)
             folder = fitting.fit(setup, _memory, planned, tests)
-            print(describe(folder.metrics()) if tests else describe_validation(folder.validation()))
+            print(
+                describe(folder.metrics())
+                if tests
+                else describe_validation(folder.latest_figures())
+            )
         except UserError as error:
             print(f"\n{error}")
             return False

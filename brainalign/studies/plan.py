@@ -20,10 +20,10 @@ from brainalign.runs.folder import RunFolder
 from brainalign.runs.setup import Setup
 from brainalign.spec import Subject
 from brainalign.studies import fine_tuning
-from brainalign.studies.choosing import checked_figure
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.growth import variant_folders
 from brainalign.studies.runner import Job, SharedSetup
+from brainalign.studies.tuning import checked_figure
 from brainalign.training.cluster import srun_tasks
 
 
@@ -32,7 +32,7 @@ class _FoldOfStudy:
     """A fold that a study runs.
 
     Attributes:
-        name: None if it is the only one, and the study need not choose it.
+        name: The fold's name, or None if the study has no folds.
         options: The data's options that choose it.
         tested: The subjects that have test trials in it.
     """
@@ -49,7 +49,7 @@ class Plan:
         record: The content of study.json.
         runs: The runs, as the tables know them.
         jobs: The same runs in the same order, as the runner needs them.
-        roots_only_in_cache: The folders of epochs that were given in Python.
+        roots_of_given_epochs: The folders of epochs that were given in Python.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class Plan:
         self.study, self._seeds, self._n_folds = study, seeds or [0], folds and int(folds)
         self.choose_by = checked_figure(choose_by)
         self.jobs: list[Job] = []
-        self.roots_only_in_cache: set[Path] = set()
+        self.roots_of_given_epochs: set[Path] = set()
         self._entries: list[dict[str, Any]] = []
         self._backbones: dict[Path, object] = {}
         shares = fine_tuning.checked_shares(fine_tune)
@@ -104,10 +104,11 @@ class Plan:
     ) -> None:
         one_run = setup
         if setup.data.split_options.split:
-            # Only one fold of one run's subjects tells whether a plug-in gives validation trials.
+            # Whether a plug-in gives validation trials shows only in a run, so check the first.
             subjects = next(iter(groups.values()))
             options = (
-                _naming(subjects) | self._folds_of(setup.data.for_subjects(subjects))[0].options
+                _subject_options(subjects)
+                | self._folds_of(setup.data.for_subjects(subjects))[0].options
             )
             one_run = setup.varied({f"data.init_args.{name}": options[name] for name in options})
         option_checks.check_selection(one_run)
@@ -132,8 +133,8 @@ class Plan:
         """Add a variant's runs. Each starts from its counterpart in `start_variant`, if given."""
         study, tracking = self.study, setup.made.wandb
         shared = SharedSetup.of(setup.varied({"keep_optimizer": bool(setup.config.keep_optimizer)}))
-        if setup.data.is_only_in_cache:
-            self.roots_only_in_cache.add(setup.data.root)
+        if setup.data.has_given_epochs:
+            self.roots_of_given_epochs.add(setup.data.root)
         for label, subjects in groups.items():
             data = setup.data.for_subjects(subjects)
             recipe, folds = to_recipe(data), self._folds_of(data)
@@ -146,7 +147,7 @@ class Plan:
                 after = None
                 if start_variant:
                     after = RunFolder(study.run_folder(start_variant, label, seed, fold.name))
-                of_data = _naming(subjects) | fold.options
+                of_data = _subject_options(subjects) | fold.options
                 self.jobs.append(Job.of(shared, path, of_data, options, recipe, after))
                 self._entries.append(
                     {
@@ -211,7 +212,7 @@ def _as_parsed(name: str) -> int | str:
     return int(name) if name.isdecimal() else name
 
 
-def _naming(subjects: Subjects) -> dict[str, Any]:
+def _subject_options(subjects: Subjects) -> dict[str, Any]:
     return {"subjects": subjects.train, "test_subjects": subjects.test}
 
 
@@ -236,7 +237,7 @@ def _checked(seeds: Any) -> list[int]:
 
 
 def _layers(common: Layers, variant: Variant, protocol: str | None) -> Layers:
-    """Lay a variant over all else that was given, so that its labels are true."""
+    """Put a variant's options last, so that no other layer can override them."""
     varied = Layers(Option(*pair) for pair in variant.options)
     if protocol and "data.protocol" in varied.typed:
         raise UserError("The grid sets data.protocol, so leave out --protocol.")

@@ -39,23 +39,25 @@ def results_of(study: StudyFolder, runs: Iterable[PlannedRun], pooled: bool = Tr
     for run in runs:
         is_part = pooled and run.fold is not None
         groups.setdefault(run.folder.path.parent if is_part else run.folder.path, []).append(run)
-    is_curve = bool(study.plan()["fine_tune"])
+    is_fine_tuning = bool(study.plan()["fine_tune"])
     # For each variant, subject and fold, the inputs of its first finished run.
     first_inputs: dict[object, Inputs] = {}
     rows = []
     for path, group in groups.items():
-        stored = {run.folder.path: run.folder.validation() for run in group if run.folder.trained}
+        stored = {
+            run.folder.path: run.folder.latest_figures() for run in group if run.folder.trained
+        }
         inputs_changed = False
         for run in (run for run in group if run.has_test_result):
             inputs = inputs_in(stored[run.folder.path])
-            if is_curve:
+            if is_fine_tuning:
                 # Each seed's fine-tuning starts from that seed's own weights.
                 inputs = replace(inputs, started_from=None)
             key = run.variant_folder, *run.subjects, run.fold
             inputs_changed |= bool(inputs.changed_since(first_inputs.setdefault(key, inputs)))
         for subject in dict.fromkeys(subject for run in group for subject in run.subjects):
             folds = [run for run in group if subject in run.subjects]
-            row = _row(folds, stored, subject, is_curve, pooled)
+            row = _row(folds, stored, subject, is_fine_tuning, pooled)
             rows.append(row | {"run": study.name_of(path), "_inputs_changed": inputs_changed})
     table = pd.DataFrame(rows)
     return table.drop(columns=[name for name in VALIDATION_METRICS if table[name].isna().all()])
@@ -65,7 +67,7 @@ def _row(
     folds: list[PlannedRun],
     stored: dict[Path, Metrics],
     subject: Subject,
-    is_curve: bool,
+    is_fine_tuning: bool,
     pooled: bool,
 ) -> dict[str, Any]:
     first = folds[0]
@@ -78,9 +80,9 @@ def _row(
         row["fold"] = first.fold
     row |= _test_figures(folds, tested, subject) | _validation_figures(trained, subject)
     row |= first.variant.labels
-    if is_curve and first.variant.labels["share"] == "0":
+    if is_fine_tuning and first.variant.labels["share"] == "0":
         row["minutes"] = 0.0
-    elif is_curve:
+    elif is_fine_tuning:
         minutes = [metrics["training_minutes"] for metrics in tested]
         row["minutes"] = pd.Series(minutes, dtype=float).mean()
         # The column `start` says this, and each subject would have a sentence of their own.
@@ -90,7 +92,7 @@ def _row(
         "transductive": tested[0]["transductive"] if tested else None,
         "caveats": sentences(caveats),
         "_variant": first.variant_folder,
-        **_task(tested),
+        **_hidden_columns(tested),
     }
 
 
@@ -123,7 +125,7 @@ def _validation_figures(results: list[Metrics], subject: Subject) -> Metrics:
     return {name: np.mean([fold[name] for fold in own]) for name in VALIDATION_METRICS}
 
 
-def _task(results: list[Metrics]) -> dict[str, Any]:
+def _hidden_columns(results: list[Metrics]) -> dict[str, Any]:
     """Return the hidden columns that say on which data and galleries these runs were tested."""
     if not results:
         return {"_data_set": None, "_gallery": None, "_chance": np.nan}

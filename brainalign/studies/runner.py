@@ -102,11 +102,11 @@ class Job:
 
 
 class Runner:
-    """Checks that jobs can be done, and has them done in the order that their starts demand.
+    """Checks that jobs can be done, and has them done. One that fine-tunes waits for its start.
 
     Args:
         device: Where image features are extracted.
-        folder_option: What names the jobs' folder, for messages.
+        folder_option: The option that names the jobs' folder, such as --study_dir, for messages.
 
     Attributes:
         most_data_bytes: After `check`, the size of the largest job's data.
@@ -123,7 +123,7 @@ class Runner:
 
         `inspect` is shown each set of prepared data, with the jobs that use it.
         """
-        self._check_started()
+        self._check_stored_configs()
         memory = MemoryCache()
         jobs_on: dict[str, list[Job]] = {}
         for job in self.jobs:
@@ -140,7 +140,7 @@ class Runner:
                 # The runs on these data will meet it again, and log it. The others can go on.
                 print(f"Some data cannot be prepared: {error}", file=sys.stderr)
                 continue
-            self._check_against(data, jobs)
+            self._check_inputs(data, jobs)
             if inspect:
                 inspect(jobs, prepared)
             self.most_data_bytes = max(self.most_data_bytes, _bytes_of(prepared))
@@ -159,7 +159,7 @@ class Runner:
         yield from self._run_together(
             [job for job in waiting if not job.after], execute, base, tests
         )
-        # The last checkpoint of a run that failed is no start.
+        # A run that failed has a checkpoint too, but nothing may start from it.
         if later := [job for job in waiting if job.after and job.after.finished]:
             yield from self._run_together(later, execute, base, tests)
 
@@ -195,7 +195,7 @@ class Runner:
         arguments = shared.setup.as_plain, job.options, shared.classes, inputs, tests
         return Task(arguments, job.data_key)
 
-    def _check_started(self) -> None:
+    def _check_stored_configs(self) -> None:
         """Refuse a changed configuration before any new run could be made with it."""
         # Resolving is slow, and one setup's runs on the same data differ in only three options.
         resolved: dict[tuple[int, str], dict[str, Any]] = {}
@@ -213,7 +213,7 @@ class Runner:
             if not job.folder.has_config(config):
                 fitting.check_folder(job.setup(), job.folder, self._folder_option)
 
-    def _check_against(self, data: BrainData, jobs: list[Job]) -> None:
+    def _check_inputs(self, data: BrainData, jobs: list[Job]) -> None:
         """Note each job's inputs, and refuse those that do not fit these prepared data."""
         if not any(job.folder.started for job in jobs):
             option_checks.check_data(data)
@@ -236,7 +236,7 @@ def _figure_of(folder: RunFolder, tests: bool) -> str:
     if tests:
         metrics = folder.metrics()
         return f"top-1 {metrics['top1']:.1%}{marks(metrics)}"
-    figures = folder.validation()
+    figures = folder.latest_figures()
     mark = " (simulated)" if figures["simulated"] else ""
     return f"validation top-1 {figures['val_top1']:.1%}{mark}"
 

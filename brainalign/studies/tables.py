@@ -160,9 +160,12 @@ def _accuracies(
         rows.append([*variant.labels, *shown])
     title = f"{_TITLES[metrics]} in %{mark}, mean of {summary.n_seeds} seed(s)"
     if summary.n_folds:
-        chance = _percent(pd.concat(variant.rows for variant in variants)["_chance"].mean())
         count = summary.n_folds if summary.by_fold is None else "the split's"
-        title += f", over {count} folds with a top-1 chance of {chance}"
+        title += f", over {count} folds"
+        chances = pd.concat(variant.rows for variant in variants)["_chance"].dropna()
+        if len(chances):
+            ends = dict.fromkeys(map(_percent, (chances.min(), chances.max())))
+            title += f" with a top-1 chance of {' to '.join(ends)}"
     if summary.choose_by:
         title += f", of the variant with the best {summary.choose_by}"
     return Table(title, rows)

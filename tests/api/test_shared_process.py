@@ -65,6 +65,9 @@ def test_given_epochs_outlast_the_cache(cli, planted, ridge):
     shutil.move("run", "moved")
     assert f"MRR {metrics['mrr']:.3f}" in cli("evaluate", "moved")
     assert "already finished" in cli("fit", "--config=moved/config.yaml", "--run_dir=moved")
+    again = brainalign.fit("moved/config.yaml")
+    shutil.rmtree("moved")
+    assert again.evaluate()["mrr"] == metrics["mrr"]
 
 
 def test_a_finished_run_takes_the_seconds_per_trial(planted, ridge):

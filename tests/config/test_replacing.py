@@ -36,12 +36,15 @@ def test_one_view_is_replaced_and_the_others_stay():
             ],
             False,
         ),
+        (["--model.encoder=ATM", "--model.encoder.dropout=0.01", "-c=other.yaml"], False),
+        (["--config=option.yaml", "--model.encoder=TSConv"], True),
         (["--config=mine.yaml", "--model.encoder=EEGProject"], True),
         (["--model.encoder.dropout=0.01", "--model.encoder=TSConv"], True),
     ],
 )
 def test_an_encoders_options(words, is_kept):
     Path("mine.yaml").write_text(DROPOUT)
+    Path("option.yaml").write_text("model: {init_args: {encoder: {init_args: {dropout: 0.01}}}}")
     Path("other.yaml").write_text("model: {init_args: {encoder: TSConv}}")
     encoder = configured("--config=hyfi.yaml", *words).as_plain["model"]["init_args"]["encoder"]
     assert (encoder["init_args"]["dropout"] == 0.01) == is_kept

@@ -173,6 +173,8 @@ def _tested(trials):
         (lambda t: [Fold("../a", ~_tested(t), _tested(t))], "a name of its own"),
         (lambda t: [Fold("a", t.index[:5], _tested(t))], "True or False for each"),
         (lambda t: [], "one or more"),
+        (lambda t: [Fold(n, ~_tested(t), _tested(t)) for n in ("01", "1")], "a name of its own"),
+        (lambda t: Fold("a", _tested(t) & False, _tested(t)), "has no train trials"),
         (
             lambda t: [Fold("a", _first(t) & ~_tested(t), _tested(t), ~_first(t) & ~_tested(t))],
             "treat them alike",
@@ -186,6 +188,26 @@ def test_any_fold_is_checked(bids, make, message):
 
     with pytest.raises(UserError, match=message):
         labs.lab(split=Faulty()).prepare()
+
+
+def test_the_split_seed_draws_a_plug_ins_concepts_too(bids):
+    def tested(seed):
+        data = labs.lab(split=HeldOutConcepts(), split_seed=seed)
+        assert not data.unused_options()
+        return data.prepared.stages["test"].concepts
+
+    assert tested(0) != tested(1)
+
+
+def test_seen_images_within_a_session_have_a_caveat_of_their_own():
+    class SecondShowings(brainalign.Split):
+        def folds(self, trials):
+            is_repeat = trials["image"].duplicated()
+            yield Fold("second", train=~is_repeat, test=is_repeat)
+
+    labs.write("sub-01_raw.fif", *labs.World().recording(repeats=2))
+    prepared = labs.lab(split=SecondShowings(), allow_seen_images=True).prepared
+    assert [caveat.code for caveat in prepared.caveats] == ["seen_in_same_session"]
 
 
 @pytest.mark.parametrize("split", [GivenSplit, HeldOutConcepts, ConceptFolds])

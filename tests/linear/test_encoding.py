@@ -229,6 +229,15 @@ def test_the_closed_form_method_in_the_manual(monkeypatch):
     table = run.decoder().rank(trials, "candidates.npz", 30, average_by="image")
     assert_reproduces(table, run.scores)
 
+    slips = {
+        ('self.register_buffer("weights", ', 'setattr(self, "weights", '): "would not keep",
+        ("@ targets", "@ targets / 0"): "NaN or infinite values in weights",
+    }
+    for slip, message in slips.items():
+        exec(code.replace(*slip), names)
+        with pytest.raises(brainalign.UserError, match=message):
+            brainalign.fit(*layers, {"model": names["LeastSquares"]}, epochs=epochs)
+
 
 @pytest.mark.slow
 def test_its_report_and_its_wandb_run():

@@ -163,7 +163,10 @@ def test_all_that_release_0_3_0_stored_gives_the_same_rankings(cli, study, metho
         )
         epochs = mne.read_epochs(f"data/recordings/sub-0{subject}-epo.fif")["split == 'test'"]
         table = stored.decoder().rank(epochs, "features.npz", 99, average_by="image")
-        assert_reproduces(table, stored.scores, subject)
+        gallery, queries, scores = map(stored.scores.get, ("gallery", "queries", "scores"))
+        rankings = table[table["image"].isin(gallery)].groupby("epoch")["image"].agg(list)
+        for query, row in zip(queries, scores, strict=True):
+            assert rankings[f"images/{query}"] == gallery[row.argsort()[::-1]].tolist()
 
     decoder = brainalign.load(f"{method}/export.pt", calibration=f"{method}/calibration.json")
     ranked = decoder.rank(study.epochs(3)[:5], "features.npz", subject=3)

@@ -13,12 +13,14 @@ from matplotlib.figure import Figure
 from wandb_files import TRACKED, read_back
 
 from brainalign import analysis
+from brainalign.analysis import opened
 from brainalign.analysis.horopca import horopca, on_disk
 from brainalign.errors import UserError
 from brainalign.evaluation.statistics import wilson
 from brainalign.geometries import Lorentz
 from brainalign.report import writing
 from brainalign.report.accuracy import published_tables
+from brainalign.report.answer import facts_of
 from brainalign.report.contents import Choices
 
 LEARN = "--trainer.max_epochs=30", "--model.learning_rate=0.02", "--early_stopping=null"
@@ -208,3 +210,10 @@ def test_no_analyses_and_some_are_refused_together(other):
     with pytest.raises(UserError, match="takes none, or names"):
         Choices(["none", other])
     assert not Choices(["none"]).wants("time", False)
+
+
+def test_the_backbone_is_the_one_that_the_views_go_through(cli, things):
+    view = "{class_path: Layers, init_args: {backbone: brainalign.testing.Pixels}}"
+    words = "--config=ridge.yaml", "--data.backbone=TinyBackbone", f"--data.views={{image: {view}}}"
+    cli("fit", *words, "--run_dir=run")
+    assert facts_of(opened("run"))["Backbone"] == "Pixels; views image"

@@ -71,6 +71,7 @@ def test_the_chosen_run_is_the_one_that_a_plain_study_makes(cli, things):
         ({"data.val_fraction": 0}, {}, "needs validation data"),
         ({}, {"folds": 2}, "trials that others test on"),
         ({"grid": {"data.split_seed": [0, 1]}}, {}, "validated on different queries"),
+        ({"grid": {"data.split": [None, "GivenSplit"]}}, {}, "validated on different queries"),
         ({"trainer.enable_checkpointing": False}, {}, "enable_checkpointing"),
     ],
 )

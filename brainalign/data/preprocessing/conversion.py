@@ -203,5 +203,5 @@ class _Conversion:
             raise UserError(
                 f"{files[0].path} has no training trials to estimate its whitening from, and "
                 "test trials are never used for that.\n"
-                "Mark some trials as train, or set --data.whitening none."
+                "Mark some as train, or in a Fold as whitening, or set --data.whitening none."
             )

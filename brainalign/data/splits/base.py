@@ -32,8 +32,8 @@ class Fold:
         validation: The trials to validate on, of concepts that are not trained on. Default: those
             that `val_fraction` holds out.
         whitening: Trials that only give their session's whitening, without their labels.
-        set_aside: Trials that are prepared as their role says, and that this run does not use.
-            Runs that differ only in these share their cache.
+        set_aside: Trials that have a role and are left out all the same. They still count for the
+            whitening, so runs that differ only in these share their cache.
     """
 
     name: str
@@ -66,20 +66,25 @@ class Split(Plugin, ABC):
     def folds(self, trials: pd.DataFrame) -> Iterable[Fold]:
         """Return or yield the folds of a table of trials. They must not depend on chance."""
 
+    def with_seed(self, seed: int) -> "Split":
+        """Return a split that draws by `--data.split_seed`, or this one if it draws nothing."""
+        return self
+
 
 def checked_folds(split: Split, trials: pd.DataFrame) -> list[Fold]:
     """Return a split's folds with every role as an array, or refuse what cannot be meant."""
     source = type(split).__name__
-    folds = list(split.folds(trials))
+    given = split.folds(trials)
+    folds = [given] if isinstance(given, Fold) else list(given or ())
     if not folds or not all(isinstance(fold, Fold) for fold in folds):
         raise UserError(
             f"{source}.folds must give one or more brainalign.Fold, and gave {len(folds)} "
             f"for the sessions {listing(trials['session'].unique())}."
         )
     names = [str(fold.name) for fold in folds]
-    if len({name.casefold() for name in names}) < len(names) or not all(
-        map(_NAME.fullmatch, names)
-    ):
+    # Some file systems ignore case, and YAML reads 01 as 1.
+    distinct = {int(name) if name.isdecimal() else name.casefold() for name in names}
+    if len(distinct) < len(names) or not all(map(_NAME.fullmatch, names)):
         raise UserError(
             f"{source} names its folds {listing(map(repr, names))}.\nGive each a name of its own, "
             "of up to 60 letters, digits, dots, hyphens and underscores."

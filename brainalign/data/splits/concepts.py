@@ -1,6 +1,7 @@
 """Splits by concept: the data's own, a drawn one, and a cross-validation."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 
 import pandas as pd
 
@@ -21,21 +22,30 @@ class GivenSplit(Split):
         yield Fold("given", train=trials["split"] == "train", test=trials["split"] == "test")
 
 
+class _Drawn(Split):
+    """A split that draws its test concepts."""
+
+    uses_given_split = False
+    seed = 0
+
+    def with_seed(self, seed: int) -> Split:
+        other = copy(self)
+        other.seed = seed
+        return other
+
+
 @register
-class HeldOutConcepts(Split):
+class HeldOutConcepts(_Drawn):
     """Tests on a seeded draw of whole concepts, whatever split the data come with.
 
     Args:
         fraction: The share of the concepts that is tested.
-        seed: Chooses them.
     """
 
-    uses_given_split = False
-
-    def __init__(self, fraction: float = USUAL_TEST_FRACTION, seed: int = 0) -> None:
+    def __init__(self, fraction: float = USUAL_TEST_FRACTION) -> None:
         if not 0 < fraction < 1:
             raise UserError(f"HeldOutConcepts: fraction must lie between 0 and 1, not {fraction}.")
-        self.fraction, self.seed = fraction, seed
+        self.fraction = fraction
 
     def folds(self, trials: pd.DataFrame) -> Iterator[Fold]:
         tested = hold_out(trials["concept"].unique(), self.fraction, self.seed, "test_fraction")
@@ -43,19 +53,16 @@ class HeldOutConcepts(Split):
 
 
 @register
-class ConceptFolds(Split):
+class ConceptFolds(_Drawn):
     """Cross-validates, so that each concept is tested once. The folds are named 1, 2 and so on.
 
     Args:
         count: The number of folds.
-        seed: Chooses each concept's fold.
     """
 
-    uses_given_split = False
-
-    def __init__(self, count: int = 5, seed: int = 0) -> None:
+    def __init__(self, count: int = 5) -> None:
         check_range("The number of folds", count, 2, MOST_FOLDS)
-        self.count, self.seed = count, seed
+        self.count = count
 
     def folds(self, trials: pd.DataFrame) -> Iterator[Fold]:
         concepts = shuffled(trials["concept"].unique(), self.seed, "folds")

@@ -64,10 +64,10 @@ class SplitOptions:
 
     def folds(self, trials: pd.DataFrame, subjects: Subjects) -> list[Fold]:
         """Return all the folds of a table of trials that each have an image."""
-        split = self._by_concept(has_split(trials))
+        split = self._main_split(has_split(trials))
         trials = trials[list(COLUMNS)].copy()
         if split.uses_given_split and not has_split(trials):
-            (drawn,) = HeldOutConcepts(self.test_fraction, self.seed).folds(trials)
+            (drawn,) = HeldOutConcepts(self.test_fraction).with_seed(self.seed).folds(trials)
             trials["split"] = np.where(drawn.test, "test", "train").astype(object)
         if self.split:
             split = _OnACopy(split)
@@ -93,18 +93,18 @@ class SplitOptions:
         if name not in by_name | by_number:
             raise UserError(
                 f"{type(self.split).__name__} has the folds {listing(by_name, limit=12)}.\n"
-                "Name one with --data.fold, or run them all with `brainalign study`."
+                "Name one of these with --data.fold, or run them all with `brainalign study`."
             )
         return (by_number | by_name)[name]
 
     def draws_test_concepts(self, trials: pd.DataFrame) -> bool:
         """Tell whether the test concepts are drawn, and neither the data's own nor all."""
-        is_given = has_split(trials) and self._by_concept(True).uses_given_split
+        is_given = has_split(trials) and self._main_split(True).uses_given_split
         return not (is_given or self.allow_seen_images)
 
     def notes(self, trials: pd.DataFrame) -> list[str]:
         """Say so if the data's own split is not used."""
-        if not has_split(trials) or self._by_concept(True).uses_given_split:
+        if not has_split(trials) or self._main_split(True).uses_given_split:
             return []
         instead = "the folds" if self.fold else "the sessions"
         name = type(self.split).__name__ if self.split else instead
@@ -112,7 +112,7 @@ class SplitOptions:
 
     def unused(self, trials: pd.DataFrame) -> dict[str, str]:
         """Map each option that is set and has no effect on these trials to the reason."""
-        unused, split = {}, self._by_concept(has_split(trials))
+        unused, split = {}, self._main_split(has_split(trials))
         if self.split:
             takes_fraction = split.uses_given_split and not has_split(trials)
         else:
@@ -123,25 +123,25 @@ class SplitOptions:
                 if split.uses_given_split
                 else "the folds, the sessions or --data.split give the split. Drop it."
             )
-        is_numbered = isinstance(self.fold, tuple)
-        takes_seed = takes_fraction or is_numbered or self.val_fraction or self.train_fraction < 1
+        is_drawn = isinstance(self.fold, tuple) or bool(self.split and split is not self.split)
+        takes_seed = takes_fraction or is_drawn or self.val_fraction or self.train_fraction < 1
         if self.seed and not takes_seed:
             unused["data.split_seed"] = "no concepts are drawn, so it has no effect. Drop it."
         return unused
 
-    def _by_concept(self, is_given: bool) -> Split:
-        """Choose the split that says which concepts are tested."""
+    def _main_split(self, is_given: bool) -> Split:
+        """Choose the split that the other options then narrow down."""
         if self.split:
-            return self.split
+            return self.split.with_seed(self.seed)
         if isinstance(self.fold, tuple):
-            return _OneFold(str(self.fold[0]), ConceptFolds(self.fold[1], self.seed))
+            return _OneFold(str(self.fold[0]), ConceptFolds(self.fold[1]).with_seed(self.seed))
         if self.allow_seen_images:
             return WholeSessions(self.test_sessions)
         if is_given:
             return GivenSplit()
         if self.test_sessions:
             return ConceptsForTestSessions(self.test_sessions, self.test_fraction, self.seed)
-        return HeldOutConcepts(self.test_fraction, self.seed)
+        return HeldOutConcepts(self.test_fraction).with_seed(self.seed)
 
 
 def has_split(trials: pd.DataFrame) -> bool:

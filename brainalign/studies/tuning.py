@@ -20,7 +20,7 @@ def checked_figure(choose_by: object) -> str | None:
     return choose_by
 
 
-class FairChoice:
+class TuningCheck:
     """Refuses a study whose validation figures cannot be compared, or rest on test trials.
 
     Show it each run's data with `inspect`.
@@ -30,8 +30,16 @@ class FairChoice:
         self._run_in = {run.folder.path: run for run in runs}
         # By the runs' subjects and fold, the first variant's name and validation set.
         self._validation: dict[object, tuple[str, object]] = {}
-        self._tested: set[tuple[object, str, int]] = set()
-        self._learned_from: set[tuple[object, str, int]] = set()
+        # A subject's trials, as (subject, file, number), and concepts, as (subject, concept).
+        self._tested: set[tuple[object, ...]] = set()
+        self._learned_from: set[tuple[object, ...]] = set()
+        folds_of: dict[str, set[object]] = {}
+        for run in runs:
+            folds_of.setdefault(_name_of(run), set()).add((*run.subjects, run.fold))
+        first, *others = folds_of
+        for other in others:
+            if folds_of[other] != folds_of[first]:
+                raise _not_comparable(first, other)
 
     def inspect(self, jobs: list[Job], prepared: Prepared) -> None:
         stage = prepared.stages["val"]
@@ -40,25 +48,37 @@ class FairChoice:
         identity = prepared.identities["val"]
         validation = identity["images"], identity["trials"], len(stage)
         for run in (self._run_in[job.folder.path] for job in jobs):
-            name = ", ".join(run.variant.labels.values())
-            first = self._validation.setdefault((*run.subjects, run.fold), (name, validation))
-            if first[1] != validation:
-                raise UserError(
-                    f"--choose_by: the variants {first[0]} and {name} are validated on different "
-                    "queries, so their figures cannot be compared.\nKeep the split, the subjects "
-                    "and --data.train_repetitions out of the grid."
-                )
+            key, name = (*run.subjects, run.fold), _name_of(run)
+            first_name, expected = self._validation.setdefault(key, (name, validation))
+            if validation != expected:
+                raise _not_comparable(first_name, name)
+        is_zero_shot = not any(caveat.code.startswith("seen_") for caveat in prepared.caveats)
         for subject, table in prepared.tables.items():
-            is_tested = (table["role"] == "test") & ~table["set_aside"]
-            is_learned_from = table["side"] == "train"
-            for trials, marked in (self._tested, is_tested), (self._learned_from, is_learned_from):
-                pairs = zip(table["file"][marked], table["number"][marked], strict=True)
-                trials.update((subject, file, number) for file, number in pairs)
+            tested = table[(table["role"] == "test") & ~table["set_aside"]]
+            learned_from = table[table["side"] == "train"]
+            for known, trials in (self._tested, tested), (self._learned_from, learned_from):
+                pairs = zip(trials["file"], trials["number"], strict=True)
+                known.update((subject, file, number) for file, number in pairs)
+                if is_zero_shot:
+                    concepts = trials["concept"][~trials["whitens_only"]].unique()
+                    known.update((subject, concept) for concept in concepts)
         if not self._tested.isdisjoint(self._learned_from):
             raise UserError(
-                "--choose_by: some runs train or validate on trials that others test on, so test "
+                "--choose_by: some runs learn from concepts or trials that others test on, so test "
                 "data would steer the choice.\nChoose on one fixed split."
             )
+
+
+def _name_of(run: PlannedRun) -> str:
+    return ", ".join(run.variant.labels.values())
+
+
+def _not_comparable(first: str, second: str) -> UserError:
+    return UserError(
+        f"--choose_by: the variants {first} and {second} are validated on different queries, so "
+        "their figures cannot be compared.\nKeep the split, the subjects and "
+        "--data.train_repetitions out of the grid."
+    )
 
 
 def best_variant(results: pd.DataFrame, figure: str) -> str:
