@@ -26,6 +26,9 @@ from brainalign.runs.folder import RunFolder
 from brainalign.runs.options import RunOptions
 from brainalign.training.method import Method
 
+# For these, 1 is one batch and 1.0 is all. Python caches Lightning's annotation as whichever of
+# Union[int, float] and Union[float, int] it met first, and with the latter 1 would be read as 1.0.
+_LIMITS = [f"limit_{stage}_batches" for stage in ("train", "val", "test", "predict")]
 _SCAFFOLDING = (
     r"Parser key .*:$|Union subtypes|Subtypes:|Errors:|Problem with given|'NoneType'>$"
     r"|Given value type|NestedArg|Namespace|Given value: \{|Expected a path but"
@@ -39,7 +42,12 @@ def parser_for(command: str) -> ArgumentParser:
         prog=f"brainalign {command}", description="", exit_on_error=False, allow_abbrev=False
     )
     parser.add_argument("-c", "--config", action="config", help="A preset's name, or a YAML file.")
-    parser.add_lightning_class_args(Trainer, "trainer")
+    parser.add_class_arguments(
+        Trainer, "trainer", skip={*_LIMITS}, fail_untyped=False, instantiate=False, sub_configs=True
+    )
+    for name in _LIMITS:
+        about = "A number of batches, or with a decimal point a share of them. Default: all."
+        parser.add_argument(f"--trainer.{name}", type=int | float | None, help=about)
     quiet = {"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False}
     parser.set_defaults({"trainer.devices": 1} | quiet)
     parser.add_lightning_class_args(Method, "model", subclass_mode=True)

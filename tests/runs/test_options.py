@@ -5,7 +5,7 @@ from pathlib import Path
 import mne
 import numpy as np
 import pytest
-from commands import assert_reproduces, held_out_epochs
+from commands import assert_reproduces, configured, held_out_epochs
 from fakes import options
 
 import brainalign
@@ -195,3 +195,9 @@ def test_a_model_that_normalises_its_features_takes_any_scale(cli, things, study
         held_out_epochs(study, unit=1), rescaled(study, "other.npz", 10), 99, average_by="image"
     )
     assert_reproduces(table, np.load(run.path / "scores.npz"))
+
+
+@pytest.mark.parametrize("limit", [1, 1.0])
+def test_one_batch_is_not_taken_for_all(limit):
+    setup = configured("--config=hyfi.yaml", f"--trainer.limit_train_batches={limit}")
+    assert repr(setup.as_plain["trainer"]["limit_train_batches"]) == repr(limit)
