@@ -35,7 +35,7 @@ def write(root: Path, n_images: int) -> None:
     import numpy as np
     import pandas as pd
 
-    from brainalign.config.layers import Layers
+    from brainalign.config.layers import ConfigLayers
     from brainalign.data.preprocessing.channels import STANDARD_ORDER
     from brainalign.runs.setup import Setup
 
@@ -52,9 +52,8 @@ def write(root: Path, n_images: int) -> None:
     noise = 1e-5 * rng.standard_normal((N_CHANNELS, round(RATE * (onsets[-1] + 2))), np.float32)
     info = mne.create_info(STANDARD_ORDER[-N_CHANNELS:], RATE, "eeg")
     mne.io.RawArray(noise, info, verbose=False).save(root / "lab" / "sub-01_raw.fif", verbose=False)
-    views = (
-        view for name in FAMILIES for view in Setup(Layers([f"{name}.yaml"])).data.views.values()
-    )
+    setups = (Setup(ConfigLayers([f"{name}.yaml"])) for name in FAMILIES)
+    views = (view for setup in setups for view in setup.data.views.values())
     names = {part.name for view in views for part in view.parts()}
     features = {name: rng.standard_normal((n_images, WIDTH), np.float32) / 16 for name in names}
     np.savez(root / "ready.npz", images=images, **features)
@@ -81,10 +80,10 @@ def works(root: Path, out: Path) -> dict[str, tuple[list[str], Callable[[Any], A
         return [f"--{name}={text}" for name, text in zip(options, texts, strict=True)]
 
     def prepare(options: dict[str, Any], _: Any) -> None:
-        from brainalign.config.layers import Layers
+        from brainalign.config.layers import ConfigLayers
         from brainalign.runs import fitting, setup
 
-        fitting.prepare(setup.Setup(Layers(["hyfi.yaml", "recordings.yaml", options])))
+        fitting.prepare(setup.Setup(ConfigLayers(["hyfi.yaml", "recordings.yaml", options])))
 
     def fit(name: str, package: Any) -> None:
         package.fit(f"{name}.yaml", "recordings.yaml", lab, run_dir=out / name)

@@ -13,7 +13,7 @@ from fakes import Interrupt
 
 from brainalign.cli.main import main
 from brainalign.cli.runs import options_in
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.runs.setup import Setup
 
 
@@ -154,4 +154,4 @@ class {name}(brainalign.Encoder):
 
 def configured(*words):
     """A run's model, data and options."""
-    return Setup(Layers(options_in(list(words))))
+    return Setup(ConfigLayers(options_in(list(words))))

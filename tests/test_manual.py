@@ -15,7 +15,7 @@ from commands import configured, held_out_epochs
 from fakes import CHANNELS, SPLITS
 
 import brainalign
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.registry import plugins
 
 CHECKOUT = Path(__file__).parents[1]
@@ -86,7 +86,10 @@ def test_a_pages_code(cli, places, page):
                 names.pop(test)()
         elif kind == "yaml":
             Path("block.yaml").write_text(code)
-            assert Layers(["block.yaml"]).grid or configured("-c=hyfi.yaml", "-c=block.yaml").model
+            assert (
+                ConfigLayers(["block.yaml"]).grid
+                or configured("-c=hyfi.yaml", "-c=block.yaml").model
+            )
         elif kind == "sh":
             for line in re.findall(r"(?m)^ *brainalign (.*)", code.replace("\\\n", "")):
                 words = shlex.split(line.replace("$n", "2"), comments=True)

@@ -7,7 +7,7 @@ import pandas as pd
 from brainalign._utils.progress import quiet_libraries
 from brainalign._utils.seeds import global_state_borrowed
 from brainalign.analysis.finished_run import RunLike, opened
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.evaluation.metrics import FIGURES
 from brainalign.runs.setup import Setup
 from brainalign.studies.runner import Job, Runner, SharedSetup
@@ -27,7 +27,7 @@ def accuracy_by_training_size(
     """
     run = opened(run)
     run.check_repeatable()
-    setup = Setup(Layers([run.folder.config(), run.places, _ALONE]))
+    setup = Setup(ConfigLayers([run.folder.config(), run.places, _ALONE]))
     shared, whole = SharedSetup.of(setup), setup.data.split_options.train_fraction
     jobs = {
         fraction: Job.of(

@@ -12,7 +12,7 @@ from brainalign._utils.progress import quiet_libraries
 from brainalign._utils.seeds import global_state_borrowed
 from brainalign.api.results import Run, Study
 from brainalign.config.files import presets
-from brainalign.config.layers import Layer, Layers, Option
+from brainalign.config.layers import ConfigLayers, Layer, Option
 from brainalign.config.plugin_files import import_plugins
 from brainalign.data import Recordings
 from brainalign.data.cache import MemoryCache
@@ -129,11 +129,13 @@ def features(*layers: Layer, images: str | os.PathLike, output: str | os.PathLik
         images: The folder, which is searched at any depth.
         output: An `.npz` file.
     """
-    return write_features(Setup(Layers(layers), "features"), absolute(images), absolute(output))
+    return write_features(
+        Setup(ConfigLayers(layers), "features"), absolute(images), absolute(output)
+    )
 
 
-def _with_epochs(given: Iterable[Layer], epochs: Any) -> Layers:
-    layers = Layers(given)
+def _with_epochs(given: Iterable[Layer], epochs: Any) -> ConfigLayers:
+    layers = ConfigLayers(given)
     if epochs is None:
         return layers
     options = dict(layers.values())
@@ -146,9 +148,9 @@ def _with_epochs(given: Iterable[Layer], epochs: Any) -> Layers:
     if not options.get("data.images"):
         items.append(Option("data.images", "."))
     # The overlay goes right above the method, so that it undoes none of the user's options.
-    chosen = [at for at, item in enumerate(items) if "data" in dict(Layers([item]).values())]
+    chosen = [at for at, item in enumerate(items) if "data" in dict(ConfigLayers([item]).values())]
     if chosen and plugins().get(str(options["data"]).rpartition(".")[2]) is not Recordings:
         last = max(at for at, item in enumerate(items) if at in chosen or item in layers.methods)
         items.insert(last + 1, presets()["recordings.yaml"])
-    layers.items = Layers(items).items  # In place, so that a grid stays.
+    layers.items = ConfigLayers(items).items  # In place, so that a grid stays.
     return layers

@@ -8,7 +8,7 @@ from typing import Any
 import brainalign
 from brainalign._utils.files import absolute, check_replaceable
 from brainalign._utils.text import write_csv
-from brainalign.config.layers import Layers, Option
+from brainalign.config.layers import ConfigLayers, Option
 from brainalign.errors import UserError
 from brainalign.evaluation.results import caveat_lines, describe, marks
 from brainalign.runs import fitting, scoring
@@ -43,11 +43,11 @@ def fit(command: str, words: list[str]) -> None:
 
 
 def prepare(command: str, words: list[str]) -> None:
-    print(fitting.prepare(Setup(Layers(options_in(words)), command)))
+    print(fitting.prepare(Setup(ConfigLayers(options_in(words)), command)))
 
 
 def score(command: Any, words: list[str]) -> None:
-    setup = Setup(Layers(options_in(words)), command)
+    setup = Setup(ConfigLayers(options_in(words)), command)
     result = scoring.score_checkpoint(setup, command)
     if command == "predict":
         result.save_scores(output := RunFolder(setup.config.run_dir).path / "predictions.npz")

@@ -20,13 +20,13 @@ def run(command: str, words: list[str]) -> None:
         hardware.warm_up()
     # Imported only now, so that the workers' imports go on beside ours.
     from brainalign.cli.runs import options_in
-    from brainalign.config.layers import Layers
+    from brainalign.config.layers import ConfigLayers
     from brainalign.config.values import as_text
     from brainalign.studies.plan import Plan, StudyFolder
 
     if not dry_run:
         return print(brainalign.study(*options_in(rest), **options))
-    folder, layers = StudyFolder(options["study_dir"]), Layers(options_in(rest))
+    folder, layers = StudyFolder(options["study_dir"]), ConfigLayers(options_in(rest))
     with quiet_libraries():
         runs = Plan(
             folder,

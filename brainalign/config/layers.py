@@ -44,7 +44,7 @@ class Document:
     extends: bool = False
 
 
-class Layers:
+class ConfigLayers:
     """A run's or a study's configuration as it was given, with its files read."""
 
     def __init__(self, layers: Iterable[Layer | Option | Document] = ()) -> None:
@@ -66,7 +66,7 @@ class Layers:
     def typed(self) -> list[str]:
         """The dotted names of the options that no file gave."""
         options = [item for item in self.items if isinstance(item, Option)]
-        return [name for name, _ in Layers(options).values()]
+        return [name for name, _ in ConfigLayers(options).values()]
 
     @property
     def plugins(self) -> list[str]:
@@ -80,12 +80,12 @@ class Layers:
         for item in self.items:
             yield from dotted(item.content)
 
-    def followed_by(self, later: "Layers") -> "Layers":
+    def followed_by(self, later: "ConfigLayers") -> "ConfigLayers":
         """Append later layers, and drop the grid. A later method goes beneath all overlays."""
         if not later.methods:
-            return Layers(self.items + later.items)
+            return ConfigLayers(self.items + later.items)
         rest = [item for item in self.items + later.items if not getattr(item, "is_method", False)]
-        return Layers([*later.methods, *rest])
+        return ConfigLayers([*later.methods, *rest])
 
     def _add(self, layer: Any) -> None:
         if isinstance(layer, str | os.PathLike):
@@ -119,7 +119,7 @@ class Layers:
             self._add_file(find_config(str(base), path), [*extending, path])
         if "grid" in content:
             return self._add_grid(content, path)
-        inherits = path in presets().values() and Layers(self.items[first:]).methods
+        inherits = path in presets().values() and ConfigLayers(self.items[first:]).methods
         is_method = _is_whole_method(content) or bool(inherits)
         self.items.append(Document(content, path, is_method, bool(bases)))
 

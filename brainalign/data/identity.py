@@ -11,11 +11,11 @@ TITLES: dict[StageName, str] = {"train": "Training", "val": "Validation", "test"
 #   responses_origin, features_origin: The files and the options that those were computed from.
 #   trials: The ids of the trials that the split gave it, before any were rejected.
 #   recordings: The content of the files that hold those trials.
-Identity = dict[str, str]
+StageDigests = dict[str, str]
 _PARTS = ("responses", "images", "features")
 
 
-def changed_parts(then: Identity, now: Identity) -> list[str]:
+def changed_parts(then: StageDigests, now: StageDigests) -> list[str]:
     """Name the parts of a stage that differ.
 
     Another machine rounds otherwise, so values that came from the same files are the same.
@@ -28,7 +28,7 @@ def changed_parts(then: Identity, now: Identity) -> list[str]:
 
 
 def changed_data(
-    then: Mapping[StageName, Identity], now: Mapping[StageName, Identity]
+    then: Mapping[StageName, StageDigests], now: Mapping[StageName, StageDigests]
 ) -> list[str]:
     """Say what differs in the stages that both know, such as "the test data have changed"."""
     return [
@@ -38,12 +38,12 @@ def changed_data(
     ]
 
 
-def are_same_trials(first: Identity, second: Identity) -> bool:
+def are_same_trials(first: StageDigests, second: StageDigests) -> bool:
     """Tell whether two stages hold the same trials, however each has preprocessed them."""
     if "responses" not in changed_parts(first, second):
         return True
     return _agree(first, second, "trials") and _agree(first, second, "recordings")
 
 
-def _agree(first: Identity, second: Identity, name: str) -> bool:
+def _agree(first: StageDigests, second: StageDigests, name: str) -> bool:
     return name in first and first[name] == second.get(name)

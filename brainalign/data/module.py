@@ -22,7 +22,7 @@ from brainalign.data.cache import MemoryCache
 from brainalign.data.choosing import ChosenTrials, OpenData
 from brainalign.data.concept_lists import concepts_in
 from brainalign.data.features import Computation
-from brainalign.data.identity import Identity, StageName
+from brainalign.data.identity import StageDigests, StageName
 from brainalign.data.names import session_label
 from brainalign.data.preparation import Prepared, Request, prepare
 from brainalign.data.preprocessing.fitted import Preprocessing
@@ -278,7 +278,7 @@ class BrainData(Plugin, LightningDataModule):
         self._prepared = memory.get("prepared", content_key(to_recipe(self)), afresh)
         return self._prepared
 
-    def identity(self, stage: StageName) -> Identity:
+    def identity(self, stage: StageName) -> StageDigests:
         """Return the digests of a stage's content alone, without those of its origin."""
         digests = self.prepared.identities[stage]
         return {part: digests[part] for part in ("responses", "images", "features")}

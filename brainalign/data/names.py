@@ -2,9 +2,13 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from brainalign.spec import Subject
+
+# A table names each image many times.
+_remembered = lru_cache(maxsize=2**16)
 
 
 def subject_id(label: Subject) -> Subject:
@@ -38,20 +42,23 @@ def portable_path(text: str) -> PurePosixPath:
     return PurePosixPath(text.strip().replace("\\", "/"))
 
 
+@_remembered
 def image_id(path: str) -> str:
-    """`concept_folder/file_name`."""
+    """Return an image's id, which is `concept_folder/file_name`."""
     return unicodedata.normalize("NFC", "/".join(portable_path(path).parts[-2:]))
 
 
+@_remembered
 def concept_name(label: str) -> str:
-    """A concept without its folder number, which THINGS counts separately in each split."""
+    """Return a concept without its folder number, which THINGS counts anew in each split."""
     return re.sub(r"^\d{5}_", "", unicodedata.normalize("NFC", label).strip()).casefold()
 
 
 def concept_key(label: str) -> str:
-    """The same for `00012_ice_cream`, `Ice cream` and `ice-cream`, as data sets spell it."""
+    """Return one key for `00012_ice_cream`, `Ice cream` and `ice-cream`."""
     return re.sub(r"[\s_-]+", "_", concept_name(label))
 
 
+@_remembered
 def concept_of(image: str) -> str:
     return concept_name(image.split("/")[0])

@@ -15,7 +15,7 @@ from brainalign.data import templates
 from brainalign.data.cache import CachedResponses, MemoryCache, cached_responses
 from brainalign.data.choosing import ChosenTrials, roles_in_effect
 from brainalign.data.features import Computation, ImageFeatures, features_of, pictures_in
-from brainalign.data.identity import Identity, StageName
+from brainalign.data.identity import StageDigests, StageName
 from brainalign.data.names import concept_key, subject_label
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.timing import check_same_times
@@ -89,7 +89,7 @@ class Prepared:
     pixel_keys: dict[str, int]
 
     @cached_property
-    def identities(self) -> dict[StageName, Identity]:
+    def identities(self) -> dict[StageName, StageDigests]:
         """The digests of each stage that has rows."""
         return {name: self._identity(name) for name, stage in self.stages.items() if len(stage)}
 
@@ -120,7 +120,7 @@ class Prepared:
             first_row += len(block.rows)
         return ids, np.concatenate(rows)
 
-    def _identity(self, name: StageName) -> Identity:
+    def _identity(self, name: StageName) -> StageDigests:
         stage, side = self.stages[name], _side_of(name)
         subjects = list(dict.fromkeys(stage.subjects))
         responses = [self.responses[subject] for subject in subjects]

@@ -6,7 +6,7 @@ from typing import Any
 
 from brainalign._utils.checksums import checksum
 from brainalign.config.plugin_code import changed_code
-from brainalign.data.identity import TITLES, Identity, StageName, changed_data
+from brainalign.data.identity import TITLES, StageDigests, StageName, changed_data
 from brainalign.errors import UserError, listing
 from brainalign.runs.folder import RunFolder
 from brainalign.training.checkpoint import KEY, read_checkpoint
@@ -22,7 +22,7 @@ class Inputs:
         started_from: Of the checkpoint that it started from, or empty if there was none.
     """
 
-    data: dict[StageName, Identity]
+    data: dict[StageName, StageDigests]
     code: dict[str, str]
     started_from: str | None
 

@@ -8,7 +8,7 @@ from lightning.pytorch.callbacks import StochasticWeightAveraging
 from brainalign.config.differences import among, changes
 from brainalign.config.effects import Effect
 from brainalign.config.files import presets
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.config.values import as_list
 from brainalign.data import BrainData
 from brainalign.errors import UserError, listing
@@ -128,7 +128,7 @@ def _check_protocol(setup: Setup) -> None:
     """A method's settings differ by protocol, so a preset made for this one must be used."""
     protocol, endings = setup.data.subject_choice.protocol, {"intra": "", "loso": "_loso"}
     # A file that extends a method and sets the protocol is the user's own method for it.
-    extending = Layers(
+    extending = ConfigLayers(
         file for file in setup.layers.documents if file.extends and not file.is_method
     )
     for method in (file.path for file in setup.layers.methods[-1:]):

@@ -14,7 +14,7 @@ from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
-from brainalign.config.layers import Document, Layers, Option
+from brainalign.config.layers import ConfigLayers, Document, Option
 from brainalign.config.plugin_files import import_plugins
 from brainalign.config.replacing import with_changed, without_replaced_options
 from brainalign.config.values import as_text
@@ -56,7 +56,7 @@ def parser_for(command: str) -> ArgumentParser:
     return parser
 
 
-def parse(layers: Layers, parser: ArgumentParser) -> Namespace:
+def parse(layers: ConfigLayers, parser: ArgumentParser) -> Namespace:
     if layers.grid_name:
         raise UserError(f"{layers.grid_name} is a grid. Run it with `brainalign study`.")
     import_plugins(layers.plugins)
@@ -98,7 +98,7 @@ def _argument(item: Option | Document) -> str:
     return f"--{name}" if item.value is ... else f"--{name}={text}"
 
 
-def _run_config(layers: Layers) -> Path:
+def _run_config(layers: ConfigLayers) -> Path:
     """Find the config.yaml of the run that the options point to."""
     given = dict(layers.values())
     folders = Path(given.get("ckpt_path") or "").parent.parent, given.get("run_dir") or ""
@@ -106,7 +106,7 @@ def _run_config(layers: Layers) -> Path:
     return next(started, Path("RUN_DIR")) / "config.yaml"
 
 
-def _explain(message: str, layers: Layers, parser: ArgumentParser) -> str:
+def _explain(message: str, layers: ConfigLayers, parser: ArgumentParser) -> str:
     """The innermost cause in jsonargparse's report, with the option as users type it."""
     keys = re.findall(r'Parser key "([^"]+)"', message)
     owners = [path.rpartition(".")[2] for path in re.findall(r"class_path '(.+?)'", message)]

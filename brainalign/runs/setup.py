@@ -21,7 +21,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from brainalign._utils.files import absolute
 from brainalign._utils.resources import reuse_freed_memory
 from brainalign.config.effects import Effect, options_with
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.config.plugin_code import forget_cells
 from brainalign.config.plugin_files import homes_of, resolved
 from brainalign.config.values import as_list
@@ -47,7 +47,7 @@ class Setup:
         made: The same, with each class's instance in its place.
     """
 
-    def __init__(self, layers: Layers, command: str = "fit") -> None:
+    def __init__(self, layers: ConfigLayers, command: str = "fit") -> None:
         reuse_freed_memory()
         forget_cells()
         self.layers, self._parser = layers, parser_for(command)
@@ -160,7 +160,7 @@ class Setup:
     def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
         """Complete a stored configuration with the defaults of any options that it lacks."""
         try:
-            return self.plain(self._parsed(Layers([stored | {"plugins": []}])))
+            return self.plain(self._parsed(ConfigLayers([stored | {"plugins": []}])))
         except UserError:
             return stored
 
@@ -168,12 +168,15 @@ class Setup:
         """Return every option but `run_dir` and `ckpt_path`, in values that YAML can hold."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", rf"\s*{UNWRITTEN}")
-            text = self._parser.dump(config, skip_unset=False)
-        plain = yaml.safe_load(text.replace(UNWRITTEN, ""))
+            # Parsing has validated it, and that takes most of the time.
+            text = self._parser.dump(config, skip_unset=False, skip_validation=True)
+        plain = yaml.load(
+            text.replace(UNWRITTEN, ""), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        )
         del plain["run_dir"], plain["ckpt_path"]
         return _with_short_names(plain)
 
-    def _parsed(self, layers: Layers) -> Namespace:
+    def _parsed(self, layers: ConfigLayers) -> Namespace:
         config = _with_plain_enums(parse(layers, self._parser))
         _check_no_blanks(config)
         if optimizer := config.model.init_args.get("optimizer"):

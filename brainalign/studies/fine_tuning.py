@@ -7,7 +7,7 @@ from typing import Any
 
 from brainalign.config.files import presets
 from brainalign.config.grid import Variant, variants
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.errors import UserError
 from brainalign.runs.setup import Setup
 
@@ -77,12 +77,12 @@ def on_own_data(pre_training: Setup, stage: Variant) -> Setup:
         config["early_stopping"] = None
     if stage.labels["start"] == SCRATCH:
         config["model"]["init_args"] |= _within_subject_rate(layers)
-    return Setup(Layers([config]), "study")
+    return Setup(ConfigLayers([config]), "study")
 
 
-def _within_subject_rate(layers: Layers) -> dict[str, float]:
+def _within_subject_rate(layers: ConfigLayers) -> dict[str, float]:
     """Take the within-subject preset's rate, since the other would be unfair to a fresh start."""
-    added = Layers(item for item in layers.items if item not in layers.methods)
+    added = ConfigLayers(item for item in layers.items if item not in layers.methods)
     method = layers.methods[-1].path if layers.methods else None
     if (
         not method
@@ -91,5 +91,7 @@ def _within_subject_rate(layers: Layers) -> dict[str, float]:
     ):
         return {}
     sibling = method.name.replace("_loso", "")
-    rate = sibling in presets() and dict(Layers([sibling]).values()).get("model.learning_rate")
+    rate = sibling in presets() and dict(ConfigLayers([sibling]).values()).get(
+        "model.learning_rate"
+    )
     return {"learning_rate": rate} if rate else {}

@@ -17,7 +17,7 @@ import torch
 
 from brainalign._utils.progress import quiet_libraries
 from brainalign._utils.seeds import global_state_borrowed
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.config.plugin_files import import_plugins
 from brainalign.config.values import plain
 from brainalign.data.cache import MemoryCache
@@ -66,7 +66,7 @@ def carry_out(
 
 @lru_cache(maxsize=32)
 def _variant(config: str) -> Setup:
-    return Setup(Layers([json.loads(config)]))
+    return Setup(ConfigLayers([json.loads(config)]))
 
 
 @contextmanager

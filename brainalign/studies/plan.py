@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from brainalign.config.grid import Variant, variants
-from brainalign.config.layers import Layers, Option
+from brainalign.config.layers import ConfigLayers, Option
 from brainalign.data import BrainData
 from brainalign.data.names import subject_label
 from brainalign.data.splits.concepts import MOST_FOLDS
@@ -55,7 +55,7 @@ class Plan:
     def __init__(
         self,
         study: StudyFolder,
-        common: Layers,
+        common: ConfigLayers,
         seeds: Any,
         protocol: str | None,
         folds: Any = None,
@@ -216,7 +216,7 @@ def _subject_options(subjects: Subjects) -> dict[str, Any]:
     return {"subjects": subjects.train, "test_subjects": subjects.test}
 
 
-def _check_study_options(common: Layers, folds: Any, fine_tune: Any, choose_by: Any) -> None:
+def _check_study_options(common: ConfigLayers, folds: Any, fine_tune: Any, choose_by: Any) -> None:
     if folds is not None and folds not in range(2, MOST_FOLDS + 1):
         raise UserError(f"--folds must be a whole number from 2 to {MOST_FOLDS}, not {folds}.")
     if choose_by and fine_tune:
@@ -236,15 +236,15 @@ def _checked(seeds: Any) -> list[int]:
     return sorted(set(map(int, numbers)))
 
 
-def _layers(common: Layers, variant: Variant, protocol: str | None) -> Layers:
+def _layers(common: ConfigLayers, variant: Variant, protocol: str | None) -> ConfigLayers:
     """Put a variant's options last, so that no other layer can override them."""
-    varied = Layers(Option(*pair) for pair in variant.options)
+    varied = ConfigLayers(Option(*pair) for pair in variant.options)
     if protocol and "data.protocol" in varied.typed:
         raise UserError("The grid sets data.protocol, so leave out --protocol.")
     if protocol and "data.protocol" in common.typed:
         raise UserError("--protocol and --data.protocol are one option. Drop one.")
     chosen = [Option("data.protocol", protocol)] if protocol else []
-    return Layers([*common.followed_by(varied).items, *chosen])
+    return ConfigLayers([*common.followed_by(varied).items, *chosen])
 
 
 def _check_overridden(setup: Setup, seeds: list[int] | None, folds: int | None) -> None:

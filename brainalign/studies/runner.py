@@ -164,13 +164,11 @@ class Runner:
             yield from self._run_together(later, execute, base, tests)
 
     def run_here(self) -> None:
-        """Check the jobs and do them in this process, silently. The first failure is raised."""
-        self.check()
+        """Do the jobs in this process, silently. Each checks itself, and a failure is raised."""
         memory = MemoryCache()
         for job in sorted(self.jobs, key=lambda job: job.after is not None):
-            if not job.folder.finished:
-                with redirect_stdout(io.StringIO()):
-                    fitting.fit(job.setup(), memory, self._inputs.get(job.folder.path))
+            with redirect_stdout(io.StringIO()):
+                fitting.fit(job.setup(), memory)
 
     def _run_together(
         self, jobs: list[Job], execute: Executor, base: Path, tests: bool

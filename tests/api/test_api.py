@@ -22,7 +22,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 
 import brainalign
 from brainalign.augmentations import GaussianBlur
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.encoders import EEGProject
 from brainalign.geometries import Lorentz
 from brainalign.registry import plugins
@@ -203,7 +203,7 @@ def test_the_command_line_goes_on_with_pythons_study(cli, things):
 
 
 def test_workers_get_plain_data(things):
-    plan = Plan(StudyFolder("study"), Layers([*SMALL, "hyfi_table3.yaml"]), [0, 1], None)
+    plan = Plan(StudyFolder("study"), ConfigLayers([*SMALL, "hyfi_table3.yaml"]), [0, 1], None)
     assert len(plan.runs) == 16
     sent = [[job.options, job.shared.setup.as_plain] for job in plan.jobs]
     assert json.loads(json.dumps(sent)) == sent

@@ -6,7 +6,7 @@ import pytest
 from commands import configured
 
 from brainalign import UserError
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.plan import Plan
 
@@ -62,7 +62,7 @@ def test_mistakes(files, message):
 
 def test_a_grids_method_replaces_a_whole_preset_and_keeps_the_users_options(things):
     write({"mine.yaml": "extends: hyfi_loso.yaml\ndata:\n  batch_size: 7"})
-    layers = Layers(["mine.yaml", {"grid": {"config": ["ubp.yaml"]}}])
+    layers = ConfigLayers(["mine.yaml", {"grid": {"config": ["ubp.yaml"]}}])
     config = Plan(StudyFolder("study"), layers, None, None).jobs[0].shared.setup.as_plain
     data = config["data"]["init_args"]
     assert config["model"]["class_path"] == "UncertaintyAlignment"

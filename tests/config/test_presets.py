@@ -15,7 +15,7 @@ from commands import configured
 from brainalign.config.differences import changes
 from brainalign.config.files import presets
 from brainalign.config.grid import variants
-from brainalign.config.layers import Layers
+from brainalign.config.layers import ConfigLayers
 from brainalign.config.values import dotted
 from brainalign.runs.setup import Setup
 
@@ -67,7 +67,7 @@ def test_grids(cli, grid):
     """Runs enough of a grid's variants to use each value of each axis."""
     method = grid.partition("_")[0].replace("all", "hyfi")
     base = [f"--config={method}.yaml", *SIMULATED, "--data.test_subjects=[1]"]
-    everything = variants(Layers([grid]).grid)
+    everything = variants(ConfigLayers([grid]).grid)
     seen, sample = set(), {}
     for variant in sorted(everything, key=lambda own: hash_of(own.labels)):
         if not seen.issuperset(variant.labels.items()):
@@ -104,7 +104,7 @@ CHANGED_FOR_LABS = {
 # ATM now has its authors' settings, as the changelog says.
 @pytest.mark.parametrize("layers", [layers for layers in RELEASED if "atm" not in layers])
 def test_a_preset_resolves_as_it_did_in_0_2_1(layers):
-    setup, released = Setup(Layers(layers.split())), dict(RELEASED[layers])
+    setup, released = Setup(ConfigLayers(layers.split())), dict(RELEASED[layers])
     assert released.pop("fused_steps") is False
     now = setup.plain(setup.config)
     now["trainer"] = {name: now["trainer"][name] for name in released["trainer"]}
@@ -119,7 +119,7 @@ def test_a_preset_resolves_as_it_did_in_0_2_1(layers):
 
 def test_a_copy_of_a_released_configuration_is_read():
     Path("copy.yaml").write_text(json.dumps(RELEASED["hyfi.yaml"]))
-    assert Setup(Layers(["copy.yaml"])).model.geometry.loss_curvature == 0.07
+    assert Setup(ConfigLayers(["copy.yaml"])).model.geometry.loss_curvature == 0.07
 
 
 def test_the_changelogs_options_give_the_released_atm():

@@ -22,6 +22,9 @@ RECORDED = "--config=hyfi.yaml", *SMALL, *DDP, "--trainer.callbacks=trainings.Re
 
 @pytest.fixture
 def sbatch(monkeypatch):
+    # Lightning leaves this behind in any process that has run DDP.
+    monkeypatch.delenv("NODE_RANK", raising=False)
+
     def enter(tasks, **more):
         job = {"JOB_ID": 7, "JOB_NAME": "job", "PROCID": 0, "LOCALID": 0, "NODEID": 0}
         for name, value in (job | {"NTASKS": tasks} | more).items():
