@@ -129,9 +129,8 @@ def features(*layers: Layer, images: str | os.PathLike, output: str | os.PathLik
         images: The folder, which is searched at any depth.
         output: An `.npz` file.
     """
-    return write_features(
-        Setup(ConfigLayers(layers), "features"), absolute(images), absolute(output)
-    )
+    setup = Setup(ConfigLayers(layers), "features")
+    return write_features(setup, absolute(images), absolute(output))
 
 
 def _with_epochs(given: Iterable[Layer], epochs: Any) -> ConfigLayers:

@@ -156,8 +156,8 @@ def number_column(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
             f"{with_point.index[0]}). Use one decimal mark, and no thousands separator."
         )
     numbers = as_numbers(typed)
-    whole = as_numbers(without_grouping(typed))
-    if whole.is_monotonic_increasing and not numbers.is_monotonic_increasing:
+    is_in_order = numbers.is_monotonic_increasing
+    if not is_in_order and as_numbers(without_grouping(typed)).is_monotonic_increasing:
         marked = pd.concat([with_comma, with_point])
         raise UserError(
             f"{path}: {column} is {marked.iloc[0]!r} in row {marked.index[0]}, which may be a "
