@@ -13,7 +13,7 @@ import mne_bids
 import numpy as np
 import pandas as pd
 
-from brainalign.data.readers.recordings.module import SIMULATION_MARKER
+from brainalign.data.readers.recordings.reader import SIMULATION_MARKER
 from brainalign.data.readers.simulation import eeg, pictures
 
 N_SEEN, N_NEW, REPETITIONS = 200, 20, 4
