@@ -65,7 +65,9 @@ def cached_trials(source: Source, cache_dir: Path) -> pd.DataFrame:
     def fill(folder: Path) -> None:
         trials = source.trials()
         texts = [name for name in trials if trials[name].dtype == object]
-        trials.astype(dict.fromkeys(texts, "category")).to_parquet(folder / "trials.parquet")
+        content = trials.astype(dict.fromkeys(texts, "category")).to_parquet()
+        with atomic_file(folder / "trials.parquet") as file:
+            file.write(content)
 
     folder = cached_folder(cache_dir / "trials" / f"v{FORMAT_VERSION}" / key[:32], fill)
     trials = pd.read_parquet(folder / "trials.parquet")
