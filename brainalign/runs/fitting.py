@@ -107,7 +107,7 @@ def start_of(setup: Setup) -> Path | None:
 
 
 def check_folder(setup: Setup, folder: RunFolder, option: str = "--run_dir") -> None:
-    """Refuse a folder that holds something else than a run with these options."""
+    """Refuse a folder that holds anything but a run with these options."""
     if folder.started and folder.has_config(setup.resolved_config()):
         return
     folder.check_usable()

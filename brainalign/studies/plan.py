@@ -23,7 +23,7 @@ from brainalign.studies import fine_tuning
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.growth import variant_folders
 from brainalign.studies.runner import Job, SharedSetup
-from brainalign.studies.tuning import checked_figure
+from brainalign.studies.tuning import NEEDS_VALIDATION, checked_figure
 from brainalign.training.cluster import srun_tasks
 
 
@@ -43,7 +43,7 @@ class _FoldOfStudy:
 
 
 class Plan:
-    """A study's runs. Making it checks every variant. `brainalign.study` describes the arguments.
+    """The runs of a study. The constructor checks each variant, and takes `study`'s arguments.
 
     Attributes:
         record: The content of study.json.
@@ -118,7 +118,7 @@ class Plan:
             _check_overridden(setup, seeds, self._n_folds)
             self._check_backbone(setup.data)
         if self.choose_by and not one_run.data.has_validation:
-            raise UserError("--choose_by needs validation data. Add --data.val_fraction 0.1.")
+            raise UserError(NEEDS_VALIDATION)
         if self.choose_by and setup.config.trainer.enable_checkpointing is False:
             raise UserError("--choose_by tests later, so it needs --trainer.enable_checkpointing.")
         self._note_hardware(setup, first=not self.jobs)

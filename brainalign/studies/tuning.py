@@ -10,8 +10,11 @@ from brainalign.studies.folder import PlannedRun
 from brainalign.studies.results import VALIDATION_METRICS
 from brainalign.studies.runner import Job
 
+NEEDS_VALIDATION = "--choose_by needs validation data. Add --data.val_fraction 0.1."
+
 
 def checked_figure(choose_by: object) -> str | None:
+    """Return the value of --choose_by, or refuse one that is not a validation figure."""
     if choose_by is not None and choose_by not in VALIDATION_METRICS:
         raise UserError(
             f"--choose_by takes {listing(VALIDATION_METRICS)}, and not {choose_by}. "
@@ -23,7 +26,7 @@ def checked_figure(choose_by: object) -> str | None:
 class TuningCheck:
     """Refuses a study whose validation figures cannot be compared, or rest on test trials.
 
-    Show it each run's data with `inspect`.
+    The constructor checks the folds, and `inspect` checks each run's prepared data.
     """
 
     def __init__(self, runs: Sequence[PlannedRun]) -> None:
@@ -44,7 +47,7 @@ class TuningCheck:
     def inspect(self, jobs: list[Job], prepared: Prepared) -> None:
         stage = prepared.stages["val"]
         if len(stage.images) < 2:
-            raise UserError("--choose_by needs validation data. Add --data.val_fraction 0.1.")
+            raise UserError(NEEDS_VALIDATION)
         identity = prepared.identities["val"]
         validation = identity["images"], identity["trials"], len(stage)
         for run in (self._run_in[job.folder.path] for job in jobs):
