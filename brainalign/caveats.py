@@ -35,6 +35,20 @@ SENTENCES = {
         "Similar images were shown in blocks, such as {first} next to {second}, and the split cuts "
         "through them, so slow drift alone can score above chance."
     ),
+    # About the test against chance.
+    "drift": (
+        "Slow drift could explain most of this figure: responses also match the images that were "
+        "shown just before and after their own."
+    ),
+    "order_unknown": "The order of the trials is not known, so the p-value does not allow for drift.",
+    "p_value_replaced": (
+        "The stored p-value was below 0.05, by a test that took images as independent and did not "
+        "allow for drift. Today's test does not support it, and its p-value is shown instead."
+    ),
+    "p_value_unchecked": (
+        "The p-value is from a test that took images as independent and did not allow for drift. "
+        "It cannot be checked without the run's data."
+    ),
     # About the scoring.
     "transductive": "Each subject's test queries were scored together, so this is transductive.",
     "templates": (

@@ -12,8 +12,8 @@ from brainalign.analysis.finished_run import FinishedRun, NotApplicableError, Ru
 from brainalign.data.names import concept_key, concept_name, image_id
 from brainalign.data.readers.tables import cells, read_table, text_column, tidy_columns
 from brainalign.errors import UserError, listing
-from brainalign.evaluation.metrics import by_image, pairwise_accuracy, ranks_of, retrieval_metrics
-from brainalign.evaluation.significance import p_value
+from brainalign.evaluation.metrics import pairwise_accuracy, ranks_of, retrieval_metrics
+from brainalign.evaluation.significance import against_chance
 from brainalign.evaluation.statistics import ALPHA, holm, interval
 
 Categories = Mapping[str, str] | str | os.PathLike
@@ -23,8 +23,8 @@ _NONE = "(no category)"
 def accuracy_by_category(run: RunLike, categories: Categories | None = None) -> pd.DataFrame:
     """Score the queries of each `category`, in the whole gallery and within that category.
 
-    `low` and `high` bound a 95 % interval of `pairwise` over images. `p_holm` is the corrected
-    permutation test of `pairwise_within`, and `significant` says that its images are told apart.
+    `low` and `high` bound a 95 % interval of `pairwise` over concepts. `p_holm` is the corrected
+    test against chance of `pairwise_within`, and `significant` says that its images are told apart.
 
     Args:
         categories: Each image's or concept's, as a dictionary or as a table with the columns
@@ -37,12 +37,14 @@ def accuracy_by_category(run: RunLike, categories: Categories | None = None) -> 
         inside = torch.from_numpy(of_image == category)
         some, true = scores[inside[targets]], targets[inside[targets]]
         pairwise = pairwise_accuracy(ranks_of(some, true)[0], len(of_image))
-        low, high = np.clip(interval(by_image(pairwise, true).numpy()), 0, 1)
+        shown = run.presentation.among_images(inside)
+        low, high = np.clip(interval(shown.by_concept(pairwise)), 0, 1)
         row = {"category": str(category), "images": int(inside.sum()), "queries": len(true)}
         row |= {**retrieval_metrics(some, true), "low": low, "high": high}
-        own = some[:, inside], (inside.cumsum(0) - 1)[true]
+        own = some[:, inside], torch.from_numpy(shown.targets)
         within = retrieval_metrics(*own)["pairwise"] if inside.sum() > 1 else np.nan
-        rows.append(row | {"pairwise_within": within, "p_holm": p_value(*own)})
+        p = against_chance((own[0], shown)).p_value
+        rows.append(row | {"pairwise_within": within, "p_holm": p})
     table = pd.DataFrame(rows)
     table["p_holm"] = holm(table["p_holm"].to_numpy())
     return run.with_caveats(table.assign(significant=table["p_holm"] < ALPHA))
@@ -61,7 +63,7 @@ def _categories_of(run: FinishedRun, given: Categories | None) -> list[str]:
     for name, category in pairs:
         if known.setdefault(_key(name), category) != category:
             raise UserError(f"categories: {name} has more than one. Keep one for each.")
-    concepts = run.concepts()
+    concepts = run.stored["concepts"].tolist()
     found = [
         next((known[key] for key in map(_key, names) if key in known), _NONE)
         for names in zip(

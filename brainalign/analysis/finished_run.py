@@ -15,13 +15,13 @@ from brainalign.analysis.probing import Probe
 from brainalign.caveats import sentences, without
 from brainalign.data import BrainData
 from brainalign.data.identity import changed_parts
-from brainalign.data.names import concept_of
 from brainalign.data.readers.source import Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import ranks_of, rows_of_subject, true_columns
-from brainalign.evaluation.results import caveats_in
-from brainalign.evaluation.significance import p_value
+from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.results import caveats_in, tested_in
+from brainalign.evaluation.significance import against_chance
 from brainalign.runs.reopening import StoredRun, device_for
 from brainalign.spec import Subject
 from brainalign.training.method import Method
@@ -57,13 +57,19 @@ class FinishedRun:
         return torch.from_numpy(self.stored["scores"]), torch.from_numpy(self.stored["targets"])
 
     @cached_property
+    def presentation(self) -> Presentation:
+        """The concepts and the order of the queries in `stored`."""
+        return Presentation.stored_in(self.stored)
+
+    @cached_property
     def p_value(self) -> float:
-        """The permutation test's result, which is computed if the metrics lack it."""
-        return self.metrics.get("p_value") or p_value(*self.scores_and_targets)
+        """The result of the test against chance, which is computed if the metrics lack it."""
+        return self.metrics.get("p_value") or tested_in(self.stored).figures["p_value"]
 
     def p_value_of(self, subject: Subject) -> float:
         rows = rows_of_subject(self.stored, subject)
-        return p_value(*(values[rows] for values in self.scores_and_targets))
+        scored = self.scores_and_targets[0][rows], self.presentation.of_queries(rows)
+        return against_chance(scored).p_value
 
     @property
     def has_templates(self) -> bool:
@@ -83,14 +89,6 @@ class FinishedRun:
             caveats = without(caveats, "transductive", "templates")
         table.attrs["caveats"] = sentences(caveats)
         return table
-
-    def concepts(self) -> list[str]:
-        """List each gallery image's concept, or without the data its folder's name."""
-        try:
-            stage = self.probe.stage
-        except NotApplicableError:
-            return list(map(concept_of, self.stored["gallery"].tolist()))
-        return [stage.concepts[number] for number in stage.concept_numbers]
 
     def check_repeatable(self) -> None:
         """Refuse to go on if the data or the code are no longer the run's."""

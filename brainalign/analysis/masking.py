@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from brainalign.analysis.finished_run import FinishedRun, RunLike, opened
-from brainalign.evaluation.metrics import by_image, ranks_of
-from brainalign.evaluation.significance import p_value
+from brainalign.evaluation.metrics import ranks_of
+from brainalign.evaluation.significance import against_chance
 from brainalign.evaluation.statistics import ALPHA, holm, interval, p_above_zero
 
 _WINDOWS = 10
@@ -28,8 +28,8 @@ def masked_windows(run: RunLike) -> pd.DataFrame:
 def masked_channels(run: RunLike) -> pd.DataFrame:
     """The `loss` in mean reciprocal rank when a `channel` is replaced by its mean test response.
 
-    `low` and `high` bound a 95 % interval over images. It `matters` if the run is above chance and
-    a one-sided t-test holds after Holm's correction, as `p_holm`. `top1_loss` is for comparison.
+    `low` and `high` bound a 95 % interval over concepts. It `matters` if the run is above chance
+    and a one-sided t-test holds after Holm's correction (`p_holm`). `top1_loss` is for comparison.
     """
     spec = (run := opened(run)).probe.spec
     table = _losses(run, ((slice(at, at + 1), slice(None)) for at in range(spec.n_chans)))
@@ -45,10 +45,10 @@ def _losses(run: FinishedRun, masks: Iterable[tuple[slice, slice]]) -> pd.DataFr
         means[rows] = probe.signals[rows].mean(0)
 
     def accuracies(scores: Tensor) -> np.ndarray:
-        """MRR and top-1: (2, images)."""
+        """Return MRR and top-1, as (2, concepts)."""
         ranks = ranks_of(scores, probe.targets)[0].double()
         each = torch.stack([ranks.reciprocal(), (ranks == 1).double()])
-        return by_image(each, probe.targets).numpy()
+        return probe.presentation.by_concept(each)
 
     whole, losses = accuracies(probe.plain_scores), []
     for channels, times in masks:
@@ -58,6 +58,7 @@ def _losses(run: FinishedRun, masks: Iterable[tuple[slice, slice]]) -> pd.DataFr
     mrr, top1 = np.stack(losses, 1)
     low, high = interval(mrr)
     p = holm(p_above_zero(mrr))
-    matters = (p < ALPHA) & (p_value(probe.plain_scores, probe.targets) < ALPHA)
+    is_above_chance = against_chance((probe.plain_scores, probe.presentation)).p_value < ALPHA
+    matters = (p < ALPHA) & is_above_chance
     columns = {"loss": mrr.mean(1), "low": low, "high": high, "p_holm": p, "matters": matters}
     return run.with_caveats(pd.DataFrame(columns | {"top1_loss": top1.mean(1)}), plain=True)

@@ -10,6 +10,7 @@ from torch import Tensor
 from brainalign.data import BrainData
 from brainalign.data.cache import cached_responses
 from brainalign.data.preprocessing.conversion import Rows
+from brainalign.evaluation.presentation import Presentation
 from brainalign.spec import Subject
 from brainalign.training.method import Method
 
@@ -26,6 +27,13 @@ class Probe:
         self.targets = torch.from_numpy(self.stage.targets)
         self.features = {role: model.as_input(rows) for role, rows in self.stage.features.items()}
         self.gallery = model.embed_gallery(self.features)
+
+    @cached_property
+    def presentation(self) -> Presentation:
+        """The concepts and the order of the test queries."""
+        trials = self.data.prepared.trials_of_rows("test")
+        concepts = self.stage.concept_numbers
+        return Presentation.of(self.stage.targets, concepts, trials["row"], trials["position"])
 
     @cached_property
     def signals(self) -> Tensor:

@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from brainalign.analysis.finished_run import NotApplicableError, RunLike, opened
+from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.significance import pairings
 from brainalign.linear.ridge import evenly
 
 _FEWEST_IMAGES, _MOST_IMAGES = 4, 400
@@ -17,8 +19,9 @@ def representational_similarity(run: RunLike) -> pd.DataFrame:
     """For each `subject` and `view`, the `correlation` of the similarities between test images.
 
     A similarity is the inner product of two mean responses, or of two unit-length features, about
-    the mean of all. `p_value` permutes the images. `ceiling` is the correlation that the noise-free
-    responses would reach, and needs repetitions. The run's model plays no part.
+    the mean of all. `p_value` permutes the concepts, and leaves out the likeness that comes with
+    being shown close in time. `ceiling` is the correlation that the noise-free responses would
+    reach, and needs repetitions. The run's model plays no part.
     """
     probe = (run := opened(run)).probe
     rows = []
@@ -31,9 +34,13 @@ def representational_similarity(run: RunLike) -> pd.DataFrame:
             raise NotApplicableError(f"It needs {_FEWEST_IMAGES} test images.")
         of_image = [(targets == image).nonzero()[:, 0].numpy() for image in images]
         measured, ceiling = similarities_and_ceiling(trials.signals, of_image)
+        shown = probe.presentation.of_queries([who == subject for who in probe.stage.subjects])
+        lags, concepts = _lag_classes(shown, images.numpy()), shown.concepts[images]
         for role, features in probe.stage.features.items():
             directions = functional.normalize(torch.from_numpy(features)[images].flatten(1).float())
-            correlation, p = _mantel(measured, _similarities(directions))
+            both = measured, _similarities(directions)
+            correlation = float(functional.cosine_similarity(*map(torch.flatten, both), dim=0))
+            p = mantel_p_value(*(_within_classes(side, lags) for side in both), concepts)
             found = {"images": len(images), "correlation": correlation, "p_value": p}
             rows.append({"subject": subject, "view": role, **found, "ceiling": ceiling})
     return run.with_caveats(pd.DataFrame(rows), plain=True)
@@ -75,12 +82,33 @@ def _similarities(points: Tensor) -> Tensor:
     return (products - mean).fill_diagonal_(0)
 
 
-def _mantel(first: Tensor, second: Tensor) -> tuple[float, float]:
-    a, b = ((each / each.norm()).float() for each in (first, second))
-    generator = torch.Generator().manual_seed(0)
-    orders = (torch.randperm(len(a), generator=generator) for _ in range(_PERMUTATIONS))
+def _lag_classes(shown: Presentation, images: np.ndarray) -> Tensor:
+    """Class each two images (images, images) by the least lag between their trials.
+
+    The lags' classes double in width. An image with itself is in class 0, and pairs of unknown
+    order are in class 1.
+    """
+    of_trial = shown.targets[shown.query_of_trial]
+    least = np.full((len(images), len(shown.concepts)), np.inf)
+    for row, image in zip(least, images, strict=True):
+        lags = np.abs(shown.positions[of_trial == image, None] - shown.positions)
+        np.minimum.at(row, of_trial, lags.min(0, initial=np.inf))
+    classes = np.nan_to_num(2 + 2 * np.log2(least[:, images].clip(1)), posinf=1)
+    return torch.from_numpy(classes).long().fill_diagonal_(0)
+
+
+def _within_classes(similarities: Tensor, classes: Tensor) -> Tensor:
+    """Take each class's mean off its similarities."""
+    sums, counts = (classes.flatten().bincount(w) for w in (similarities.flatten(), None))
+    return similarities - (sums / counts)[classes]
+
+
+def mantel_p_value(first: Tensor, second: Tensor, concepts: np.ndarray) -> float:
+    """Test whether two matrices (images, images) agree better than with permuted concepts."""
+    a, b = ((matrix / matrix.norm()).float() for matrix in (first, second))
     observed = a.flatten() @ b.flatten()
-    # Permuting one's rows and the other's columns takes two quick copies.
-    permuted = (a[order].T.flatten() @ b[order.argsort()].flatten() for order in orders)
+    orders = torch.tensor(pairings(concepts, _PERMUTATIONS))
+    # The matrices are symmetric, and whole rows are quick to copy.
+    permuted = (a[order].T.contiguous()[order].flatten() @ b.flatten() for order in orders)
     higher = sum(not value < observed - 1e-7 for value in permuted)
-    return float(observed), (1 + higher) / (1 + _PERMUTATIONS)
+    return (1 + higher) / (1 + _PERMUTATIONS)

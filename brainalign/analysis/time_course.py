@@ -11,7 +11,9 @@ from brainalign.analysis.finished_run import NotApplicableError, RunLike, opened
 from brainalign.data.readers.source import piece_slices
 from brainalign.data.stages import Stage
 from brainalign.errors import UserError, check_range, suggestion
-from brainalign.evaluation.metrics import by_image, pairwise_accuracy, ranks_of
+from brainalign.evaluation.metrics import pairwise_accuracy, ranks_of
+from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.significance import cluster_p_values
 from brainalign.evaluation.statistics import ALPHA, interval
 from brainalign.linear.bins import binned
 from brainalign.linear.ridge import Ridge, evenly
@@ -25,8 +27,8 @@ def accuracy_over_time(run: RunLike, width: float = 0.04, view: str | None = Non
     """Measure `pairwise` accuracy from `start` to `end`, by ridge regression to a view's features.
 
     Each window's model is fitted on the training rows, and the run's own plays no part. `low` and
-    `high` bound a 95 % interval over images. `cluster_p` is that of the window's cluster in MNE's
-    one-sided permutation test over images, and `significant` says that it is below 0.05.
+    `high` bound a 95 % interval over concepts. `cluster_p` is that of the window's cluster in a
+    one-sided permutation test that allows for drift, and `significant` says that it is below 0.05.
 
     Args:
         width: Of each window, in seconds.
@@ -60,7 +62,7 @@ def accuracy_over_time(run: RunLike, width: float = 0.04, view: str | None = Non
 
     starts = np.array(spec.times[::samples])
     ends = np.append(starts[1:], spec.times[-1] + 1 / spec.sfreq)
-    table = pd.DataFrame({"start": starts, "end": ends}).join(cluster_test(scores, probe.targets))
+    table = pd.DataFrame({"start": starts, "end": ends}).join(_figures(scores, probe.presentation))
     return run.with_caveats(table, plain=True)
 
 
@@ -77,40 +79,15 @@ def window_scores(
     return predicted @ functional.normalize(gallery - targets.mean(0)).T
 
 
-def cluster_test(scores: Tensor, targets: Tensor) -> pd.DataFrame:
-    """A row for each window, from scores (windows, queries, gallery)."""
-    import mne
-
+def _figures(scores: Tensor, shown: Presentation) -> pd.DataFrame:
+    """Make a row for each window, from scores (windows, queries, gallery)."""
+    targets = torch.from_numpy(shown.targets)
     ranks = torch.stack([ranks_of(of_window, targets)[0] for of_window in scores]).double()
-    pairwise = by_image(pairwise_accuracy(ranks, scores.shape[2]), targets).numpy()
-    with mne.use_log_level("error"):
-        _, clusters, found, _ = mne.stats.permutation_cluster_1samp_test(
-            pairwise.T - 0.5,
-            tail=1,
-            stat_fun=_t_values,
-            threshold=_threshold(pairwise.shape[1]),
-            seed=0,
-            buffer_size=None,
-        )
-    p = np.ones(len(scores))
-    for windows, value in zip(clusters, found, strict=True):
-        p[windows] = value
+    pairwise = shown.by_concept(pairwise_accuracy(ranks, scores.shape[2]))
     low, high = np.clip(interval(pairwise), 0, 1)
     columns = {"pairwise": pairwise.mean(1), "low": low, "high": high}
-    top1 = (ranks == 1).double().mean(1).numpy()
+    top1, p = (ranks == 1).double().mean(1).numpy(), cluster_p_values(scores, shown)
     return pd.DataFrame(columns | {"top1": top1, "cluster_p": p, "significant": p < ALPHA})
-
-
-def _t_values(excess: np.ndarray) -> np.ndarray:
-    """Compute t for each column of (images, windows), also where the variance is zero."""
-    return excess.mean(0) / np.sqrt((excess.var(0, ddof=1) + 1e-6) / len(excess))
-
-
-def _threshold(n_images: int) -> float:
-    """Stricter than the usual 0.05, so that a cluster seldom takes in a neighbour by chance."""
-    from scipy import stats
-
-    return stats.t.isf(0.01, n_images - 1)
 
 
 def _components(train: np.ndarray, test: np.ndarray) -> tuple[Tensor, Tensor]:

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 
+from brainalign.caveats import without
 from brainalign.data.identity import are_same_trials
 from brainalign.decoding import Decoder, load
 from brainalign.decoding.decoder import ranking_table
 from brainalign.errors import UserError
 from brainalign.evaluation.ensembles import fit_weights, standardised
 from brainalign.evaluation.metrics import true_columns
-from brainalign.evaluation.results import caveat_entries, caveats_in, figures_of
+from brainalign.evaluation.results import caveat_entries, caveats_in, tested_in
 from brainalign.migrations.runs import choice_of_trials
 from brainalign.runs.folder import RunFolder
 from brainalign.studies.tables import as_html, as_terminal, of_run
@@ -56,18 +57,18 @@ class Ensemble:
             shares, self.weighted_by = fit_weights(members, true_columns(held_out[0])), "validation"
         self.weights = pd.Series(shares, [str(folder.path) for folder in folders])
 
-        scores, targets = self._joined([test["scores"] for test in tests]), true_columns(tests[0])
+        scores = self._joined([test["scores"] for test in tests])
+        self.scores = tests[0] | {"scores": scores.numpy()}
+        figures, on_drift = tested_in(self.scores)
         marks = {
             name: any(metrics[name] for metrics in results)
             for name in ("simulated", "transductive")
         }
-        caveats = caveat_entries(
-            list(dict.fromkeys(one for metrics in results for one in caveats_in(metrics)))
-        )
-        self.scores = tests[0] | {"scores": scores.numpy()}
+        members = (one for metrics in results for one in without(caveats_in(metrics), "drift"))
+        caveats = caveat_entries([*dict.fromkeys(members), *on_drift])
         self.scores |= {name: np.array(value) for name, value in marks.items()}
         self.scores["caveats"] = np.array(caveats["caveats"], str)
-        self.metrics = figures_of(scores, targets, tests[0]["subjects"].tolist()) | marks
+        self.metrics = figures | marks
         self.metrics |= {name: results[0][name] for name in ("n_queries", "gallery_size")}
         self.metrics |= {
             "zero_shot": all(metrics["zero_shot"] for metrics in results),

@@ -31,12 +31,15 @@ class OpenData:
 
     Args:
         needs_images: Whether the image files must be there.
+        files_tell_order: False leaves the column `order` empty, whatever the files say.
 
     Attributes:
         trials: The table of all subjects' trials, one subject after another.
     """
 
-    def __init__(self, reader: Reader, subjects: Subjects, needs_images: bool) -> None:
+    def __init__(
+        self, reader: Reader, subjects: Subjects, needs_images: bool, files_tell_order: bool
+    ) -> None:
         self.subjects, self._needs_images = subjects, needs_images
         self.files: OpenFiles = reader.open(subjects.everyone)
         sources = self.files.sources
@@ -54,6 +57,8 @@ class OpenData:
             for subject, source in sources.items()
         ]
         self.trials = pd.concat(tables, ignore_index=True)
+        if not files_tell_order:
+            self.trials["order"] = np.nan
         ends = np.cumsum([len(table) for table in tables]).tolist()
         self._rows_of = dict(zip(sources, map(slice, [0, *ends], ends), strict=True))
         self._has_image = (self.trials["image"] != "").to_numpy()
@@ -100,12 +105,11 @@ class OpenData:
             elif subject in subjects.everyone:
                 raise UserError(f"The split leaves no trials of {subject_label(subject)}.")
         stimuli = self._stimuli(selections)
-        is_drawn = options.draws_test_concepts(self.trials)
         notes = [*self.files.notes, *options.notes(self.trials), *_notes_on_whitening(selections)]
-        if is_drawn and self.files.images_are_concepts:
+        if options.draws_test_concepts(self.trials) and self.files.images_are_concepts:
             notes.append(_BY_IMAGE)
         unused = options.unused(self.trials)
-        chosen = ChosenTrials(selections, subjects, stimuli, is_drawn, notes, unused)
+        chosen = ChosenTrials(selections, subjects, stimuli, notes, unused)
         if self._needs_images and not self._lists_slowly:
             for side in SIDES:
                 stimuli.check(sorted(chosen.shown(side)), side)
@@ -147,7 +151,6 @@ class ChosenTrials:
     """The trials of one run, by subject.
 
     Attributes:
-        is_drawn: Whether the test concepts were drawn, and did not come with the data.
         notes: Sentences on how the files were read and split.
         unused_options: The split's options that had no effect, each with the reason.
     """
@@ -155,7 +158,6 @@ class ChosenTrials:
     selections: dict[Subject, Selection]
     subjects: Subjects
     stimuli: Stimuli
-    is_drawn: bool
     notes: list[str]
     unused_options: dict[str, str]
 

@@ -101,6 +101,8 @@ class BrainData(Plugin, LightningDataModule):
     folder_name: ClassVar[str]
     usual_seconds_per_trial: ClassVar[float | None] = None
     reader: Reader
+    # False where the user says that the files do not have their trials as they were shown.
+    files_tell_order = True
 
     def __init__(
         self,
@@ -247,7 +249,7 @@ class BrainData(Plugin, LightningDataModule):
 
     def open(self, needs_images: bool = False) -> OpenData:
         """Open the chosen subjects' files, and list their trials."""
-        return OpenData(self.reader, self.chosen_subjects(), needs_images)
+        return OpenData(self.reader, self.chosen_subjects(), needs_images, self.files_tell_order)
 
     def chosen_trials(self, needs_images: bool = False) -> ChosenTrials:
         """Open the chosen subjects' files, and split their trials."""

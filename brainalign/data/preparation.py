@@ -14,7 +14,7 @@ from brainalign.caveats import Caveat
 from brainalign.data import templates
 from brainalign.data.cache import CachedResponses, MemoryCache, cached_responses
 from brainalign.data.choosing import ChosenTrials, roles_in_effect
-from brainalign.data.features import Computation, ImageFeatures, features_of, pictures_in
+from brainalign.data.features import Computation, ImageFeatures, features_of
 from brainalign.data.identity import StageDigests, StageName
 from brainalign.data.names import concept_key, subject_label
 from brainalign.data.preprocessing.fitted import Preprocessing
@@ -23,10 +23,10 @@ from brainalign.data.preprocessing.treatment import Treatment
 from brainalign.data.preprocessing.whitening import MOST_SCALE_RATIO, scale_ratio
 from brainalign.data.readers.source import SIDES, Side, Source, rate_of
 from brainalign.data.selection import Selection
-from brainalign.data.splits.leaks import block_leak, check_disjoint
+from brainalign.data.splits.leaks import check_disjoint
 from brainalign.data.splits.options import SplitOptions
 from brainalign.data.stages import Stage, join
-from brainalign.data.trials import COLUMNS, trial_ids
+from brainalign.data.trials import COLUMNS, positions_of, trial_ids
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import DataSpec, Subject
@@ -104,21 +104,18 @@ class Prepared:
             tables.append(table.assign(trial=trial_ids(table))[["trial", *COLUMNS, "role"]])
         return pd.concat(tables, ignore_index=True)
 
-    def trials_of_rows(self, name: StageName) -> tuple[list[str], np.ndarray]:
-        """Return the ids of a stage's trials, and the row (trials,) that each is averaged into."""
+    def trials_of_rows(self, name: StageName) -> pd.DataFrame:
+        """List a stage's trials, with each one's `position` and the `row` it is averaged into."""
         stage, side = self.stages[name], _side_of(name)
-        ids: list[str] = []
-        rows, first_row = [np.empty(0, np.int64)], 0
-        for subject, block in stage.blocks_by_subject.items():
-            converted = self.responses[subject].rows[side]
-            # The last entry serves the trials that were left over, whose row is LEFT_OVER.
-            row_in_stage = np.full(len(converted.images) + 1, -1)
-            row_in_stage[block.rows] = first_row + np.arange(len(block.rows))
-            found = row_in_stage[converted.row_of_trial]
-            ids += trial_ids(self.tables[subject].loc[converted.trials[found >= 0]])
-            rows.append(found[found >= 0])
+        parts, first_row = [], 0
+        for number, (subject, block) in enumerate(stage.blocks_by_subject.items()):
+            converted, table = self.responses[subject].rows[side], self.tables[subject]
+            rows = block.places_of(converted.row_of_trial)
+            trials, rows = converted.trials[rows >= 0], first_row + rows[rows >= 0]
+            positions = positions_of(table, number)[trials]
+            parts.append(table.loc[trials, ["file", "number"]].assign(position=positions, row=rows))
             first_row += len(block.rows)
-        return ids, np.concatenate(rows)
+        return pd.concat(parts, ignore_index=True)
 
     def _identity(self, name: StageName) -> StageDigests:
         stage, side = self.stages[name], _side_of(name)
@@ -280,20 +277,11 @@ def _leaks(
     if request.split.allow_seen_images:
         is_mixed = any(map(_trains_on_a_test_session, chosen.selections.values()))
         return [Caveat("seen_in_same_session" if is_mixed else "seen_images")]
-    orders = [order for selection in chosen.on("test").values() for order in _orders(selection)]
-    caveats = []
-    if blocks := block_leak(orders, shown, pictures_in(found.of, request.views)):
-        if chosen.is_drawn and request.refuses_leaks:
-            raise UserError(
-                f"{request.root}: {blocks}\nSay which class or block each image belongs to, with a "
-                "column `concept` or --data.columns '{concept: COLUMN}', or give a column `split`."
-            )
-        caveats.append(blocks)
     if not found.twins:
-        return caveats
+        return []
     count = len({tested for tested, _ in found.twins})
     if not request.refuses_leaks:
-        return [*caveats, Caveat("copied_pictures", count=count)]
+        return [Caveat("copied_pictures", count=count)]
     test_images, training_images = list(shown["test"]), list(shown["train"])
     pairs = [
         f"{test_images[tested]} is a copy of the training image {training_images[trained]}"
@@ -311,15 +299,6 @@ def _trains_on_a_test_session(selection: Selection) -> bool:
     trials = selection.assigned
     trained, tested = (set(trials["session"][trials["role"] == role]) for role in SIDES)
     return not trained.isdisjoint(tested)
-
-
-def _orders(selection: Selection) -> list[list[str]]:
-    """List each file's images in the order in which they were shown, where that is known."""
-    known = selection.assigned.dropna(subset="order")
-    return [
-        of_file.sort_values("order")["image"].tolist()
-        for _, of_file in known.groupby("file", sort=False)
-    ]
 
 
 def _features(

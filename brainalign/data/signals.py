@@ -30,6 +30,12 @@ class Block:
     signals: Any
     rows: np.ndarray
 
+    def places_of(self, rows: np.ndarray) -> np.ndarray:
+        """Find rows of `signals` (n,) among the block's. Any other number gives -1, as does -1."""
+        places = np.full(len(self.signals) + 1, -1)
+        places[self.rows] = np.arange(len(self.rows))
+        return places[rows]
+
 
 class ResidentSignals:
     def __init__(

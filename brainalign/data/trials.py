@@ -30,6 +30,7 @@ COLUMNS = (
 )
 # An optional column of numbers that sort the images into the data set's own order.
 IMAGE_ORDER = "_image_order"
+_BETWEEN_SUBJECTS = 10**8
 
 
 def trials_in_file(file: str, images: Sequence[str], **columns: Any) -> pd.DataFrame:
@@ -53,6 +54,18 @@ def trial_ids(trials: pd.DataFrame) -> list[str]:
     """Name each trial, as in `sub-01_ses-02_eeg.fif:17`."""
     pairs = zip(trials["file"].tolist(), trials["number"].tolist(), strict=True)
     return [f"{file}:{number}" for file, number in pairs]
+
+
+def positions_of(trials: pd.DataFrame, subject_number: int) -> np.ndarray:
+    """Place one subject's trials (trials,) on a line that counts the images as they were shown.
+
+    The files follow one another, and an image that is shown again at once keeps its place. A trial
+    whose order is not known gets NaN.
+    """
+    in_order = np.lexsort((trials["order"], pd.factorize(trials["file"])[0]))
+    images, positions = pd.factorize(trials["image"])[0][in_order], np.empty(len(trials))
+    positions[in_order] = (np.diff(images, prepend=-1) != 0).cumsum()
+    return np.where(trials["order"].isna(), np.nan, positions + _BETWEEN_SUBJECTS * subject_number)
 
 
 def concept_of_each_image(trials: pd.DataFrame) -> dict[str, str]:

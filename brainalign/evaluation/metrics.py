@@ -123,9 +123,3 @@ def retrieval_metrics(scores: Tensor, targets: Tensor) -> dict[str, float]:
 
 def as_numbers(figures: Mapping[str, Tensor]) -> dict[str, float]:
     return {name: figure.item() for name, figure in figures.items()}
-
-
-def by_image(values: Tensor, targets: Tensor) -> Tensor:
-    """Values (..., queries) to their means (..., images), which are the independent units."""
-    _, places, counts = targets.unique(return_inverse=True, return_counts=True)
-    return values.new_zeros(*values.shape[:-1], len(counts)).index_add_(-1, places, values) / counts

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -17,9 +19,11 @@ from brainalign.caveats import MARKS, Caveat, as_records, from_records, sentence
 from brainalign.data import BrainData
 from brainalign.data.identity import StageName
 from brainalign.data.names import subject_id, subject_label
+from brainalign.data.trials import trial_ids
 from brainalign.errors import listing
 from brainalign.evaluation.metrics import retrieval_metrics
-from brainalign.evaluation.significance import p_value
+from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.significance import against_chance
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,9 @@ class Result:
         caveats += [*prepared.caveats, *self.model_caveats]
         if (scored := len(self.scores)) < (total := len(prepared.stages[self.stage])):
             caveats.append(Caveat("partly_scored", scored=scored, total=total))
+        if self.stage == "test":
+            caveats += self._tested.caveats
+            caveats += [] if self.data.files_tell_order else [Caveat("order_unknown")]
         return caveats
 
     def as_validation(self) -> dict[str, Any]:
@@ -57,8 +64,7 @@ class Result:
     def metrics(self) -> dict[str, Any]:
         prepared = self.data.prepared
         stage, (n_queries, gallery_size) = prepared.stages[self.stage], self.scores.shape
-        targets = torch.from_numpy(stage.targets[:n_queries])
-        return figures_of(self.scores, targets, stage.subjects[:n_queries]) | {
+        return self._tested.figures | {
             "n_train": len(prepared.stages["train"]),
             "training_minutes": prepared.training_minutes,
             "n_queries": n_queries,
@@ -82,18 +88,17 @@ class Result:
 
     def arrays(self) -> dict[str, Any]:
         """Return the content of `scores.npz`, which also says which trials each query averages."""
-        prepared, n_queries = self.data.prepared, len(self.scores)
-        stage = prepared.stages[self.stage]
+        stage, n_queries = self.data.prepared.stages[self.stage], len(self.scores)
         gallery = np.array(stage.images)
-        trials, query_of_trial = prepared.trials_of_rows(self.stage)
-        is_scored = query_of_trial < n_queries
         return {
             "scores": self.scores.numpy(),
             "queries": gallery[stage.targets[:n_queries]],
             "gallery": gallery,
             "subjects": np.array(stage.subjects[:n_queries]),
-            "trials": np.array(trials, str)[is_scored],
-            "query_of_trial": query_of_trial[is_scored],
+            "concepts": np.array(stage.concepts, str)[stage.concept_numbers],
+            "trials": np.array(trial_ids(self._trials), str),
+            "query_of_trial": self._trials["row"].to_numpy(),
+            "position_of_trial": self._trials["position"].to_numpy(),
             "simulated": self.data.simulated,
             "transductive": self.transductive,
             "caveats": np.array(sentences(self.caveats), str),
@@ -103,20 +108,52 @@ class Result:
         with atomic_file(path) as file:
             np.savez(file, **self.arrays())
 
+    @cached_property
+    def _trials(self) -> pd.DataFrame:
+        trials = self.data.prepared.trials_of_rows(self.stage)
+        return trials[trials["row"] < len(self.scores)]
 
-def figures_of(scores: Tensor, targets: Tensor, subjects: list[Any]) -> dict[str, Any]:
+    @cached_property
+    def _tested(self) -> "Tested":
+        stage, rows = self.data.prepared.stages[self.stage], slice(len(self.scores))
+        trials = self._trials["row"], self._trials["position"]
+        shown = Presentation.of(stage.targets[rows], stage.concept_numbers, *trials)
+        return tested(self.scores, shown, stage.subjects[rows])
+
+
+class Tested(NamedTuple):
+    """The figures of `metrics.json` that follow from the scores, and any caveat on drift."""
+
+    figures: dict[str, Any]
+    caveats: list[Caveat]
+
+
+def tested(scores: Tensor, shown: Presentation, subjects: list[Any]) -> Tested:
     """Compute the metrics and the p-value over all queries, and `by_subject` for each subject."""
+    verdicts = []
 
-    def figures(rows: Any) -> dict[str, float]:
-        some = scores[rows], targets[rows]
-        return retrieval_metrics(*some) | {"p_value": p_value(*some)}
+    def figures(rows: np.ndarray) -> dict[str, Any]:
+        some, presented = scores if rows.all() else scores[rows], shown.of_queries(rows)
+        verdicts.append(verdict := against_chance((some, presented)))
+        return retrieval_metrics(some, torch.from_numpy(presented.targets)) | {
+            "p_value": verdict.p_value,
+            "pairwise_from_drift": verdict.pairwise_from_drift,
+        }
 
     label_of = {subject: subject_label(subject_id(subject)) for subject in subjects}
-    labels, whole = np.array([label_of[subject] for subject in subjects]), figures(slice(None))
-    each = {
+    labels = np.array([label_of[subject] for subject in subjects])
+    whole = figures(np.ones(len(scores), bool))
+    by_subject = {
         name: figures(labels == name) if len(label_of) > 1 else whole for name in label_of.values()
     }
-    return whole | {"by_subject": each}
+    is_mostly_drift = any(verdict.is_mostly_drift for verdict in verdicts)
+    return Tested(whole | {"by_subject": by_subject}, [Caveat("drift")] * is_mostly_drift)
+
+
+def tested_in(arrays: Mapping[str, np.ndarray]) -> Tested:
+    """Do as `tested`, with the arrays of a file of scores."""
+    scores, subjects = torch.from_numpy(arrays["scores"]), arrays["subjects"].tolist()
+    return tested(scores, Presentation.stored_in(arrays), subjects)
 
 
 def validation_figures(scores: Tensor, targets: Tensor, subjects: list[Any]) -> dict[str, Any]:
@@ -172,6 +209,8 @@ def describe(metrics: dict[str, Any], title: str = "Test") -> str:
         f"  top-1 {metrics['top1']:.1%}   top-5 {metrics['top5']:.1%}   MRR {metrics['mrr']:.3f}   "
         f"median rank {metrics['median_rank']:g}   pairwise {metrics['pairwise']:.1%}{label}"
     )
+    if from_drift := metrics.get("pairwise_from_drift"):
+        text += f" (drift alone could give {from_drift:.1%})"
     if "val_top1" in metrics:
         top1, ways = metrics["val_top1"], metrics["val_gallery_size"]
         text += f"   (validation: top-1 {top1:.1%} at {ways:,}-way)"

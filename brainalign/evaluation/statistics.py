@@ -1,4 +1,4 @@
-"""Intervals and t-tests. The unit is the subject in a study, and the image in a run."""
+"""Intervals and t-tests. The unit is the subject in a study, and the concept in a run."""
 
 import warnings
 from statistics import NormalDist

@@ -28,12 +28,12 @@ def of_run(run: FinishedRun) -> Iterator[Part]:
     stored, found = run.stored, []
     for subject in map(subject_id, dict.fromkeys(stored["subjects"].tolist())):
         rows = rows_of_subject(stored, subject).numpy()
-        n_images, ranks = len(np.unique(stored["targets"][rows])), stored["ranks"][rows]
+        n_concepts, ranks = run.presentation.of_queries(rows).n_concepts, stored["ranks"][rows]
         row = {"subject": subject_label(subject), "queries": len(ranks)}
         for k in 1, 5:
             share = (ranks <= k).mean()
             names = f"top{k}", f"top{k}_low", f"top{k}_high"
-            row |= zip(names, (share, *wilson(share * n_images, n_images)), strict=True)
+            row |= zip(names, (share, *wilson(share * n_concepts, n_concepts)), strict=True)
         found.append(row | {"p_value": run.p_value_of(subject)})
     numbers, figure = pd.DataFrame(found), new_figure(2.3)
     for axes, k in zip(figure.subplots(1, 2), (1, 5), strict=True):
@@ -43,7 +43,7 @@ def of_run(run: FinishedRun) -> Iterator[Part]:
         _finish(axes, k, [1 / run.metrics["gallery_size"]], shown["subject"].tolist())
     if run.metrics["transductive"]:
         figure.supylabel("Transductive")
-    caption = "With 95 % Wilson intervals over the images. The dotted line is chance."
+    caption = "With 95 % Wilson intervals over the concepts. The dotted line is chance."
     yield Drawing("accuracy", figure, caption, numbers)
     cells = [
         [
@@ -241,13 +241,13 @@ def benchmark_of(run: FinishedRun) -> tuple[str, str] | None:
     metrics, data = run.metrics, run.metrics["data"]
     if data["name"] not in _BENCHMARKS or metrics["caveats"]:
         return None
-    _, n_subjects, n_images = _BENCHMARKS[data["name"]]
+    _, n_subjects, n_concepts = _BENCHMARKS[data["name"]]
     options = run.folder.config()["data"]["init_args"]
     if any(options.get(name) for name in ("split", "fold", "test_sessions")):
         return None
     trained, tested = data["subjects"], data["test_subjects"]
     # Validation takes whole concepts, which rounds.
-    share = metrics["n_train"] / (n_images * len(trained) * (1 - options["val_fraction"]))
+    share = metrics["n_train"] / (n_concepts * len(trained) * (1 - options["val_fraction"]))
     whole = abs(share - 1) < 0.001 and options["test_repetitions"] is None
     if not whole or (metrics["gallery_size"], metrics["n_queries"]) != (_WAYS, _WAYS):
         return None

@@ -11,7 +11,7 @@ from brainalign.data.names import subject_label
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.summary import cleaning_of
 from brainalign.errors import UserError, listing
-from brainalign.evaluation.results import marks, p_text
+from brainalign.evaluation.results import caveats_in, marks, p_text
 from brainalign.evaluation.statistics import ALPHA, wilson
 from brainalign.registry import from_recipe
 from brainalign.studies.summary import Summary, VariantSummary
@@ -23,15 +23,16 @@ _MOST_VARIANTS_NAMED = 3
 def of_run(run: FinishedRun, found: dict[str, pd.DataFrame]) -> list[str]:
     """The verdict first. `found` has the tables behind the page's figures, by their names."""
     metrics, size = run.metrics, run.metrics["gallery_size"]
-    count = len(np.unique(run.stored["targets"]))
+    count = run.presentation.n_concepts
     low, high = wilson(metrics["top1"] * count, count)
-    verdict = "is above chance" if run.p_value < ALPHA else "cannot be told from chance"
     sentences = [
-        f"Decoding {verdict}{marks(metrics)}: {p_text(run.p_value)}.",
+        f"Decoding {_verdict(run)}{marks(metrics)}: {p_text(run.p_value)}.",
         f"The seen image ranked first of {size:,} for {metrics['top1']:.1%} of "
         f"{metrics['n_queries']:,} queries (95% interval {low:.1%} to {high:.1%}), where chance is "
         f"{1 / size:.1%}. Pairwise accuracy is {metrics['pairwise']:.1%}, against 50%.",
     ]
+    if from_drift := metrics.get("pairwise_from_drift"):
+        sentences.append(f"Slow drift alone could give a pairwise accuracy of {from_drift:.1%}.")
     if "repetitions" in found:
         top1 = found["repetitions"].set_index("repetitions")["top1"]
         few = (
@@ -44,6 +45,15 @@ def of_run(run: FinishedRun, found: dict[str, pd.DataFrame]) -> list[str]:
     if "time" in found and (spans := significant_spans(found["time"])):
         sentences.append(f"A linear model tells the images apart from about {spans}.")
     return sentences
+
+
+def _verdict(run: FinishedRun) -> str:
+    codes = {caveat.code for caveat in caveats_in(run.metrics)}
+    if run.p_value >= ALPHA:
+        return "cannot be told from drift" if "drift" in codes else "cannot be told from chance"
+    if codes & {"order_unknown", "p_value_unchecked"}:
+        return "is above chance, unless that is due to drift"
+    return "is above chance"
 
 
 def significant_spans(table: pd.DataFrame) -> str:

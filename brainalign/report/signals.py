@@ -37,7 +37,7 @@ def over_time(run: FinishedRun) -> Iterator[Part]:
     spans = significant_spans(found)
     caption = (
         "A linear model is fitted in each window, apart from the run's own. The band is a 95 % "
-        "interval over images. "
+        "interval over concepts. "
         + (
             f"Significant clusters are shaded: {spans}. Their edges are approximate."
             if spans
@@ -58,7 +58,7 @@ def windows(run: FinishedRun) -> Iterator[Part]:
     axes.set(xlabel="Masked window (ms from the stimulus)", ylabel=_LOSS)
     caption = (
         "What the run's model loses when a window is replaced by the mean test response, with 95 % "
-        "intervals over images. Blue bars are significant after Holm's correction."
+        "intervals over concepts. Blue bars are significant after Holm's correction."
     )
     yield Drawing("masked_windows", figure, caption, found)
 

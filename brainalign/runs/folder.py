@@ -5,6 +5,7 @@ import secrets
 import shutil
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import yaml
 from brainalign._utils.files import absolute, atomic_file, atomic_folder, write_json
 from brainalign._utils.text import one_line
 from brainalign.config.files import read_options
+from brainalign.data import BrainData
 from brainalign.data.module import PLACES
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import true_columns
@@ -22,8 +24,11 @@ from brainalign.evaluation.probabilities import fit_sharpness
 from brainalign.evaluation.results import Result, caveat_entries
 from brainalign.migrations.options import upgraded_config
 from brainalign.migrations.runs import upgraded_metrics
+from brainalign.migrations.significance import retested, upgraded_scores
+from brainalign.registry import from_recipe
+from brainalign.training.checkpoint import KEY, read_checkpoint
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # The keys that each file has in every format. Some come last in the file, so a missing one means
 # that it was cut short.
 _IN_MANIFEST = ("selected_by", "tested_checkpoint")
@@ -171,9 +176,14 @@ class RunFolder:
 
     def metrics(self) -> dict[str, Any]:
         with reading(self.metrics_file, "a run's result", _TEST_AGAIN):
+            metrics = upgraded_metrics(self._stored_metrics(), self.config, self.validation_scores)
+            return retested(metrics, self.scores)
+
+    def _stored_metrics(self) -> dict[str, Any]:
+        with reading(self.metrics_file, "a run's result", _TEST_AGAIN):
             metrics = json.loads(self.metrics_file.read_bytes())
             _check_has(metrics, _IN_METRICS)
-            return upgraded_metrics(metrics, self.config, self.validation_scores)
+            return metrics
 
     def latest_figures(self) -> dict[str, Any]:
         """Return a finished run's metrics, or an untested run's validation figures and caveats."""
@@ -187,11 +197,27 @@ class RunFolder:
     def note_minutes(self, minutes: float | None) -> None:
         """Update a finished run's minutes of recording, which an option may give afterwards."""
         if self.finished and minutes and self.metrics().get("training_minutes") != minutes:
-            stored = json.loads(self.metrics_file.read_bytes())
-            write_json(self.metrics_file, stored | {"training_minutes": minutes})
+            write_json(self.metrics_file, self._stored_metrics() | {"training_minutes": minutes})
 
     def scores(self) -> dict[str, np.ndarray]:
-        return _arrays_in(self.scores_file)
+        arrays = _arrays_in(self.scores_file)
+        return arrays if "concepts" in arrays else self._earlier_scores
+
+    @cached_property
+    def _earlier_scores(self) -> dict[str, np.ndarray]:
+        def data() -> BrainData:
+            recipe = read_checkpoint(self.tested_checkpoint)[KEY]["data"]
+            return self.data_from(recipe, {})
+
+        data_set = self._stored_metrics()["data"]["name"]
+        with reading(self.scores_file, "scores"):
+            return upgraded_scores(_arrays_in(self.scores_file), data_set, data)
+
+    def data_from(self, recipe: dict[str, Any], moved: Mapping[str, Any]) -> BrainData:
+        """Build the data of a checkpoint's recipe, at their `places`."""
+        places = self.places(moved)
+        options = recipe["options"] | {name: str(places[name]) for name in PLACES if places[name]}
+        return from_recipe(recipe | {"options": options})
 
     def validation_scores(self) -> dict[str, np.ndarray]:
         """Return the arrays of validation.npz, or nothing if the run held no concepts out."""

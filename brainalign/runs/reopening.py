@@ -77,10 +77,8 @@ class StoredRun:
 
     def data(self) -> BrainData:
         """Rebuild the data with the run's own whitening. A leak found since is only a caveat."""
-        places = self.folder.places(self.moved)
-        options = self.data_options | {name: str(places[name]) for name in PLACES if places[name]}
-        options["backbone"] = self._backbone_recipe()
-        data = from_recipe(self.record["data"] | {"options": options})
+        options = self.data_options | {"backbone": self._backbone_recipe()}
+        data = self.folder.data_from(self.record["data"] | {"options": options}, self.moved)
         data.adopt(self.preprocessing, refuses_leaks=False)
         return data
 

@@ -11,6 +11,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from brainalign._utils.files import claimed
 from brainalign._utils.seeds import global_state_borrowed
+from brainalign.caveats import without
 from brainalign.data import BrainData
 from brainalign.data.identity import changed_parts
 from brainalign.errors import UserError, listing
@@ -87,7 +88,8 @@ def _compared(stored: dict[str, Any], now: dict[str, Any], file: Path) -> Evalua
                 "has rounded a near tie the other way."
             )
     if not remarks:
-        now = now | caveat_entries(list(dict.fromkeys(caveats_in(now) + caveats_in(stored))))
+        caveats = caveats_in(now) + without(caveats_in(stored), "drift", "p_value_unchecked")
+        now = now | caveat_entries(list(dict.fromkeys(caveats)))
     return Evaluation(now, is_repeated, remarks)
 
 

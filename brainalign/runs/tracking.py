@@ -93,7 +93,7 @@ def apart_if_transductive(metrics: dict[str, Any]) -> dict[str, Any]:
     """Rename transductive test figures, since W&B puts values of one name in one column."""
     if not metrics["transductive"]:
         return metrics
-    figures = {"by_subject", *FIGURES, "p_value"}
+    figures = {"by_subject", *FIGURES, "p_value", "pairwise_from_drift"}
     return {
         f"{name}_transductive" if name in figures else name: value
         for name, value in metrics.items()

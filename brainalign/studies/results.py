@@ -10,13 +10,14 @@ import pandas as pd
 import torch
 
 from brainalign._utils.files import digest
-from brainalign.caveats import sentences, without
+from brainalign.caveats import Caveat, sentences, without
 from brainalign.data.identity import changed_data
 from brainalign.data.names import subject_label
 from brainalign.errors import UserError, listing
-from brainalign.evaluation.metrics import rows_of_subject, true_columns
+from brainalign.evaluation.metrics import rows_of_subject
+from brainalign.evaluation.presentation import Presentation
 from brainalign.evaluation.results import unmarked_caveats
-from brainalign.evaluation.significance import p_value_of_folds
+from brainalign.evaluation.significance import Verdict, against_chance_in_folds
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.inputs import Inputs, inputs_in, stored_inputs
 from brainalign.spec import Subject
@@ -78,8 +79,12 @@ def _row(
     row: dict[str, Any] = {"subject": subject, "seed": first.seed}
     if not pooled:
         row["fold"] = first.fold
-    row |= _test_figures(folds, tested, subject) | _validation_figures(trained, subject)
-    row |= first.variant.labels
+    row |= _test_figures(folds, tested, subject)
+    if len(folds) > 1 and not np.isnan(row["top1"]):
+        verdict = _pooled_verdict(folds, subject)
+        row["p_value"] = verdict.p_value
+        caveats = without(caveats, "drift") + [Caveat("drift")] * verdict.is_mostly_drift
+    row |= _validation_figures(trained, subject) | first.variant.labels
     if is_fine_tuning and first.variant.labels["share"] == "0":
         row["minutes"] = 0.0
     elif is_fine_tuning:
@@ -107,14 +112,18 @@ def _test_figures(folds: list[PlannedRun], results: list[Metrics], subject: Subj
         return dict.fromkeys(names, np.nan)
     if len(own) == 1:
         return {name: own[0].get(name, np.nan) for name in names}
+    weights = [int(rows_of_subject(run.folder.scores(), subject).sum()) for run in folds]
+    return {name: np.average([fold[name] for fold in own], weights=weights) for name in METRICS}
+
+
+def _pooled_verdict(folds: list[PlannedRun], subject: Subject) -> Verdict:
     scored, galleries = [], []
     for arrays in (run.folder.scores() for run in folds):
         rows = rows_of_subject(arrays, subject)
-        scored.append((torch.from_numpy(arrays["scores"])[rows], true_columns(arrays)[rows]))
+        shown = Presentation.stored_in(arrays).of_queries(rows)
+        scored.append((torch.from_numpy(arrays["scores"])[rows], shown))
         galleries.append(arrays["gallery"].tolist())
-    weights = [len(targets) for _, targets in scored]
-    means = {name: np.average([fold[name] for fold in own], weights=weights) for name in METRICS}
-    return means | {"p_value": p_value_of_folds(scored, galleries)}
+    return against_chance_in_folds(scored, galleries)
 
 
 def _validation_figures(results: list[Metrics], subject: Subject) -> Metrics:

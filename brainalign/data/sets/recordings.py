@@ -32,6 +32,8 @@ class Recordings(BrainData):
         onset_unit: The unit of a table's onsets.
         onsets_from: Whether they count from the file's first sample or from the start of the
             acquisition, if the file lacks parts of that. auto goes by the recording's own marks.
+        order: The order of the trials in each file. Say unknown for epochs that have been sorted
+            or shuffled. The p-value then cannot allow for drift.
         exclude: Channels to leave out. auto takes those whose names or steps show that they are
             not EEG.
         filter: The pass band in Hz, where null leaves a side open. auto is 0.1 to 40 for
@@ -63,6 +65,7 @@ class Recordings(BrainData):
         codes: Annotated[list[int | str] | None, _FINDS] = None,
         onset_unit: Annotated[OnsetUnit, _FINDS] = "s",
         onsets_from: Annotated[Clock, _FINDS] = "auto",
+        order: Literal["as_shown", "unknown"] = "as_shown",
         exclude: list[str] | str | None = "auto",
         filter: tuple[float | None, float | None] | Literal["auto"] | None = "auto",
         notch: float | list[float] | None = None,
@@ -76,7 +79,7 @@ class Recordings(BrainData):
         super().__init__(rate=None if rate == "auto" else rate, **kwargs)
         check_cleaning(filter, notch, reference, reject)
         self.treatment_options |= {"reference": reference, "reject": reject}
-        self._whiten_by = whiten_by
+        self._whiten_by, self.files_tell_order = whiten_by, order == "as_shown"
         reading = Reading(
             task=task,
             sessions=sessions and [*sessions, *(kwargs.get("test_sessions") or [])],

@@ -1,16 +1,12 @@
-"""Checks that keep training and test apart: by concept, by picture and in time."""
+"""Checks that keep training and test apart: by concept and by picture."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
 import xxhash
 
-from brainalign.caveats import Caveat
-from brainalign.data.readers.source import Side
 from brainalign.errors import UserError, listing
-from brainalign.spec import Features
 
 # Feature vectors nearer than this share of the training vectors' spread are of one picture.
 _SAME = 0.005
@@ -72,49 +68,3 @@ def _near_pairs(train: np.ndarray, test: np.ndarray) -> set[tuple[int, int]]:
         for row, place in (nearest < _SAME).nonzero().tolist():
             found.add((int(rows[row]), int(columns[row, place])))
     return found
-
-
-# A shuffled order passes the first bound a few times in a million. The second is the least excess,
-# in standard deviations, that is worth stopping for.
-_LEAST_Z = 4.5
-_LEAST_EXCESS = 0.25
-_MOST_PAIRS = 2000
-
-
-def block_leak(
-    orders: Sequence[Sequence[str]],
-    concepts: Mapping[Side, Mapping[str, str]],
-    features: Mapping[Side, Features],
-) -> Caveat | None:
-    """Return a caveat if test images are like the training images shown next to them.
-
-    `orders` are the image ids as they were shown, and `features` follow the images in `concepts`.
-    """
-    test, train = concepts["test"], concepts["train"]
-    # One pair for two concepts, since more of the same would not be further evidence.
-    neighbours = {
-        (test[tested], train[trained]): (tested, trained)
-        for order in orders
-        for pair in pairwise(order)
-        for tested, trained in (pair, pair[::-1])
-        if tested in test and trained in train
-    }
-    pairs = list(neighbours.values())[:_MOST_PAIRS]
-    if len(pairs) < 3:
-        return None
-    test_row, train_row = ({image: row for row, image in enumerate(ids)} for ids in (test, train))
-    for role, training in features["train"].items():
-        tested = features["test"][role][[test_row[image] for image, _ in pairs]]
-        trained = training[[train_row[image] for _, image in pairs]]
-        centre = trained.mean(0)
-        similarity = _directions(tested - centre) @ _directions(trained - centre).T
-        excess = (similarity.diagonal().mean() - similarity.mean()) / (similarity.std() + 1e-12)
-        if excess > max(_LEAST_EXCESS, _LEAST_Z / len(pairs) ** 0.5):
-            example = pairs[int(similarity.diagonal().argmax())]
-            return Caveat("blocks", first=example[0], second=example[1])
-    return None
-
-
-def _directions(features: np.ndarray) -> np.ndarray:
-    rows = features.reshape(len(features), -1).astype(np.float32)
-    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12)
