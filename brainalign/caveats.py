@@ -40,7 +40,7 @@ SENTENCES = {
         "Slow drift could explain most of this figure: responses also match the images that were "
         "shown just before and after their own."
     ),
-    "order_unknown": "The order of the trials is not known, so the p-value does not allow for drift.",
+    "order_unknown": "The trials' order is not known, so the p-value does not allow for drift.",
     "p_value_replaced": (
         "The stored p-value was below 0.05, by a test that took images as independent and did not "
         "allow for drift. Today's test does not support it, and its p-value is shown instead."

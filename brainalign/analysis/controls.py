@@ -46,7 +46,7 @@ def accuracy_by_repetitions(run: RunLike, counts: Iterable[int] | None = None) -
             signals, images, _ = averaged(rows.images, rows.signals, size)
             if images:
                 who = torch.full((len(images),), probe.spec.subject_index(subject))
-                scores.append(probe.scores(torch.from_numpy(signals), who))
+                scores.append(probe.scores(torch.from_numpy(signals), who, np.full(len(who), size)))
                 targets.append(probe.targets_of(images))
         metrics = retrieval_metrics(torch.cat(scores), torch.cat(targets))
         found.append({"repetitions": size, "queries": sum(map(len, targets)), **metrics})
@@ -92,7 +92,8 @@ def accuracy_with_distractors(run: RunLike, images: str | os.PathLike) -> pd.Dat
         kept[[row for row, _ in find_twins(pictures, features)]] = False
         if kept.any():
             others = model.embed_features({role: rows[kept] for role, rows in features.items()})
-            ahead += (~(model.score_queries(probe.points, others) < true_scores)).sum(1)
+            against_others = model.score_queries(probe.points, others, probe.stage.repetitions)
+            ahead += (~(against_others < true_scores)).sum(1)
             count += int(kept.sum())
     size = scores.shape[1]
     rows = [

@@ -53,7 +53,8 @@ def _losses(run: FinishedRun, masks: Iterable[tuple[slice, slice]]) -> pd.DataFr
     whole, losses = accuracies(probe.plain_scores), []
     for channels, times in masks:
         masked[:, channels, times] = means[:, channels, times]
-        losses.append(whole - accuracies(probe.scores(masked, probe.subjects)))
+        scores = probe.scores(masked, probe.subjects, probe.stage.repetitions)
+        losses.append(whole - accuracies(scores))
         masked[:, channels, times] = probe.signals[:, channels, times]
     mrr, top1 = np.stack(losses, 1)
     low, high = interval(mrr)

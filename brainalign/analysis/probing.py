@@ -48,14 +48,16 @@ class Probe:
 
     @cached_property
     def plain_scores(self) -> Tensor:
-        return self.model.score_queries(self.points, self.gallery)
+        return self.model.score_queries(self.points, self.gallery, self.stage.repetitions)
 
     def embedded(self) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The responses' points, the gallery's features, and each response's row among those."""
         return self.points, self.features, self.targets
 
-    def scores(self, signals: Tensor, subjects: Tensor) -> Tensor:
-        return self.model.score_queries(self.model.embed_responses(signals, subjects), self.gallery)
+    def scores(self, signals: Tensor, subjects: Tensor, repetitions: np.ndarray) -> Tensor:
+        """Score signals that average so many trials (n,) against the gallery."""
+        points = self.model.embed_responses(signals, subjects)
+        return self.model.score_queries(points, self.gallery, repetitions)
 
     @cached_property
     def rows_by_subject(self) -> dict[Subject, Tensor]:

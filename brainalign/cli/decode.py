@@ -45,6 +45,7 @@ def run(command: str, arguments: list[str]) -> None:
             subject=options.subject,
             session=options.session,
             scale=options.scale,
+            averaged=options.averaged,
             cleaned=options.cleaned == "true",
             preprocessed=options.preprocessed and options.preprocessed == "true",
             reading={name: getattr(options, name) for name in READING_OPTIONS if name in options},
@@ -82,6 +83,7 @@ def _parse(command: str, arguments: list[str]) -> Namespace:
     add("--calibration", metavar="FILE.json", help="The saved whitening of new sessions.")
     add("--save_calibration", metavar="FILE.json", help="Save it, to decode single trials later.")
     add("--scale", type=float, help="The factor that brings the signals to the training's unit.")
+    add("--averaged", type=int, metavar="N", help="Each epoch is already the mean of N trials.")
     add("--cleaned", choices=truths, help="They were filtered and referenced as in training.")
     add("--preprocessed", choices=truths, help="They are whitened. Default: as in training.")
     add("--weights", metavar="FILE", help="A local file of the backbone's weights.")

@@ -26,7 +26,7 @@ from brainalign.data.selection import Selection
 log = logging.getLogger(__name__)
 
 # Raise this when the files in the cache change their form.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # Raise this too when conversion gives other values. Stored runs are then out of date.
 _CONVERSION_VERSION = 3
 
@@ -137,7 +137,10 @@ def _write(responses: Responses, provenance: dict[str, str], folder: Path) -> No
         with atomic_file(folder / f"{side}.npy") as file:
             np.save(file, rows.signals)
         with atomic_file(folder / f"{side}_trials.npy") as file:
-            np.save(file, np.stack([rows.trials, rows.row_of_trial]))
+            np.save(file, np.stack([rows.trials, rows.row_of_trial, rows.is_wild]))
+        for name in "sampled", "sample":
+            with atomic_file(folder / f"{side}_{name}.npy") as file:
+                np.save(file, getattr(rows, name))
         digests[side] = digest([rows.images, hashlib.sha256(rows.signals.data).hexdigest()])
     preprocessing = responses.preprocessing
     sessions = {name: whitening.as_lists() for name, whitening in preprocessing.sessions.items()}
@@ -162,7 +165,9 @@ def _read(
     images, rows = index.pop("images"), {}
     for side in SIDES:
         signals = np.load(folder / f"{side}.npy", mmap_mode="r")
-        rows[side] = Rows(signals, images[side], *np.load(folder / f"{side}_trials.npy"))
+        trials, row_of_trial, is_wild = np.load(folder / f"{side}_trials.npy")
+        sample = (np.load(folder / f"{side}_{name}.npy", "r") for name in ("sampled", "sample"))
+        rows[side] = Rows(signals, images[side], trials, row_of_trial, is_wild > 0, *sample)
     # JSON has made lists of the treatment's tuples.
     record = index["preprocessing"] | vars(treatment)
     index["preprocessing"] = Preprocessing.from_record(record, *index.pop("axes"))

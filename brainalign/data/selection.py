@@ -11,7 +11,7 @@ from brainalign.data.readers.source import Side, Source, Span, Trials
 from brainalign.data.trials import ONE_SESSION, concept_of_each_image
 
 # A session with fewer trials to estimate a whitening from is whitened with another.
-_FEWEST_TO_WHITEN = 8
+FEWEST_TO_WHITEN = 8
 _NO_WHITENING_OF_ITS_OWN = "of a training concept in a test session"
 
 
@@ -99,7 +99,7 @@ def _whitening_sessions(
 ) -> dict[str, str]:
     """Give each session its own whitening, or that of the last training session that has one."""
     counts = (assigned["side"] == "train").groupby(assigned["session"], sort=False).sum()
-    large_enough = [name for name, count in counts.items() if count >= _FEWEST_TO_WHITEN]
+    large_enough = [name for name, count in counts.items() if count >= FEWEST_TO_WHITEN]
     lenders = [name for name in large_enough if name in training_sessions]
     if not (by_session and lenders):
         return dict.fromkeys(counts.index, ONE_SESSION)

@@ -37,6 +37,7 @@ class Stage:
         blocks_by_subject: Where each subject's signals are. Their rows follow one another.
         subjects: The subject of each row.
         targets: Each row's position in `images`.
+        repetitions: The number of trials that each row averages.
         images: The gallery: every image of the stage, once.
         concepts: The concepts of those images.
         concept_numbers: Each image's position in `concepts`.
@@ -48,6 +49,7 @@ class Stage:
     blocks_by_subject: dict[Subject, Block]
     subjects: list[Subject]
     targets: np.ndarray
+    repetitions: np.ndarray
     images: list[str]
     concepts: list[str]
     concept_numbers: np.ndarray
@@ -97,12 +99,13 @@ def join(
     """Pair each subject's rows of these `images` with their `features`, which follow `shown`."""
     gallery = sorted(set().union(*images.values()))
     column = {image: position for position, image in enumerate(gallery)}
-    blocks, subjects, targets = {}, [], []
+    blocks, subjects, targets, repetitions = {}, [], [], []
     for subject, of_subject in rows.items():
         kept = [row for row, image in enumerate(of_subject.images) if image in images[subject]]
         blocks[subject] = Block(of_subject.signals, np.array(kept, dtype=np.int64))
         subjects += [subject] * len(kept)
         targets += [column[of_subject.images[row]] for row in kept]
+        repetitions += of_subject.repetitions[kept].tolist()
     feature_row = {image: row for row, image in enumerate(shown)}
     picks = [feature_row[image] for image in gallery]
     # Stacks run to gigabytes, and are mostly in order already.
@@ -114,6 +117,7 @@ def join(
         blocks,
         subjects,
         np.array(targets, dtype=np.int64),
+        np.array(repetitions, dtype=np.int64),
         gallery,
         concepts.tolist(),
         numbers,

@@ -85,6 +85,8 @@ def _trials(responses: CachedResponses, table: pd.DataFrame) -> str:
     ]
     if count := int((table["whitens_only"] & (table["side"] != "")).sum()):
         parts.insert(1, f"used {count:,} only to whiten a test session")
+    if any(wild := [int(rows.is_wild.sum()) for rows in responses.rows.values()]):
+        parts.insert(-1, "damped {:,} wild training and {:,} wild test trials".format(*wild))
     if responses.bad_channels:
         parts.append(f"bad channels, set to zero: {listing(responses.bad_channels, limit=20)}")
     return "; ".join(parts)

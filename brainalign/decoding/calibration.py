@@ -8,7 +8,7 @@ from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.errors import UserError, reading
 from brainalign.spec import Subject
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # With fewer, a trial's own response would be a large part of what it is measured against.
 FEWEST_TRIALS = 30
 FILE_START = b'{\n  "brainalign_calibration"'
@@ -36,7 +36,7 @@ class SessionWhitenings:
         """Add the whitenings in a file that `save` wrote."""
         with reading(path := absolute(path), "a calibration"):
             content = json.loads(path.read_bytes())
-            if content["brainalign_calibration"] != FORMAT_VERSION:
+            if content["brainalign_calibration"] > FORMAT_VERSION:
                 raise UserError(f"{path} is of a later format. Upgrade brainalign.")
             if content["for"] != self._key:
                 raise UserError(

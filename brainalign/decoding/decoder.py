@@ -1,7 +1,7 @@
 """A trained model with all that it needs to take new recordings and images."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,14 +17,14 @@ from brainalign._utils.networks import weights_digest
 from brainalign.caveats import from_records
 from brainalign.config.plugin_code import code_digests
 from brainalign.data.features import Computation
-from brainalign.data.readers.tables import column_name
 from brainalign.decoding.accuracy import Accuracy
 from brainalign.decoding.calibration import SessionWhitenings
 from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles
 from brainalign.decoding.gallery import Gallery
 from brainalign.decoding.inputs import SignalOptions
 from brainalign.decoding.model_input import ModelInput, Training
-from brainalign.errors import UserError, suggestion
+from brainalign.decoding.queries import Queries, sharpness_of
+from brainalign.errors import UserError, listing, suggestion
 from brainalign.registry import classes_in, from_recipe
 from brainalign.runs.reopening import StoredRun
 from brainalign.spec import DataSpec, Features
@@ -85,7 +85,7 @@ class Decoder:
         self._training = Training(stored, run.data_options, self.spec.sfreq)
         first = next(iter(stored.values()))
         self.channels = list(first.recorded.kinds if first.recorded else first.channels)
-        steps = replace(first.treatment, channels=first.channels, repetitions={})
+        steps = replace(first.treatment, channels=first.channels, repetitions={}, robust=False)
         self.calibration = SessionWhitenings(digest([steps.key(), first.times]))
 
     @torch.inference_mode()
@@ -114,25 +114,29 @@ class Decoder:
         """
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        responses = self._input(epochs, options)
-        labels, true_images, queries = self._embed(responses, average_by)
+        responses = self._input(epochs, options, average_by)
+        queries, points = self._embed(responses, average_by)
         gallery = self.gallery(images)
         top_k = min(top_k, len(gallery))
-        if len(queries) * top_k > MAX_ROWS:
+        if len(points) * top_k > MAX_ROWS:
             raise UserError(f"The table would have over {MAX_ROWS:,} rows. Lower top_k.")
-        sharpness, unsure = self._sharpness(responses, getattr(epochs, "nave", 1) / len(queries))
-        accuracy, parts = Accuracy(true_images, gallery.ids, top_k), []
-        for rows, scores in gallery.scores(queries, self.model.score):
+        sharpness, unsure = sharpness_of(queries, self.probabilities)
+        accuracy, parts = Accuracy(queries.true_images, gallery.ids, top_k), []
+        repetitions = self.model.as_input(queries.repetitions)
+        for rows, scores in gallery.scores(points, repetitions, self.model.score_means):
             accuracy.update(rows, scores)
-            parts.append(ranking_table(labels[rows], gallery.ids, scores, top_k, sharpness))
+            factors = None if sharpness is None else sharpness[rows]
+            parts.append(ranking_table(queries.labels[rows], gallery.ids, scores, top_k, factors))
         table = pd.concat(parts, ignore_index=True)
         caveats = from_records(self._record["data_caveats"] + self._record["caveats"])
         notes = [f"Of the model: {caveat}" for caveat in caveats + code_caveats(self._record)]
         notes += responses.notes
+        if wild := sorted(responses.wild):
+            notes.append(f"{len(wild):,} wild trials were damped: epochs {listing(wild, 12)}.")
         if self.model.transductive:
             notes.append("Each query is ranked alone, without the run's calibration.")
         table.attrs["notes"] = notes + unsure
-        if any(true_images):
+        if any(queries.true_images):
             # An image counts as met if the concept that its table gives it was trained on.
             trained, given = set(self._record["trained_concepts"]), responses.given
             pairs = zip(given.true_images or (), given.true_concepts or (), strict=False)
@@ -145,15 +149,15 @@ class Decoder:
         self, epochs: Any, *, average_by: str | None = None, **options: Any
     ) -> np.ndarray:
         """Return a point for each epoch or average, as (n, width). Options are as for `rank`."""
-        return self._embed(self._input(epochs, options), average_by)[2].cpu().numpy()
+        return self._embed(self._input(epochs, options, average_by), average_by)[1].cpu().numpy()
 
     def preprocess(self, epochs: Any, *, average_by: str | None = None, **options: Any) -> Tensor:
         """Return the network's input (n, n_chans, n_times), cleaned and whitened as in training.
 
         The options are as for `rank`. Rejected trials are left out.
         """
-        _, _, pieces = self._queries(self._input(epochs, options), average_by)
-        order, signals = zip(*pieces, strict=True)
+        queries = Queries(self._input(epochs, options, average_by), average_by)
+        order, signals = zip(*queries.pieces(), strict=True)
         return torch.cat(signals)[np.concatenate(order).argsort()]
 
     def calibrate(self, epochs: Any, **options: Any) -> SessionWhitenings:
@@ -174,20 +178,6 @@ class Decoder:
         if images.model_key != self._key:
             raise UserError("This gallery was prepared by another model.")
         return images
-
-    def _sharpness(self, responses: ModelInput, share: float) -> tuple[float, list[str]]:
-        """Return the softmax scale, or 0 and a note if it is not calibrated for these queries.
-
-        `share` is the share of the given trials that one query averages.
-        """
-        if not self.probabilities:
-            return 0.0, []
-        if responses.subject not in self.spec.subjects:
-            return 0.0, ["This model's probabilities are for the subjects that it was trained on."]
-        needed = round(self.probabilities["repetitions"])
-        if round(share * len(responses.numbers)) < needed:
-            return 0.0, [f"This model's probabilities are for averages of {needed} or more trials."]
-        return self.probabilities["sharpness"], []
 
     def _candidates(self, images: Any) -> Candidates:
         options = self._record["data"]["options"]
@@ -213,44 +203,31 @@ class Decoder:
             check_scale(self._record["feature_norms"], features, self.model, source or "The images")
         return self.model.embed_features(features)
 
-    def _input(self, epochs: Any, options: dict[str, Any], recalibrate: bool = False) -> ModelInput:
+    def _input(
+        self,
+        epochs: Any,
+        options: dict[str, Any],
+        average_by: str | None = None,
+        recalibrate: bool = False,
+    ) -> ModelInput:
         known = [option.name for option in fields(SignalOptions)]
         for name in options.keys() - known:
             raise UserError(f"There is no option {name}. {suggestion(name, known)}")
         context = self._training, self.calibration, self._cache_dir
-        responses = ModelInput(epochs, SignalOptions(**options), *context, recalibrate)
+        responses = ModelInput(epochs, SignalOptions(**options), *context, average_by, recalibrate)
         if not recalibrate:
             for note in responses.calibrated:
                 log.warning(note)
         return responses
 
-    def _queries(
-        self, responses: ModelInput, average_by: str | None
-    ) -> tuple[np.ndarray, list[str], Iterator[tuple[np.ndarray, Tensor]]]:
-        """Return each query's name, its true image or "", and the signals in numbered pieces."""
-        numbers, given = responses.numbers, responses.given
-        labels, pieces = numbers, responses.pieces()
-        shown = [given.true_images[at] if given.true_images else "" for at in numbers]
-        if average_by is not None:
-            groups, labels = _groups(given.table, numbers, average_by)
-            sums = torch.zeros(len(labels), self.spec.n_chans, self.spec.n_times)
-            for some, signals in pieces:
-                sums.index_add_(0, groups[np.searchsorted(numbers, some)], signals)
-            pieces = iter([(np.arange(len(sums)), sums.div_(groups.bincount()[:, None, None]))])
-            by_group = pd.Series(shown).groupby(groups.numpy())
-            shown = by_group.first().where(by_group.nunique() == 1, "").tolist()
-        return labels, shown, pieces
-
-    def _embed(
-        self, responses: ModelInput, average_by: str | None
-    ) -> tuple[np.ndarray, list[str], Tensor]:
-        """Return each query's name, its true image or "", and its point."""
-        labels, shown, pieces = self._queries(responses, average_by)
+    def _embed(self, responses: ModelInput, average_by: str | None) -> tuple[Queries, Tensor]:
+        """Make the queries, and their points (queries, width)."""
+        queries = Queries(responses, average_by)
         subject, order, points = self.spec.subject_index(responses.subject), [], []
-        for some, signals in pieces:
+        for some, signals in queries.pieces():
             order.append(some)
             points.append(self.model.embed_responses(signals, torch.full((len(some),), subject)))
-        return labels, shown, torch.cat(points)[np.concatenate(order).argsort()]
+        return queries, torch.cat(points)[np.concatenate(order).argsort()]
 
     @cached_property
     def _key(self) -> str:
@@ -260,11 +237,15 @@ class Decoder:
 
 
 def ranking_table(
-    labels: np.ndarray, ids: list[str], scores: Tensor, top_k: int, sharpness: float = 0.0
+    labels: np.ndarray,
+    ids: list[str],
+    scores: Tensor,
+    top_k: int,
+    sharpness: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """List each query's best images, given the scores (queries, images).
 
-    With a `sharpness`, an image's probability is the softmax of the scores times that factor.
+    With a `sharpness` (queries,), an image's probability is the softmax of the scores times that.
     """
     best_scores, best_images = scores.topk(min(top_k, len(ids)))
     n_queries, n_ranks = best_images.shape
@@ -274,21 +255,10 @@ def ranking_table(
         "image": [ids[column] for column in best_images.flatten().tolist()],
         "score": best_scores.flatten().cpu().numpy(),
     }
-    if sharpness:
+    if sharpness is not None:
+        factors = torch.from_numpy(sharpness).to(scores)[:, None]
         # A few rows at a time, since each step copies them.
-        totals = torch.cat([(sharpness * rows).logsumexp(1, True) for rows in scores.split(32)])
-        columns["probability"] = (sharpness * best_scores - totals).exp().flatten().cpu().numpy()
+        pieces = zip(factors.split(32), scores.split(32), strict=True)
+        totals = torch.cat([(factor * rows).logsumexp(1, True) for factor, rows in pieces])
+        columns["probability"] = (factors * best_scores - totals).exp().flatten().cpu().numpy()
     return pd.DataFrame(columns)
-
-
-def _groups(table: pd.DataFrame, numbers: np.ndarray, column: str) -> tuple[Tensor, np.ndarray]:
-    """Return each trial's group, and the groups' names in the order of their first trials."""
-    if column_name(column) not in table:
-        hint = suggestion(column, table.columns) if len(table.columns) else ""
-        raise UserError(f"average_by: the epochs' metadata have no column {column}. {hint}".strip())
-    groups, labels = pd.factorize(table[column_name(column)].iloc[numbers].replace("", None))
-    if (groups < 0).any():
-        raise UserError(
-            f"average_by: epoch {numbers[groups.argmin()]} has no {column}. Fill it in or drop it."
-        )
-    return torch.from_numpy(groups), np.asarray(labels)

@@ -50,11 +50,15 @@ class Gallery:
         )
 
     def scores(
-        self, queries: Tensor, score: Callable[[Tensor, Tensor], Tensor]
+        self,
+        queries: Tensor,
+        repetitions: Tensor,
+        score: Callable[[Tensor, Tensor, Tensor], Tensor],
     ) -> Iterator[tuple[slice, Tensor]]:
         """Score points (queries, width) against every image, as many at a time as fit in memory.
 
-        Yields the rows of `queries`, and their scores (rows, images).
+        Yields the rows of `queries`, and their scores (rows, images). `repetitions` (queries,)
+        count the trials in each query.
         """
         size = max(1, min(_MOST_QUERIES_AT_ONCE, _MOST_SCORES_AT_ONCE // len(self)))
         for first in range(0, len(queries), size):
@@ -62,7 +66,7 @@ class Gallery:
             scores, column = queries.new_empty(len(queries[rows]), len(self)), 0
             for points in self.pieces():
                 scores[:, column : column + len(points)] = score(
-                    queries[rows], points.to(queries.device)
+                    queries[rows], points.to(queries.device), repetitions[rows]
                 )
                 column += len(points)
             yield rows, scores

@@ -46,7 +46,9 @@ class SignalOptions:
     Attributes:
         subject: Default: from the file's name, else the model's only subject.
         session: Default: from the file's name or the metadata, else the subject's only session.
-        scale: The factor that brings the signals to the training's unit.
+        scale: The factor that brings the signals to the training's unit. With 1, you vouch for
+            their size and level.
+        averaged: How many trials each epoch is the mean of. Default: 1, or an Evoked's `nave`.
         cleaned: Whether they are filtered, referenced and baselined as in training, whatever
             their file says.
         preprocessed: Whether they are whitened already. Default: as the training files were.
@@ -57,6 +59,7 @@ class SignalOptions:
     subject: Subject | None = None
     session: str | int | None = None
     scale: float | None = None
+    averaged: int | None = None
     cleaned: bool = False
     preprocessed: bool | None = None
     events: Any = None
@@ -65,6 +68,8 @@ class SignalOptions:
     def __post_init__(self) -> None:
         if self.scale is not None and not 0 < self.scale < float("inf"):
             raise UserError(f"--scale must be a number above 0, not {self.scale}.")
+        if self.averaged is not None and not (self.averaged >= 1 and self.averaged % 1 == 0):
+            raise UserError(f"--averaged must be a whole number from 1 up, not {self.averaged}.")
         for name in self.reading or {}:
             if name not in READING_OPTIONS:
                 raise UserError(

@@ -12,13 +12,16 @@ from torch import Tensor
 from brainalign.data.names import session_label, subject_label
 from brainalign.data.preprocessing.channels import positions_in
 from brainalign.data.preprocessing.fitted import Preprocessing
+from brainalign.data.preprocessing.levels import TRIALS_JUDGED, Moments
+from brainalign.data.preprocessing.sessions import SessionFit, check_even
 from brainalign.data.preprocessing.whitening import WHITENED, Whitening
 from brainalign.data.readers.source import Trials
+from brainalign.data.readers.tables import column_name
 from brainalign.data.trials import ONE_SESSION
 from brainalign.decoding.calibration import FEWEST_TRIALS, SessionWhitenings
 from brainalign.decoding.inputs import SignalOptions, file_of, read_signals
 from brainalign.decoding.matching import Matching
-from brainalign.decoding.units import check_unit, check_whitened, spread_of
+from brainalign.decoding.units import check_whitened, size_difference, spread_of
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
 
@@ -36,11 +39,15 @@ class ModelInput:
     """Signals as a model's input.
 
     Args:
+        average_by: The metadata column by which the trials will be averaged, if any.
         recalibrate: Fit a new whitening even for a session that has one.
 
     Attributes:
         notes: What was done to them.
         calibrated: The notes that tell of a new whitening.
+        wild: The numbers of the trials that `pieces` has damped.
+        n_averaged: How many trials each epoch is the mean of.
+        is_as_in_training: False if the user has vouched for signals of another size or level.
     """
 
     def __init__(
@@ -50,6 +57,7 @@ class ModelInput:
         training: Training,
         calibration: SessionWhitenings,
         scratch: Path,
+        average_by: str | None = None,
         recalibrate: bool = False,
     ) -> None:
         self._options, self._training, self._calibration = options, training, calibration
@@ -60,6 +68,9 @@ class ModelInput:
         self.given = read_signals(signals, file, self._stored, training.options, options, scratch)
         self.notes: list[str] = list(self.given.trials.notes)
         self.calibrated: list[str] = []
+        self.n_averaged, self.is_as_in_training = options.averaged or self.given.n_averaged, True
+        self.wild: set[int] = set()
+        self._average_by = average_by
         if not self.given.trials.images:
             raise UserError(f"{file.path} has no usable trials: {self._dropped([])}.")
 
@@ -91,9 +102,10 @@ class ModelInput:
         """Yield the trials' numbers (n,) and their signals (n, n_chans, n_times)."""
         for trials, whitening in self._groups:
             numbers, start = trials.numbers, 0
-            for signals in self._steps.whitened(trials, whitening) if len(numbers) else ():
-                yield numbers[start : start + len(signals)], signals
-                start += len(signals)
+            for signals, is_wild in self._steps.whitened(trials, whitening) if len(numbers) else ():
+                some, start = numbers[start : start + len(signals)], start + len(signals)
+                self.wild.update(some[is_wild.numpy()].tolist())
+                yield some, signals
 
     def _is_preprocessed(self) -> bool:
         if self._options.preprocessed is not None:
@@ -133,16 +145,52 @@ class ModelInput:
             if all(name in session.bad for session in sessions)
         ]
         whitening = Whitening(self._steps.channels, bad=bad if is_known and sessions else [])
-        signals = self._steps.some_signals(trials, whitening)
-        vouched = self._options.preprocessed is not None or self._options.scale is not None
         if preprocessed:
             self.notes.append("The epochs are taken as already preprocessed, and not whitened.")
             if self._options.scale is None:
-                check_whitened(signals, None if vouched else self._stored.recorded, self._path)
-        elif sessions:
-            usual = replace(whitening, spread=sessions[0].spread)
-            check_unit(signals, usual, self.given.n_averaged, vouched, self._path, "")
-        return whitening
+                recorded = None if self._options.preprocessed else self._stored.recorded
+                check_whitened(self._steps.some_signals(trials, whitening), recorded, self._path)
+            return whitening
+        # A stranger's signals have a level of their own, and only their unit can be checked.
+        fitted = [
+            replace(whitening, spread=session.spread, level=session.level if is_known else None)
+            for session in sessions
+        ]
+        return self._suited(trials, fitted, "") if fitted else whitening
+
+    def _suited(self, trials: Trials, whitenings: list[Whitening], remedy: str) -> Whitening:
+        """Return the first whitening that was fitted on trials of this size and level."""
+        judged, vouched = trials.sample(TRIALS_JUDGED), self._options.scale == 1
+        signals = self._steps.some_signals(judged, first := whitenings[0], TRIALS_JUDGED)
+        if first.level:
+            moments, counts = Moments.of(signals), (self._count_images(trials), self.n_averaged)
+            for whitening in whitenings:
+                if whitening.level and not whitening.level.difference(moments, *counts):
+                    if not vouched:
+                        check_even(whitening.level, moments, judged, "")
+                    return whitening
+        if first.level and not vouched:
+            how = first.level.difference(moments, *counts)
+        else:
+            is_told = self._options.scale is not None or self._options.preprocessed is not None
+            how = size_difference(signals, first, self.n_averaged, is_told)
+            self.is_as_in_training = not first.level
+        if how:
+            raise UserError(
+                f"{self._path}: compared with training, the signals {how}.\n{remedy}If they are in "
+                "another unit, give the factor that undoes it, as in --scale 1e-6 for microvolts "
+                "where training had volts. If each is the mean of N trials, give --averaged N. To "
+                "take them as they are, give --scale 1."
+            )
+        return first
+
+    def _count_images(self, trials: Trials) -> int:
+        """Count the images that the trials show, or at most can show."""
+        column = self._average_by and column_name(self._average_by)
+        labels = self.given.table.get(column, self.given.true_images)
+        if labels is None:
+            return len(trials.numbers)
+        return len({label or at for at, label in enumerate(np.array(labels)[trials.numbers])})
 
     def _name_subject(self) -> None:
         known = list(self._training.preprocessing) if not self._by_makers else []
@@ -186,10 +234,12 @@ class ModelInput:
                 )
         if recalibrate or session not in available:
             return self._calibrate(trials, session, "session" if available else "subject")
-        whitening, vouched = available[session], self._options.scale is not None
-        remedy = "For whitened signals, --preprocessed true. For another day, a new --session."
-        signals = self._steps.some_signals(trials, whitening)
-        check_unit(signals, whitening, self.given.n_averaged, vouched, self._path, remedy)
+        remedy = (
+            "If they are from another day or amplifier, give a new --session, which calibrates it. "
+            "If they are already whitened, give --preprocessed true. "
+        )
+        usual = available[session]
+        whitening = self._suited(trials, [usual, *usual.apart.values()], remedy)
         origin = "its calibration" if session in calibrated else "training"
         self.notes.append(f"Whitening is that of {self._whose(session)} in {origin}.")
         return whitening
@@ -197,6 +247,12 @@ class ModelInput:
     def _calibrate(self, trials: Trials, session: str, new: str) -> Whitening:
         unfitted = self._steps.unfitted([trials])
         kept = self._steps.without_rejected(trials, unfitted)
+        if self.n_averaged > 1:
+            raise UserError(
+                f"{self._path}: {self._whose(session)} is a new {new}, whose whitening needs "
+                "single trials, and not averages.\nCalibrate once on those, with "
+                "--save_calibration and then --calibration, or with decoder.calibrate."
+            )
         if len(kept.images) < FEWEST_TRIALS:
             raise UserError(
                 f"{self._path}: {self._whose(session)} is a new {new}, whose whitening needs "
@@ -204,7 +260,7 @@ class ModelInput:
                 "enough of them, with --save_calibration and then --calibration, or with "
                 "decoder.calibrate."
             )
-        whitening, _ = self._steps.fit([kept], unfitted)
+        whitening = SessionFit(self._steps, {session: kept}, unfitted).whitening
         if self.subject is not None:
             self._calibration.sessions.setdefault(self.subject, {})[session] = whitening
         self.calibrated.append(

@@ -1,6 +1,7 @@
 """Files to hand to others: a trained model, and image features."""
 
 import zipfile
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,10 @@ def export(run: str | Path, output: str | Path) -> Path:
     if stored.folder.started:
         stored.folder.check_finished()
     checkpoint, options = stored.checkpoint, stored.data_options
-    checkpoint[KEY]["probabilities"] = stored.probabilities()
+    probabilities = stored.probabilities().items()
+    checkpoint[KEY]["probabilities"] = {
+        subject: asdict(values) for subject, values in probabilities
+    }
     options |= {place: options.get(place) and Path(options[place]).name for place in PLACES}
     write_checkpoint(
         {key: checkpoint[key] for key in checkpoint if key not in _FOR_RESUMING}, output

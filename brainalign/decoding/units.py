@@ -28,10 +28,11 @@ def spread_of(signals: Tensor) -> float:
     return float(spread[spread > 0].median().nan_to_num())
 
 
-def check_unit(
-    signals: Tensor, whitening: Whitening, n_averaged: int, vouched: bool, path: Path, remedy: str
-) -> None:
-    """Refuse signals (n, channels, times) of another size than `whitening` was fitted on."""
+def size_difference(signals: Tensor, whitening: Whitening, n_averaged: int, vouched: bool) -> str:
+    """Say if signals (n, channels, times) are in another unit, as in "are 9 times as large".
+
+    This rough test is for a size that the user vouches for, and for a whitening without a `level`.
+    """
     limit = _RATIO_FOR_FEW if len(signals) < _FEW_TRIALS else MOST_SCALE_RATIO
     within = overall = scale_ratio(typical_spread(signals), whitening.spread)
     if is_rough := whitening.spread is None and whitening.matrix is not None:
@@ -42,12 +43,8 @@ def check_unit(
         within = scale_ratio(typical_spread(model), usual)
         overall = scale_ratio(model.double().std((0, 2)), usual)
     limit = _LOOSE_RATIO if vouched or is_rough else limit
-    if within > limit or overall * n_averaged**0.5 < 1 / limit:
-        raise UserError(
-            f"{path}: the signals are {within:.3g} times as large as in training.\nIf they are in "
-            "another unit, give the factor that undoes it, as in --scale 1e-6 for microvolts "
-            f"where training had volts. For averages, give --scale 1. {remedy}".strip()
-        )
+    is_other = within > limit or overall * n_averaged**0.5 < 1 / limit
+    return f"are {within:.3g} times as large" if is_other else ""
 
 
 def check_whitened(signals: Tensor, recorded: Recorded | None, path: Path) -> None:

@@ -94,10 +94,19 @@ class ClosedFormMethod(Method):
     def _training_set(self) -> TrainingSet:
         data = self.data
         stage, spec = data.prepared.stages["train"], data.prepared.spec
+        samples, first_row = {}, 0
+        for subject, block in stage.blocks_by_subject.items():
+            converted = data.prepared.responses[subject].rows["train"]
+            places = block.places_of(converted.row_of_trial[converted.sampled])
+            rows = np.where(places >= 0, first_row + places, -1)
+            samples[spec.subject_index(subject)] = converted.sample, rows
+            first_row += len(block.rows)
         return TrainingSet(
             blocks=[(block.signals, block.rows) for block in stage.blocks],
             images=torch.from_numpy(stage.targets),
             subjects=torch.tensor([spec.subject_index(subject) for subject in stage.subjects]),
+            repetitions=torch.from_numpy(stage.repetitions),
+            samples=samples,
             concepts=torch.from_numpy(stage.concept_numbers),
             features={role: self.as_input(stage.features[role]) for role in self.view_roles},
             cells={role: data.views[role].n_cells for role in self.view_roles},

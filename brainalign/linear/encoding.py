@@ -1,5 +1,7 @@
 """Identification by an encoding model (Kay et al. 2008; Gifford et al. 2022)."""
 
+from dataclasses import asdict
+from math import inf
 from typing import Any
 
 import torch
@@ -7,12 +9,15 @@ from torch import Tensor, nn
 
 from brainalign._utils.layers import in_full_precision
 from brainalign.errors import UserError
+from brainalign.evaluation.probabilities import FEWEST_HELD_OUT, Probabilities
 from brainalign.geometries import Euclidean
 from brainalign.linear import search
 from brainalign.linear.bins import binned, count_bins, finest_width
 from brainalign.linear.closed_form import ClosedFormMethod
 from brainalign.linear.design import Design, compressed
-from brainalign.linear.readout import N_COMPONENTS, log_likelihood
+from brainalign.linear.likelihood import N_ANCHORS, log_likelihood, precisions, sharpness_at
+from brainalign.linear.observed import Observed, observe
+from brainalign.linear.readout import N_COMPONENTS
 from brainalign.linear.training_set import TrainingSet
 from brainalign.registry import register
 from brainalign.spec import DataSpec
@@ -67,13 +72,15 @@ class EncodingModel(ClosedFormMethod):
         if len(everyone) > 1 and not train.tests_other_subjects:
             groups = [[subject] for subject in everyone] + groups
         self._make_maps(len(groups))
+        assert self.spec
+        probabilities = self.record["probabilities"] = {}
         for subjects, fitted in zip(groups, self.maps, strict=True):
-            observed, factors = search.observe(train, subjects, self._bin_width)
+            observed, factors = observe(train, subjects, self._bin_width)
             solution = search.solve(design, observed)
-            fitted.take(solution, factors)
+            fitted.take(solution, factors, observed.trials_in_row)
             self.report_choices(self._choices(solution, observed.images))
-        # The scores are log-probabilities already, for any number of repetitions.
-        self.record["probabilities"] = {"sharpness": 1.0, "repetitions": 1}
+            if len(subjects) == 1 and solution.n_held_out >= FEWEST_HELD_OUT:
+                probabilities[self.spec.subjects[subjects[0]]] = asdict(_probabilities(observed))
 
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
         responses = binned(signals, self._bin_width).flatten(1)
@@ -96,12 +103,19 @@ class EncodingModel(ClosedFormMethod):
             scores[rows] = measure(brain[rows, :-1], images[:, number]).to(scores)
         return scores
 
-    @in_full_precision
     def score(self, brain: Tensor, images: Tensor) -> Tensor:
-        sharpness = torch.stack([fitted.sharpness for fitted in self.maps])
-        if len(self.maps) > 1:
-            sharpness = sharpness[brain[:, -1].long(), None]
-        return sharpness * self.compare(brain, images, log_likelihood)
+        return self.score_means(brain, images, None)
+
+    @in_full_precision
+    def score_means(self, brain: Tensor, images: Tensor, repetitions: Tensor | None) -> Tensor:
+        if len(self.maps) == 1:
+            return self.maps[0].score(brain, images, repetitions)
+        scores = brain.new_empty(len(brain), len(images))
+        for number in brain[:, -1].long().unique().tolist():
+            rows = brain[:, -1] == number
+            counts = None if repetitions is None else repetitions[rows]
+            scores[rows] = self.maps[number].score(brain[rows, :-1], images[:, number], counts)
+        return scores
 
     def _choices(self, solution: search.Solution, images: Tensor) -> dict[str, float]:
         """List the chosen settings, and each view's share in the weighted features' variance."""
@@ -126,13 +140,25 @@ class EncodingModel(ClosedFormMethod):
         self.maps.to(self.device, self.dtype)
 
 
+def _probabilities(observed: Observed) -> Probabilities:
+    """Say for which queries the scores are log-probabilities. Only repetitions tell the noise."""
+    if observed.noise is None:
+        return Probabilities.for_means_of(observed.trials_in_row, sharpness=1.0)
+    return Probabilities(sharpness=1.0, fewest=1, most=inf)
+
+
 class _Map(nn.Module):
-    """One fitted map, from responses to components and from features to their predictions."""
+    """One fitted map, from responses to components and from features to their predictions.
+
+    `usual_trials` is what a training row averages, and the rest is as in `search.Solution`.
+    """
 
     readout: Tensor
     mean: Tensor
     weights: Tensor
     offset: Tensor
+    noise_shares: Tensor
+    usual_trials: Tensor
     sharpness: Tensor
 
     def __init__(self, n_values: int, n_features: int) -> None:
@@ -141,12 +167,24 @@ class _Map(nn.Module):
         self.register_buffer("mean", torch.zeros(n_features))
         self.register_buffer("weights", torch.zeros(n_features, N_COMPONENTS))
         self.register_buffer("offset", torch.zeros(N_COMPONENTS))
-        self.register_buffer("sharpness", torch.ones(()))
+        self.register_buffer("noise_shares", torch.zeros(N_COMPONENTS))
+        self.register_buffer("usual_trials", torch.ones(()))
+        self.register_buffer("sharpness", torch.ones(N_ANCHORS))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean) @ self.weights + self.offset
 
-    def take(self, solution: search.Solution, factors: Tensor) -> None:
+    def score(self, observed: Tensor, predicted: Tensor, repetitions: Tensor | None) -> Tensor:
+        """Score components (n, k), which average so many trials (n,), against predictions."""
+        if repetitions is None or not self.noise_shares.any():
+            return self.sharpness[-1] * log_likelihood(observed, predicted)
+        weights = precisions(self.noise_shares, self.usual_trials, repetitions)
+        sharpness = sharpness_at(repetitions, self.usual_trials, self.sharpness)
+        # About the mean prediction, the squares in a distance cancel least.
+        centre = self.offset
+        return sharpness[:, None] * log_likelihood(observed - centre, predicted - centre, weights)
+
+    def take(self, solution: search.Solution, factors: Tensor, usual_trials: float) -> None:
         """Store a solution, with the binning and the factors (n_chans, 1) in its readout."""
         n_bins = len(self.readout) // len(factors)
         binning = binned(torch.eye(n_bins).to(factors)[None], solution.settings.bin_width)[0]
@@ -155,4 +193,6 @@ class _Map(nn.Module):
         self.mean.copy_(solution.design.mean)
         self.weights.copy_(solution.design.scale[:, None] * solution.weights)
         self.offset.copy_(solution.offset)
-        self.sharpness.fill_(solution.sharpness)
+        self.noise_shares.copy_(solution.noise_shares)
+        self.usual_trials.fill_(usual_trials)
+        self.sharpness.copy_(torch.tensor(solution.sharpness))

@@ -30,15 +30,6 @@ def readout(predicted: Tensor, errors: Tensor, full_share: float) -> Tensor:
     return torch.nn.functional.pad(axes, (0, N_COMPONENTS - axes.shape[1]))
 
 
-def log_likelihood(observed: Tensor, predicted: Tensor) -> Tensor:
-    """Components (n, k) and (m, k) to (n, m), up to a factor.
-
-    It is the Gaussian likelihood with the noise's size integrated out, so a response may average
-    more or fewer repetitions than those in training.
-    """
-    return -torch.cdist(observed, predicted).clamp_min(1e-6).log()
-
-
 def ledoit_wolf(rows: Tensor) -> Tensor:
     """The covariance (d, d) of rows (n, d) about zero, shrunk as by Ledoit and Wolf (2004)."""
     sample = rows.T @ rows / len(rows)

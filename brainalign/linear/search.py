@@ -7,61 +7,19 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from brainalign.evaluation.probabilities import fit_sharpness
+from brainalign.evaluation.probabilities import fit_sharpness, least_log_loss
 from brainalign.linear.bins import binned
 from brainalign.linear.design import Design
-from brainalign.linear.readout import N_COMPONENTS, log_likelihood, readout
+from brainalign.linear.likelihood import Misses, anchors, log_likelihood, precisions
+from brainalign.linear.observed import Observed
+from brainalign.linear.readout import N_COMPONENTS, readout
 from brainalign.linear.ridge import Ridge, evenly, whole_groups
-from brainalign.linear.training_set import TrainingSet, check_enough
 
 _N_FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 5, 150, 1000
 _MOST_IMAGES_FOR_WEIGHTS, _MOST_ROUNDS, _COMPONENTS_FOR_WEIGHTS = 1600, 5, 64
 _USUAL_BINS, _MOST_VALUES_FOR_FULL = 32, 2200
+_NOISIER_QUERIES, _MOST_DISTRACTORS = 1000, 100
 _RANKS = (N_COMPONENTS, 64, 32, 16, 8, 4)
-
-
-@dataclass(frozen=True)
-class Observed:
-    """Standardised training responses. An image is known by its position here.
-
-    Attributes:
-        images: The rows of the `Design` that were shown (images,).
-        concepts: Of each image (images,).
-        means: The mean response to each (images, n_chans, bins).
-        rows: One response to each, as noisy as a query of one subject (images, n_chans, bins).
-    """
-
-    images: Tensor
-    concepts: Tensor
-    means: Tensor
-    rows: Tensor
-
-
-def observe(train: TrainingSet, subjects: list[int], bin_width: int) -> tuple[Observed, Tensor]:
-    """Collect some subjects' responses, and the factors (n_chans, 1) that standardise them."""
-    shown = train.images[torch.isin(train.subjects, torch.tensor(subjects))]
-    images, place, counts = shown.unique(return_inverse=True, return_counts=True)
-    check_enough(train.concepts[images])
-    # One of each image's rows, drawn evenly from the subjects and the repetitions.
-    order = torch.randperm(len(shown))
-    order = order[place[order].argsort(stable=True)]
-    is_drawn = torch.zeros(len(shown), dtype=torch.bool)
-    is_drawn[order[counts.cumsum(0) - 1]] = True
-    example = binned(next(train.pieces(subjects))[:1], bin_width)
-    means, start = example.new_zeros(len(images), *example.shape[1:]), 0
-    rows = means if len(shown) == len(images) else means.clone()
-    for signals in train.pieces(subjects):
-        piece, start = slice(start, start + len(signals)), start + len(signals)
-        signals = binned(signals, bin_width)
-        means.index_add_(0, place[piece].to(means.device), signals)
-        rows[place[piece][is_drawn[piece]]] = signals[is_drawn[piece]]
-    means /= counts.to(means)[:, None, None]
-    spread = rows.var(0).mean(1, keepdim=True).sqrt()
-    factors = spread.reciprocal().where(spread > 0, 0)
-    means *= factors
-    if rows is not means:
-        rows *= factors
-    return Observed(images, train.concepts[images], means, rows), factors
 
 
 @dataclass(frozen=True)
@@ -76,14 +34,23 @@ class Settings:
 
 @dataclass(frozen=True)
 class Solution:
-    """A fit in which `design.rows @ weights + offset` predicts `binned(response) @ readout`."""
+    """A fit in which `design.rows @ weights + offset` predicts `binned(response) @ readout`.
+
+    Attributes:
+        noise_shares: How much of each component's miss (components,) is the trials' noise.
+        sharpness: The factors that make log-probabilities of `log_likelihood`, at each of
+            `anchors`.
+        n_held_out: The number of images that those were fitted on.
+    """
 
     design: Design
     settings: Settings
     readout: Tensor
     weights: Tensor
     offset: Tensor
-    sharpness: float
+    noise_shares: Tensor
+    sharpness: list[float]
+    n_held_out: int
     rounds: int
 
 
@@ -91,6 +58,7 @@ class _Fit:
     """Ridge from `inputs` (images, d) on some images. `solve` leaves their `components`."""
 
     def __init__(self, inputs: Tensor, observed: Observed, fitted: Tensor) -> None:
+        self._observed = observed
         self.ridge = Ridge(inputs, observed.concepts[fitted])
         self._means, self._rows = observed.means[fitted], observed.rows[fitted[self.ridge.judged]]
         self.penalty = self.ridge.best_penalty(
@@ -109,26 +77,54 @@ class _Fit:
         predicted = self.ridge.left_out(means, penalty, rotated).view_as(rows)
         axes = readout(predicted, rows - predicted, settings.full_share)
         self.components = means @ axes
+        self._left_out = rows, predicted
         weights = self.ridge.weights(self.components, penalty)
         weights[:, settings.rank :] = 0
         return axes, weights, self.components.mean(0) - self.ridge.mean @ weights
+
+    def left_out(self, settings: Settings, axes: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the latest solution's rows (n, k) about their mean, and left-out predictions."""
+        mean = self.components.mean(0)
+        observed, predicted = (rows.flatten(1) @ axes - mean for rows in self._left_out)
+        predicted[:, settings.rank :] = 0
+        return observed, predicted
+
+    def misses(self, settings: Settings, axes: Tensor) -> tuple[Misses, Tensor]:
+        """Measure the latest solution's misses, and return samples (n, k) of a trial's noise."""
+        observed, predicted = self.left_out(settings, axes)
+        assert self._observed.noise is not None
+        noise = binned(self._observed.noise, settings.bin_width).flatten(1) @ axes
+        variances = (
+            (observed - predicted).var(0),
+            noise.square().mean(0) / self._observed.trials_in_row,
+        )
+        uncertainty = (2 / len(observed) + 2 / len(noise)) ** 0.5
+        return Misses(*variances, predicted.var(0), uncertainty), noise
 
 
 class _Fold:
     """A fit, and the images that it has not seen."""
 
-    def __init__(self, fit: _Fit, inputs: Tensor, rows: Tensor) -> None:
-        self.fit, self._inputs, self._rows = fit, inputs, rows
+    def __init__(self, fit: _Fit, inputs: Tensor, observed: Observed, held: Tensor) -> None:
+        self.fit, self.held, self._inputs, self._observed = fit, held, inputs, observed
 
-    def judge(self, settings: Settings) -> list[tuple[float, float]]:
-        """Return each rank's best sharpness, and its loss on the held-out images."""
-        axes, weights, _ = self.fit.solve(settings)
-        observed = binned(self._rows, settings.bin_width).flatten(1) @ axes
-        observed -= self.fit.components.mean(0)
-        predicted = (self._inputs - self.fit.ridge.mean) @ weights
+    def judge(self, settings: Settings) -> list[float]:
+        """Return each rank's loss on the held-out images, at its best sharpness."""
+        axes, predicted = self.predict(settings)
+        observed = self.components(self._observed.rows, settings, axes)
         kept = torch.arange(N_COMPONENTS, device=predicted.device)
         scores = (log_likelihood(observed, predicted * (kept < rank)) for rank in _RANKS)
-        return [fit_sharpness(of_rank.cpu(), torch.arange(len(of_rank))) for of_rank in scores]
+        return [least_log_loss(of_rank.cpu(), torch.arange(len(of_rank))) for of_rank in scores]
+
+    def predict(self, settings: Settings) -> tuple[Tensor, Tensor]:
+        """Return the readout, and the held-out images' predictions (images, components)."""
+        axes, weights, _ = self.fit.solve(settings)
+        return axes, (self._inputs - self.fit.ridge.mean) @ weights
+
+    def components(self, responses: Tensor, settings: Settings, axes: Tensor) -> Tensor:
+        """Read out the held-out ones among all images' responses, about the training mean."""
+        values = binned(responses[self.held], settings.bin_width).flatten(1)
+        return values @ axes - self.fit.components.mean(0)
 
 
 def solve(design: Design, observed: Observed) -> Solution:
@@ -137,15 +133,21 @@ def solve(design: Design, observed: Observed) -> Solution:
     inputs, axes = design.reduced(observed.images)
     if len(splits[0][0]) > _MOST_IMAGES_FOR_WEIGHTS:
         folds = [
-            _Fold(_Fit(inputs[fitted], observed, fitted), inputs[held], observed.rows[held])
+            _Fold(_Fit(inputs[fitted], observed, fitted), inputs[held], observed, held)
             for fitted, held in splits
         ]
-    settings, sharpness = _choose(folds, observed)
+    settings = _choose(folds, observed)
+    optimism, sharpness = _calibrate(folds, observed, settings)
+    n_held_out = sum(len(fold.held) for fold in folds)
     del folds
     final = _Fit(inputs, observed, torch.arange(len(inputs)))
     to_components, weights, offset = final.solve(settings)
     weights = weights if axes is None else axes @ weights
-    return Solution(design, settings, to_components, weights, offset, sharpness, rounds)
+    shares = torch.zeros_like(offset)
+    if observed.noise is not None:
+        shares = final.misses(settings, to_components)[0].noise_shares(optimism)
+    fitted_map = to_components, weights, offset
+    return Solution(design, settings, *fitted_map, shares, sharpness, n_held_out, rounds)
 
 
 def usual_width(observed: Observed) -> int:
@@ -180,8 +182,8 @@ def _weigh(
         folds = []
         for factors, (some, held, rows) in zip(relevance, parts, strict=True):
             inputs, unseen = (rows * factors).split([len(some), len(held)])
-            folds.append(_Fold(_Fit(inputs, observed, some), unseen, observed.rows[held]))
-        losses = torch.tensor([fold.judge(settings) for fold in folds])[..., 1].mean(0)
+            folds.append(_Fold(_Fit(inputs, observed, some), unseen, observed, held))
+        losses = torch.tensor([fold.judge(settings) for fold in folds]).mean(0)
         if rounds and not losses.min() < least:
             break
         scale = design.scale * relevance.log().mean(0).exp()
@@ -194,21 +196,52 @@ def _weigh(
     return best
 
 
-def _choose(folds: list[_Fold], observed: Observed) -> tuple[Settings, float]:
-    """Choose one setting after another, each with its best rank, and return the sharpness too."""
-    results: dict[Settings, tuple[float, float]] = {}
+def _choose(folds: list[_Fold], observed: Observed) -> Settings:
+    """Choose one setting after another, each with its best rank."""
+    losses: dict[Settings, float] = {}
 
     def best_with(candidates: list[Settings]) -> Settings:
         for settings in candidates:
             by_fold = [fold.judge(replace(settings, rank=N_COMPONENTS)) for fold in folds]
-            for rank, pairs in zip(_RANKS, zip(*by_fold, strict=True), strict=True):
-                sharpness, loss = map(fmean, zip(*pairs, strict=True))
-                results[replace(settings, rank=rank)] = loss, sharpness
-        return min(results, key=results.__getitem__)
+            for rank, of_rank in zip(_RANKS, zip(*by_fold, strict=True), strict=True):
+                losses[replace(settings, rank=rank)] = fmean(of_rank)
+        return min(losses, key=losses.__getitem__)
 
     n_chans, n_bins = observed.means.shape[1:]
     best = best_with([Settings(2**power) for power in range((n_bins - 1).bit_length() + 1)])
     if n_bins > best.bin_width and n_chans * n_bins / best.bin_width <= _MOST_VALUES_FOR_FULL:
         best = best_with([replace(best, full_share=share) for share in (0.2, 0.5, 0.8)])
-    best = best_with([replace(best, penalty_factor=factor) for factor in (0.1, 0.3, 3)])
-    return best, results[best][1]
+    return best_with([replace(best, penalty_factor=factor) for factor in (0.1, 0.3, 3)])
+
+
+def _calibrate(
+    folds: list[_Fold], observed: Observed, settings: Settings
+) -> tuple[float, list[float]]:
+    """Return the `optimism` of `Misses`, and a `Solution`'s sharpness, from held-out images."""
+    usual, optimisms = observed.trials_in_row, []
+    counts = [usual] if observed.noise is None else anchors(usual)
+    galleries: dict[float, list[tuple[Tensor, Tensor]]] = {count: [] for count in counts}
+    for fold in folds:
+        axes, predicted = fold.predict(settings)
+        rows = fold.components(observed.rows, settings, axes)
+        # The other images fill the gallery up, since a small one would seldom show a mistake.
+        others = fold.fit.left_out(settings, axes)[1]
+        gallery = torch.cat([predicted, others[evenly(len(others), _MOST_DISTRACTORS)]])
+        targets = torch.arange(len(rows))
+        galleries[usual].append((log_likelihood(rows, gallery).cpu(), targets))
+        if observed.noise is None:
+            continue
+        misses, noise = fold.fit.misses(settings, axes)
+        optimisms.append(float((rows - predicted).square().mean(0).sum() / misses.whole.sum()))
+        shares = misses.noise_shares(optimisms[-1])
+        targets = targets.repeat(-(-_NOISIER_QUERIES // len(folds) // len(rows)))
+        for count in sorted(galleries.keys() - {usual}):
+            # Other trials' noise makes a held-out row as noisy as the mean of fewer trials.
+            added = noise[torch.randint(len(noise), targets.shape)]
+            queries = rows[targets] + added * (1 / count - 1 / usual) ** 0.5
+            weights = precisions(shares, usual, rows.new_full((len(queries),), count))
+            galleries[count].append((log_likelihood(queries, gallery, weights).cpu(), targets))
+    n_images = sum(len(fold.held) for fold in folds)
+    sharpness = {count: fit_sharpness(scored, n_images) for count, scored in galleries.items()}
+    by_anchor = [sharpness.get(count, sharpness[usual]) for count in anchors(usual)]
+    return fmean(optimisms or [1.0]), by_anchor

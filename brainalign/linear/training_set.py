@@ -22,6 +22,9 @@ class TrainingSet:
             the positions in it that are rows. There is a pair for each subject, in order.
         images: Each row's image (rows,), as a row of `features`.
         subjects: Each row's subject (rows,), as an index.
+        repetitions: The number of trials that each row averages (rows,).
+        samples: By subject's index, some single trials (n, n_chans, n_times) and the row (n,) that
+            each is part of, or -1 if it is in none.
         concepts: A number for each image's concept (images,). Hold out whole concepts to choose
             settings.
         features: (images, width) by view role.
@@ -32,6 +35,8 @@ class TrainingSet:
     blocks: Sequence[tuple[Any, Any]]
     images: Tensor
     subjects: Tensor
+    repetitions: Tensor
+    samples: dict[int, tuple[Any, Any]]
     concepts: Tensor
     features: dict[str, Tensor]
     cells: dict[str, int] = field(default_factory=dict)
@@ -40,6 +45,11 @@ class TrainingSet:
     def signals(self) -> Tensor:
         """Read all the rows, as (rows, n_chans, n_times)."""
         return torch.cat(list(self.pieces()))
+
+    def single_trials(self, subject: int) -> tuple[Tensor, Tensor]:
+        """Read some of a subject's repeated trials (n, n_chans, n_times), and their images (n,)."""
+        (signals, rows), like = self.samples[subject], next(iter(self.features.values()))
+        return torch.tensor(signals[rows >= 0]).to(like), self.images[rows[rows >= 0]]
 
     def pieces(self, subjects: Collection[int] | None = None) -> Iterator[Tensor]:
         """Read some or all subjects' rows in order, as pieces (n, n_chans, n_times)."""

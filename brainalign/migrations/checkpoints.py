@@ -1,21 +1,25 @@
 """Bring a checkpoint of an earlier format to the present one, in place."""
 
+import re
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import torch
 
+from brainalign.evaluation.probabilities import Probabilities
 from brainalign.migrations.caveats import records_of
-from brainalign.migrations.options import earlier_reading
+from brainalign.migrations.options import earlier_reading, without_damping
 
+_OF_A_MAP = re.compile(r"maps\.\d+\.sharpness")
 _PREWHITENED = {"ThingsEEG2": "mvnn", "ThingsMEG": "zscore"}
 
 
-def _from_format_1(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
+def _from_format_1(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
     record["spec"]["stacks"] = {}
 
 
-def _from_format_2(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
+def _from_format_2(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
     plugin, options = record["data"]["plugin"], record["data"]["options"]
     # A baseline was only ever taken off continuous recordings, whatever the option said.
     for treatment in record["preprocessing"].values():
@@ -41,20 +45,37 @@ def _from_format_2(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
         "feature_norms": {},
     }
     record["trained_on"] = {"train": record["trained_on"]}
+    callbacks = checkpoint.get("callbacks", {})
     for name, state in list(callbacks.items()):
         if name.startswith("ModelCheckpoint") and state["best_model_path"].endswith("best.ckpt"):
             callbacks["BestCheckpoint"] = callbacks.pop(name)
 
 
-def _from_format_3(record: dict[str, Any], callbacks: dict[str, Any]) -> None:
+def _from_format_3(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
     record.setdefault("model_channels", None)
     for name in "caveats", "data_caveats":
         record[name] = records_of(record[name])
 
 
-# By the format that each reads. It takes our record and the callbacks' states to the next format.
+def _from_format_4(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
+    record["data"]["options"] |= without_damping(record["data"]["plugin"])
+    weights, stored = checkpoint.get("state_dict", {}), record.pop("probabilities", None)
+    maps = [name.removesuffix("sharpness") for name in weights if _OF_A_MAP.fullmatch(name)]
+    for prefix in maps:
+        sharpness = weights[f"{prefix}sharpness"]
+        weights[f"{prefix}noise_shares"] = torch.zeros_like(weights[f"{prefix}offset"])
+        weights[f"{prefix}usual_trials"] = torch.ones_like(sharpness)
+        weights[f"{prefix}sharpness"] = sharpness.repeat(4)
+    # An encoding model did not note for how many trials its probabilities held, so it loses them.
+    if stored and not maps:
+        calibrated = asdict(Probabilities.for_means_of(stored["repetitions"], stored["sharpness"]))
+        record["probabilities"] = dict.fromkeys(record["spec"]["subjects"], calibrated)
+
+
+# By the format that each reads. It takes our record, and the checkpoint around it, to the next.
 MIGRATIONS: dict[int, Callable[[dict[str, Any], dict[str, Any]], None]] = {
     1: _from_format_1,
     2: _from_format_2,
     3: _from_format_3,
+    4: _from_format_4,
 }

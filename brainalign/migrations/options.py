@@ -23,14 +23,26 @@ EARLIER_READING = {
 
 def earlier_reading(plugin: str) -> dict[str, Any]:
     """Return `EARLIER_READING` for a data set that has those options, and else nothing."""
+    return dict(EARLIER_READING) if _is_a_labs(plugin) else {}
+
+
+def without_damping(plugin: str) -> dict[str, Any]:
+    """Return the option that takes trials as they are, for a data set that has it."""
+    return {"robust": False} if _is_a_labs(plugin) else {}
+
+
+def _is_a_labs(plugin: str) -> bool:
     data_set = plugins("data").get(plugin.rpartition(".")[2])
-    return dict(EARLIER_READING) if data_set and issubclass(data_set, Recordings) else {}
+    return bool(data_set and issubclass(data_set, Recordings))
 
 
 def upgraded_config(config: dict[str, Any], run_format: int) -> dict[str, Any]:
     """Return today's form of a configuration that was written in a run of this format."""
     # This option changed only the rounding.
     config = {name: value for name, value in config.items() if name != "fused_steps"}
+    if run_format < 4 and isinstance(data := config.get("data"), dict) and "init_args" in data:
+        options = without_damping(data.get("class_path", "")) | data["init_args"]
+        config["data"] = data | {"init_args": options}
     if run_format > 1:
         return config
     config = json.loads(json.dumps(config, default=str).replace(UNWRITTEN, ""))
@@ -52,9 +64,8 @@ def upgraded_copy(content: dict[str, Any]) -> dict[str, Any]:
 
 def options_not_compared(run_format: int) -> list[str]:
     """Name the options that a run of this format may differ in, since its digests decide."""
-    if run_format > 1:
-        return []
-    return [f"data.{name}" for name in EARLIER_READING if name != "filter"]
+    reading = [name for name in EARLIER_READING if name != "filter" and run_format == 1]
+    return [f"data.{name}" for name in reading + ["robust"] * (run_format < 4)]
 
 
 def knows_start_by_content(run_format: int) -> bool:

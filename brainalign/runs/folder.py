@@ -18,14 +18,16 @@ from brainalign._utils.text import one_line
 from brainalign.config.files import read_options
 from brainalign.data import BrainData
 from brainalign.data.module import PLACES
+from brainalign.data.names import subject_id
 from brainalign.errors import UserError, listing, reading
-from brainalign.evaluation.metrics import true_columns
-from brainalign.evaluation.probabilities import fit_sharpness
+from brainalign.evaluation.metrics import rows_of_subject, true_columns
+from brainalign.evaluation.probabilities import FEWEST_HELD_OUT, Probabilities, fit_sharpness
 from brainalign.evaluation.results import Result, caveat_entries
 from brainalign.migrations.options import upgraded_config
 from brainalign.migrations.runs import upgraded_metrics
 from brainalign.migrations.significance import retested, upgraded_scores
 from brainalign.registry import from_recipe
+from brainalign.spec import Subject
 from brainalign.training.checkpoint import KEY, read_checkpoint
 
 FORMAT_VERSION = 4
@@ -223,15 +225,21 @@ class RunFolder:
         """Return the arrays of validation.npz, or nothing if the run held no concepts out."""
         return _arrays_in(self.validation_file) if self.validation_file.is_file() else {}
 
-    def probabilities(self) -> dict[str, float] | None:
-        """Fit the factor that makes logits of the scores, and count a validation row's trials."""
+    def probabilities(self) -> dict[Subject, Probabilities]:
+        """Calibrate each subject's scores on their validation data, if there are enough."""
         if not (self.finished and (held_out := self.validation_scores())):
-            return None
+            return {}
+        found = {}
         with reading(self.validation_file, "scores"):
-            sharpness, _ = fit_sharpness(
-                torch.from_numpy(held_out["scores"]), true_columns(held_out)
-            )
-            return {"sharpness": sharpness, "repetitions": float(held_out["repetitions"])}
+            scores, targets = torch.from_numpy(held_out["scores"]), true_columns(held_out)
+            for subject in map(subject_id, set(held_out["subjects"].tolist())):
+                rows = rows_of_subject(held_out, subject)
+                if (n_images := len(targets[rows].unique())) >= FEWEST_HELD_OUT:
+                    sharpness = fit_sharpness([(scores[rows], targets[rows])], n_images)
+                    found[subject] = Probabilities.for_means_of(
+                        float(held_out["repetitions"]), sharpness
+                    )
+        return found
 
     def check_finished(self) -> None:
         if not self.finished:

@@ -13,6 +13,7 @@ from brainalign.data import BrainData
 from brainalign.data.module import PLACES
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.errors import UserError, suggestion
+from brainalign.evaluation.probabilities import Probabilities
 from brainalign.registry import from_recipe
 from brainalign.runs.folder import RunFolder, checkpoint_at
 from brainalign.spec import Subject
@@ -64,9 +65,11 @@ class StoredRun:
         stored = self.record["preprocessing"].items()
         return {subject: Preprocessing.from_record(steps, *axes) for subject, steps in stored}
 
-    def probabilities(self) -> dict[str, float] | None:
-        """Return what turns scores into probabilities, if the model or its validation tells."""
-        return self.record.get("probabilities") or self.folder.probabilities()
+    def probabilities(self) -> dict[Subject, Probabilities]:
+        """Return what turns each subject's scores into probabilities, where that is known."""
+        stored = self.record.get("probabilities") or {}
+        own = {subject: Probabilities(**values) for subject, values in stored.items()}
+        return own or self.folder.probabilities()
 
     def model(self, **options: Any) -> Method:
         """Rebuild the model with its weights. `options` replace those in its recipe."""

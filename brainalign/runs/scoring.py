@@ -161,7 +161,7 @@ def validate(trainer: Trainer, model: Method, data: BrainData) -> Result | None:
         return None
     model.to(trainer.strategy.root_device).eval()
     points, gallery = model.embed_stage(stage, prepared.spec), model.embed_features(stage.features)
-    scores = model.score_queries(points, gallery)
+    scores = model.score_queries(points, gallery, stage.repetitions)
     return Result(scores, data, "val", model_caveats=caveats_of(model.record, data))
 
 

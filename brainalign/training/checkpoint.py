@@ -24,7 +24,7 @@ from brainalign.registry import classes_in, from_recipe, mapped, to_recipe
 from brainalign.spec import DataSpec
 from brainalign.training.history import History
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # Our entry in Lightning's checkpoint.
 KEY = "brainalign"
 
@@ -79,7 +79,7 @@ def upgrade(checkpoint: Any, name: object) -> None:
     if not isinstance(record, dict):
         raise UserError(f"{name} is not a brainalign checkpoint.")
     while migrate := MIGRATIONS.get(record["format_version"]):
-        migrate(record, checkpoint.get("callbacks", {}))
+        migrate(record, checkpoint)
         record["format_version"] += 1
     if record["format_version"] != FORMAT_VERSION:
         raise UserError(

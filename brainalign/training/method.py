@@ -83,6 +83,10 @@ class Method(Plugin, LightningModule, ABC):
     def score(self, brain: Tensor, images: Tensor) -> Tensor:
         return self.compare(brain, images, self.geometry.score)
 
+    def score_means(self, brain: Tensor, images: Tensor, repetitions: Tensor) -> Tensor:
+        """Score responses that average so many trials (responses,). Few methods can use that."""
+        return self.score(brain, images)
+
     def forward(self, signals: Tensor, subjects: Tensor, gallery: dict[str, Tensor]) -> Tensor:
         """Score preprocessed responses against images, as (responses, images). Higher is better."""
         self._check_whitened(signals)
@@ -124,10 +128,19 @@ class Method(Plugin, LightningModule, ABC):
         return torch.cat(points)
 
     @torch.no_grad()
-    def score_queries(self, points: Tensor, gallery: Tensor) -> Tensor:
-        """Score each of any number of points alone, as (queries, gallery) on the host."""
-        pieces = points.split(_QUERIES_AT_ONCE)
-        return torch.cat([self.score(piece, gallery).cpu() for piece in pieces])
+    def score_queries(self, points: Tensor, gallery: Tensor, repetitions: Any) -> Tensor:
+        """Score each of any number of points alone, as (queries, gallery) on the host.
+
+        Args:
+            repetitions: The number of trials that each query averages (queries,).
+        """
+        pieces = (rows.split(_QUERIES_AT_ONCE) for rows in (points, self.as_input(repetitions)))
+        return torch.cat(
+            [
+                self.score_means(some, gallery, counts).cpu()
+                for some, counts in zip(*pieces, strict=True)
+            ]
+        )
 
     def as_input(self, values: Any) -> Tensor:
         """Return an array or a tensor on this model's device and in its precision."""
@@ -224,7 +237,9 @@ class Method(Plugin, LightningModule, ABC):
 
     def predict_step(self, batch: Batch) -> Tensor:
         """Return a batch's scores (batch, gallery)."""
-        return self.score(self._embed(batch), self._gallery)
+        start, points = sum(len(targets) for _, targets in self._embedded), self._embed(batch)
+        repetitions = self.data.prepared.stages["test"].repetitions[start : start + len(points)]
+        return self.score_means(points, self._gallery, self.as_input(repetitions))
 
     def on_validation_epoch_end(self) -> None:
         self._log_metrics("val_{}", self._keep_scores(is_test=False))
@@ -261,10 +276,10 @@ class Method(Plugin, LightningModule, ABC):
     def _keep_scores(self, is_test: bool) -> Tensor:
         """Score the embedded batches into `self.scores`, and return their targets (queries,)."""
         points, targets = map(torch.cat, zip(*self._embedded, strict=True))
-        stage = self.data.prepared.stages["test"]
-        templates = stage.templates if is_test else None
+        stage = self.data.prepared.stages["test" if is_test else "val"]
+        templates = stage.templates
         gallery = self.embed_features(templates.features) if templates else self._gallery
-        self.scores = self.score_queries(points, gallery)
+        self.scores = self.score_queries(points, gallery, stage.repetitions[: len(points)])
         if is_test and self.calibration:
             subjects = stage.subjects[: len(points)]
             for subject in set(subjects):

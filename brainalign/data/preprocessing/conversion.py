@@ -11,11 +11,15 @@ from torch import Tensor
 from brainalign.caveats import Caveat
 from brainalign.data.preprocessing.averaging import LEFT_OVER, Averager, averaged
 from brainalign.data.preprocessing.fitted import Preprocessing
+from brainalign.data.preprocessing.levels import TRIALS_JUDGED, Moments
+from brainalign.data.preprocessing.sessions import SessionFit
 from brainalign.data.preprocessing.treatment import REJECTED, Treatment
 from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.readers.source import SIDES, Side, Trials
 from brainalign.data.selection import Selection
 from brainalign.errors import UserError
+
+_MOST_TRIALS_SAMPLED, _MOST_VALUES_SAMPLED = 2048, 2**23
 
 
 @dataclass(frozen=True)
@@ -27,12 +31,24 @@ class Rows:
         images: The image id of each row.
         trials: The trials that were read (n,), as their numbers in the subject's table of trials.
         row_of_trial: The row (n,) that each is averaged into, or `LEFT_OVER`.
+        is_wild: Whether each (n,) was so large that it has been damped.
+        sampled: The positions in `trials` (k,) of some that are also kept singly. They show how
+            noisy a trial is, so only a training side with repetitions has any.
+        sample: Their signals (k, channels, samples).
     """
 
     signals: np.ndarray
     images: list[str]
     trials: np.ndarray
     row_of_trial: np.ndarray
+    is_wild: np.ndarray
+    sampled: np.ndarray
+    sample: np.ndarray
+
+    @property
+    def repetitions(self) -> np.ndarray:
+        """The number of trials in each row (rows,)."""
+        return np.bincount(self.row_of_trial[self.row_of_trial != LEFT_OVER])
 
     @property
     def n_trials(self) -> int:
@@ -109,7 +125,7 @@ def reconvert(selection: Selection, earlier: Responses, side: Side, size: int | 
     steps = replace(earlier.preprocessing, treatment=treatment)
     if earlier.treatment.repetitions[side] == 1:
         signals, images, new_row = averaged(old.images, old.signals, size)
-        rows = Rows(signals, images, old.trials, new_row[old.row_of_trial])
+        rows = replace(old, signals=signals, images=images, row_of_trial=new_row[old.row_of_trial])
     else:
         conversion = _Conversion(selection, steps)
         for session in selection.sessions:
@@ -121,17 +137,32 @@ def reconvert(selection: Selection, earlier: Responses, side: Side, size: int | 
     return replace(earlier, rows=earlier.rows | {side: rows}, preprocessing=steps)
 
 
+def _sampled(selection: Selection, most: int) -> np.ndarray:
+    """Mark (trials,) evenly spread training trials of images that were shown more than once."""
+    trials = selection.trials
+    images = trials["image"][(trials["side"] == "train") & ~trials["whitens_only"]]
+    repeated = images.index[images.duplicated(keep=False)]
+    count = min(len(repeated), most, _MOST_TRIALS_SAMPLED)
+    return trials.index.isin(repeated[np.arange(count) * len(repeated) // max(1, count)])
+
+
 class _Conversion:
     """Takes each session's training trials and then its test trials."""
 
     def __init__(self, selection: Selection, preprocessing: Preprocessing) -> None:
         self._selection, self._preprocessing = selection, preprocessing
         self._whitens_only = selection.trials["whitens_only"].to_numpy()
+        self._n_sessions_in = selection.trials.groupby("file")["session"].nunique()
         shape = len(preprocessing.channels), len(preprocessing.times)
         repetitions = preprocessing.treatment.repetitions
         self._averagers = {side: Averager(repetitions[side], *shape) for side in SIDES}
         self._averaged: dict[Side, list[int]] = {side: [] for side in SIDES}
+        self._wild: dict[Side, list[int]] = {side: [] for side in SIDES}
+        self._is_sampled = _sampled(selection, _MOST_VALUES_SAMPLED // (shape[0] * shape[1]))
+        self._sample: dict[Side, list[Tensor]] = {side: [] for side in SIDES}
         self._sessions: dict[str, Whitening] = {}
+        # The recordings that have had a part in their session's whitening.
+        self._trained_on: set[str] = set()
         self._bad_channels: set[str] = set()
         self._unusable: dict[str, list[int]] = defaultdict(list)
         self._notes: list[str] = []
@@ -143,18 +174,28 @@ class _Conversion:
         whitening = stored or self._sessions.get(session) or steps.unfitted(files)
         files = [steps.without_rejected(trials, whitening) for trials in files]
         self._take_note_of(files)
-        pieces: list[Iterable[Tensor]] = [steps.timed(trials, whitening) for trials in files]
+        recordings, fit = self._recordings(files), None
+        if side == "train":
+            self._trained_on |= recordings.keys()
         if side == "train" and not stored:
             self._check_has_trials(files)
-            whitening, pieces = steps.fit(files, whitening)
+            fit = SessionFit(steps, recordings, whitening)
+            whitening = fit.whitening
+            self._notes += fit.notes
         self._sessions[session] = whitening
-        for trials, timed in zip(files, pieces, strict=True):
+        for name, trials in recordings.items():
+            own = whitening.apart.get(name, whitening)
+            if name not in self._trained_on and not stored:
+                self._check_level(name, trials, own)
             if not self._whitens_only[trials.numbers].all():
-                self._average(side, trials, steps.whitened(trials, whitening, timed))
+                self._average(side, trials, steps.whitened(trials, own, fit and fit.timed(name)))
 
     def rows(self, side: Side) -> Rows:
         signals, images, row_of_trial = self._averagers[side].finish()
-        return Rows(signals, images, np.array(self._averaged[side], np.int64), row_of_trial)
+        trials = np.array(self._averaged[side], np.int64)
+        is_wild, sampled = np.isin(trials, self._wild[side]), self._is_sampled[trials].nonzero()[0]
+        sample = torch.cat([torch.empty(0, *signals.shape[1:]), *self._sample[side]]).numpy()
+        return Rows(signals, images, trials, row_of_trial, is_wild, sampled, sample)
 
     def finish(self) -> Responses:
         selection, sessions = self._selection, self._sessions
@@ -171,15 +212,44 @@ class _Conversion:
             faults=selection.faults(self._preprocessing.treatment.span),
         )
 
-    def _average(self, side: Side, trials: Trials, pieces: Iterable[Tensor]) -> None:
+    def _recordings(self, files: list[Trials]) -> dict[str, Trials]:
+        """Name the trials of each file, and of each session where a file holds several."""
+        table, recordings = self._selection.trials, {}
+        for trials in (trials for trials in files if trials.images):
+            file = table["file"].iloc[trials.numbers[0]]
+            sessions = table["session"].to_numpy()[trials.numbers]
+            if self._preprocessing.treatment.robust and self._n_sessions_in[file] > 1:
+                for session in dict.fromkeys(sessions):
+                    in_session = np.flatnonzero(sessions == session)
+                    recordings[f"{file} {session}"] = trials.only(in_session)
+            else:
+                recordings[file] = trials
+        return recordings
+
+    def _check_level(self, name: str, trials: Trials, whitening: Whitening) -> None:
+        """Refuse a recording of test trials that the whitening of the others does not suit."""
+        if not (self._preprocessing.treatment.robust and whitening.level):
+            return
+        moments = Moments.of(self._preprocessing.some_signals(trials, whitening, TRIALS_JUDGED))
+        if how := whitening.level.difference(moments, len(set(trials.images))):
+            raise UserError(
+                f"Compared with the training trials, the signals of {name} {how}. It has only test "
+                "trials, which never get a whitening of their own.\nBring them to the same unit "
+                "and level, or train without them and `decode` them as a new session. If they "
+                "differ because they are averages, set --data.robust false."
+            )
+
+    def _average(self, side: Side, trials: Trials, pieces: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Add a file's whitened trials to their rows, apart from those that only whiten."""
         averager, is_kept = self._averagers[side], ~self._whitens_only[trials.numbers]
         self._averaged[side] += trials.numbers[is_kept].tolist()
         rows = torch.full((len(is_kept),), LEFT_OVER)
         rows[is_kept] = averager.assign([trials.images[at] for at in np.flatnonzero(is_kept)])
         start = 0
-        for signals in pieces:
+        for signals, is_wild in pieces:
             piece, start = slice(start, start + len(signals)), start + len(signals)
+            self._wild[side] += trials.numbers[piece][is_wild.numpy()].tolist()
+            self._sample[side].append(signals[self._is_sampled[trials.numbers[piece]]])
             kept = slice(None) if is_kept[piece].all() else is_kept[piece]
             averager.add(rows[piece][kept], signals[kept])
 

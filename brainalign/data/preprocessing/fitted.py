@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,9 @@ from brainalign.data.preprocessing.channels import Reference, names_in, position
 from brainalign.data.preprocessing.recorded import Recorded
 from brainalign.data.preprocessing.timing import TimeAxis, check_same_times
 from brainalign.data.preprocessing.treatment import REJECTED, Treatment, within_limits
-from brainalign.data.preprocessing.whitening import ESTIMATORS, Whitening, typical_spread
+from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.readers.source import Trials
 from brainalign.errors import UserError, listing
-
-# Whitening passes over the training trials twice. Up to this size, they are read only once.
-_MOST_VALUES_HELD = 2**28
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,7 @@ class Preprocessing:
         """Return tensors and plain values to store. A model knows its channels and times itself."""
         return asdict(self.treatment) | {
             "recorded": self.recorded and asdict(self.recorded),
-            "sessions": {name: vars(whitening) for name, whitening in self.sessions.items()},
+            "sessions": {name: whitening.record() for name, whitening in self.sessions.items()},
             "whitened_with": self.whitened_with,
         }
 
@@ -81,30 +77,6 @@ class Preprocessing:
         others = [name for name in mixed if files[0].channels.index(name) not in ours]
         bad = [name for trials in files if trials.images for name in trials.bad_channels]
         return Whitening(self.channels + others, bad=list(dict.fromkeys(bad)))
-
-    def fit(
-        self, files: Sequence[Trials], unfitted: Whitening
-    ) -> tuple[Whitening, list[Iterable[Tensor]]]:
-        """Fit a session's whitening on its training trials, and return each file's pieces too."""
-        pieces: list[Iterable[Tensor]] = [self.timed(trials, unfitted) for trials in files]
-        filled = [trials for trials in files if trials.images]
-        if not filled:
-            return unfitted, pieces
-        some = [self.some_signals(trials, unfitted, -(-64 // len(filled))) for trials in filled]
-        whitening = replace(unfitted, spread=typical_spread(torch.cat(some)))
-        if self.treatment.whitening == "none":
-            return whitening, pieces
-        if self.treatment.whitening == "mvnn" and len(self.times) < 2:
-            raise UserError("--data.whitening: mvnn needs two samples in a trial. Use zscore.")
-        n_trials = sum(len(trials.images) for trials in files)
-        if n_trials * len(unfitted.channels) * len(self.times) <= _MOST_VALUES_HELD:
-            first_pass = pieces = [self._held(trials, unfitted) for trials in files]
-        else:
-            first_pass = [self.timed(trials, unfitted) for trials in files]
-        matrix, offset = ESTIMATORS[self.treatment.whitening](chain.from_iterable(first_pass))
-        return replace(
-            whitening, matrix=matrix[: len(self.channels)].clone(), offset=offset
-        ), pieces
 
     def without_rejected(self, trials: Trials, whitening: Whitening) -> Trials:
         if self.treatment.reject is None or not trials.images:
@@ -122,11 +94,15 @@ class Preprocessing:
 
     def whitened(
         self, trials: Trials, whitening: Whitening, pieces: Iterable[Tensor] | None = None
-    ) -> Iterator[Tensor]:
-        """Yield the trials in order, as pieces of a model's input (n, channels, times)."""
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield pieces of a model's input (n, channels, times), and which trials were wild (n,)."""
         good = self._good(trials, whitening)
         for signals in self.timed(trials, whitening) if pieces is None else pieces:
-            yield whitening(signals, good)
+            is_wild = torch.zeros(len(signals), dtype=torch.bool)
+            if self.treatment.robust and whitening.level:
+                signals, is_wild = whitening.level.damped(signals)
+                signals[:, ~good] = 0
+            yield whitening(signals, good), is_wild
 
     def timed(self, trials: Trials, whitening: Whitening) -> Iterator[Tensor]:
         """Yield pieces (n, channels, times) that are ready to be whitened. Bad channels are 0."""
@@ -172,17 +148,6 @@ class Preprocessing:
         bad = {-1, *positions_in(trials.channels, [*whitening.bad, *trials.bad_channels])}
         picks = positions_in(trials.channels, whitening.channels)
         return torch.tensor([at not in bad for at in picks])
-
-    def _held(self, trials: Trials, whitening: Whitening) -> tuple[Tensor, ...]:
-        """Hold the pieces in one block, since one by one they would fragment the heap."""
-        shape = len(trials.images), len(whitening.channels), len(self.times)
-        # NumPy asks for huge pages, which fill faster.
-        block = torch.from_numpy(np.empty(shape, np.float32))
-        sizes: list[int] = []
-        for piece in self.timed(trials, whitening):
-            block[sum(sizes) :][: len(piece)] = piece
-            sizes.append(len(piece))
-        return block.split(sizes) if sizes else ()
 
 
 def _time_axis(wanted: Treatment, trials: Trials) -> TimeAxis:

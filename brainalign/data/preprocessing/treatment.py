@@ -28,9 +28,9 @@ _MAY_DIFFER = {"may_differ": True}
 class Treatment:
     """What is done to one subject's trials.
 
-    The order is: filters, reference, baseline, rate, window, rejection, whitening, the choice of
-    channels, and averaging. A new step's field gets a default that leaves trials as they are.
-    Stored checkpoints, calibrations and runs then stay valid.
+    The order is: filters, reference, baseline, rate, window, rejection, damping, whitening, the
+    choice of channels, and averaging. A new step's field gets a default that leaves trials as they
+    are. Stored checkpoints, calibrations and runs then stay valid.
 
     Attributes:
         continuous: Whether the epochs are cut from a continuous recording.
@@ -40,6 +40,7 @@ class Treatment:
         reject: The greatest peak-to-peak amplitude of a trial, for all channels or by their type.
         resampling: `exact` keeps a sample at the stimulus, and `mne` one at the epoch's start.
         prewhitened: How the files' makers had whitened them.
+        robust: Whether wild trials are damped, and recordings of another scale whitened apart.
     """
 
     baseline: Span | None
@@ -55,6 +56,7 @@ class Treatment:
     reject: float | dict[str, float] | None = field(metadata=_MAY_DIFFER)
     resampling: Resampling = field(metadata=_MAY_DIFFER)
     prewhitened: WhiteningMethod = field(metadata=_MAY_DIFFER)
+    robust: bool = False
 
     @classmethod
     def for_source(

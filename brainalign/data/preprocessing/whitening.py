@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brainalign.data.preprocessing.levels import Level
+
 # Signals that differ more than this in size from those of training are in another unit.
 MOST_SCALE_RATIO = 3.0
 # Whitened signals have about this spread, averaged or not. Volts and tesla are far below it.
@@ -24,6 +26,8 @@ class Whitening:
         offset: float64 (channels,).
         bad: The channels that were bad in the trials that it was fitted on.
         spread: Those trials' `typical_spread` (channels,), by which another unit shows.
+        level: What was usual for those trials, or None if a checkpoint does not say.
+        apart: By name, the whitening of each of the session's recordings that is unlike the rest.
     """
 
     channels: list[str]
@@ -31,6 +35,8 @@ class Whitening:
     offset: Tensor | None = None
     bad: list[str] = field(default_factory=list)
     spread: Tensor | None = None
+    level: Level | None = None
+    apart: dict[str, "Whitening"] = field(default_factory=dict)
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Whitening":
@@ -39,10 +45,17 @@ class Whitening:
             for name in ("matrix", "offset", "spread")
             if record.get(name) is not None
         }
-        return cls(**record | numbers)
+        level = record.get("level") and Level.from_record(record["level"])
+        apart = {name: cls.from_record(other) for name, other in record.get("apart", {}).items()}
+        return cls(**record | numbers | {"level": level, "apart": apart})
+
+    def record(self) -> dict[str, Any]:
+        """Return tensors and plain values to store."""
+        apart = {name: other.as_lists() for name, other in self.apart.items()}
+        return vars(self) | {"level": self.level and self.level.record(), "apart": apart}
 
     def as_lists(self) -> dict[str, Any]:
-        return {k: v.tolist() if isinstance(v, Tensor) else v for k, v in vars(self).items()}
+        return {k: v.tolist() if isinstance(v, Tensor) else v for k, v in self.record().items()}
 
     @property
     def needed(self) -> list[str]:
@@ -53,6 +66,10 @@ class Whitening:
 
     def agrees_with(self, other: "Whitening") -> bool:
         """Tell whether two whitenings are the same, but for another machine's rounding."""
+        if self.apart.keys() != other.apart.keys() or not all(
+            own.agrees_with(other.apart[name]) for name, own in self.apart.items()
+        ):
+            return False
         if self.matrix is None or other.matrix is None:
             return self.matrix is other.matrix and self.bad == other.bad
         if self.channels != other.channels or self.matrix.shape != other.matrix.shape:

@@ -46,6 +46,8 @@ class Recordings(BrainData):
         resampling: For continuous recordings. exact keeps a sample at the stimulus, and mne is
             mne.Epochs.resample.
         whiten_by: Whether each session has its own whitening, or each subject one.
+        robust: Damp trials that are far larger than the rest, and keep them out of the whitening.
+            Whiten a recording apart if its level or scale is unlike the rest of its session.
     """
 
     folder_name = "recordings"
@@ -74,11 +76,12 @@ class Recordings(BrainData):
         rate: float | Literal["auto"] | None = "auto",
         resampling: Resampling = "exact",
         whiten_by: Literal["session", "subject"] = "session",
+        robust: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(rate=None if rate == "auto" else rate, **kwargs)
         check_cleaning(filter, notch, reference, reject)
-        self.treatment_options |= {"reference": reference, "reject": reject}
+        self.treatment_options |= {"reference": reference, "reject": reject, "robust": robust}
         self._whiten_by, self.files_tell_order = whiten_by, order == "as_shown"
         reading = Reading(
             task=task,

@@ -83,13 +83,17 @@ class Alljoined(BrainData):
 
 @register
 class ThingsEEG1(Recordings):
-    """THINGS-EEG1 in BIDS, with the options of a lab's recordings."""
+    """THINGS-EEG1 in BIDS, with the options of a lab's recordings.
+
+    Args:
+        robust: As for `Recordings`. It is off, as in the papers.
+    """
 
     data_set = "ThingsEEG1"
     folder_name = "things-eeg1"
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, robust: bool = False, **kwargs: Any) -> None:
+        super().__init__(robust=robust, **kwargs)
         reading, choice = self.reader.reading, self.subject_choice
         if reading.columns or reading.onset_unit != "s" or reading.trials_from != "table":
             raise UserError(

@@ -1,0 +1,201 @@
+"""The usual level and size of a recording's trials, by which a wild trial or another gain shows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import exp, log
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+# So many evenly spread trials are enough to tell a recording's level.
+TRIALS_JUDGED = 256
+# A trial is wild from this many times the median trial's size on.
+_WILD = 3.0
+# Trials may depart from training this many times as far as its own stretches of trials did.
+_SLACK = 2.0
+# Departures this small always pass, in the order of `_departures`. They cost a few points at most.
+_HARMLESS = (log(1.25), log(1.25), log(1.25), 0.5)
+_FEWEST_STRETCHES, _MOST_STRETCHES = 8, 512
+_SHORTEST_PART, _N_PARTS = 32, 10
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each trial's mean and variance over time, both (trials, channels) in float64."""
+
+    means: Tensor
+    variances: Tensor
+
+    @classmethod
+    def of(cls, signals: Tensor) -> Self:
+        """Measure signals (trials, channels, samples)."""
+        means = signals.mean(2, keepdim=True)
+        lengths = torch.linalg.vector_norm(signals - means, dim=2, dtype=torch.float64)
+        return cls(means[..., 0].double(), lengths.square() / signals.shape[2])
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        pairs = ((part.means, part.variances) for part in parts)
+        return cls(*map(torch.cat, zip(*pairs, strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    def __getitem__(self, trials: Any) -> Self:
+        return replace(self, means=self.means[trials], variances=self.variances[trials])
+
+    def about(self, centre: Tensor) -> Self:
+        """Measure the means from `centre`. A channel of zeros, as a bad one is, stays at zero."""
+        is_live = (self.means != 0) | (self.variances != 0)
+        return replace(self, means=(self.means - centre) * is_live)
+
+    @property
+    def powers(self) -> Tensor:
+        return self.variances + self.means.square()
+
+
+@dataclass(frozen=True)
+class Level:
+    """What is usual for the trials of a recording, as its trials that are not wild show it.
+
+    Attributes:
+        centre: Each channel's mean (channels,).
+        power: Its mean square about that (channels,).
+        wander: The part of that power which lies in the trials' means (channels,).
+        median_size: The median of the trials' `sizes`.
+        wild_ratio: A trial is wild if it is this many times as large as the median.
+        tolerances: How far 1, 2, 4 and so on trials may depart (counts, 4), as in `_departures`.
+    """
+
+    centre: Tensor
+    power: Tensor
+    wander: Tensor
+    median_size: float = 1.0
+    wild_ratio: float = _WILD
+    tolerances: Tensor | None = None
+
+    @classmethod
+    def of(cls, moments: Moments) -> Self:
+        """Estimate it from trials in their order. Up to half of them may be wild."""
+        centre = moments.means.median(0).values
+        powers = moments.about(centre).powers
+        # Not the median, since a neuron may be silent in most trials.
+        power = powers.kthvalue(max(1, int(0.9 * len(powers))), 0).values
+        level = cls(centre, power.where(power > 0, powers.mean(0)), power)._with_limit(moments)
+        for _ in range(2):
+            calm = moments[~level.is_wild(moments)]
+            centred = calm.about(centre := calm.means.mean(0))
+            level = cls(centre, centred.powers.mean(0), centred.means.square().mean(0))
+            level = level._with_limit(moments)
+        return replace(level, tolerances=level._tolerances(moments))
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        lists = {name: value for name, value in record.items() if isinstance(value, list)}
+        tensors = {name: torch.tensor(value, dtype=torch.float64) for name, value in lists.items()}
+        return cls(**record | tensors)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            name: value.tolist() if isinstance(value, Tensor) else value
+            for name, value in vars(self).items()
+        }
+
+    def sizes(self, moments: Moments) -> Tensor:
+        """Return each trial's root mean square (trials,), with each channel at its usual scale."""
+        is_live = self.power > 0
+        relative = moments.about(self.centre).powers[:, is_live] / self.power[is_live]
+        return relative.mean(1).sqrt().nan_to_num()
+
+    def is_wild(self, moments: Moments) -> Tensor:
+        return self.sizes(moments) > self.wild_ratio * self.median_size
+
+    def damped(self, signals: Tensor) -> tuple[Tensor, Tensor]:
+        """Damp the wild ones among signals (trials, channels, samples), and mark them (trials,).
+
+        A wild trial's weight falls as its variance rises, so the wildest count least.
+        """
+        sizes, limit = self.sizes(Moments.of(signals)), self.wild_ratio * self.median_size
+        if (is_wild := sizes > limit).any():
+            weights = (limit / sizes[is_wild]).square().to(signals)[:, None, None]
+            centre, signals = self.centre.to(signals)[:, None], signals.clone()
+            signals[is_wild] = centre + weights * (signals[is_wild] - centre)
+        return signals, is_wild
+
+    def difference(self, moments: Moments, n_images: int, n_averaged: int = 1) -> str:
+        """Say how trials differ from the usual ones, as in "are 2 times as large", or nothing.
+
+        Args:
+            n_images: How many images they show. Trials of one image share its response.
+            n_averaged: How many trials each is the mean of, which may make it smaller.
+        """
+        assert self.tolerances is not None
+        sizes = self.sizes(moments)
+        calm = moments[sizes <= self.wild_ratio * sizes.median()].about(self.centre)
+        if self.power.any() and not calm.powers.any():
+            return "are flat"
+        found = self._departures(calm.means.mean(0), calm.powers.mean(0))
+        row = min(max(1, min(n_images, len(calm))).bit_length(), len(self.tolerances)) - 1
+        averaging = torch.tensor([0, 1, 1, 0]) * log(n_averaged) / 2
+        is_larger, is_smaller, is_uneven, is_shifted = found > self.tolerances[row] + averaging
+        if is_larger or is_smaller:
+            level = ", or lie at another level" if is_larger and is_shifted else ""
+            return f"are {exp(found[0]):.3g} times as large{level}"
+        if is_shifted:
+            return "lie at another level"
+        return "have another scale in some channels" if is_uneven else ""
+
+    def odd_part(self, moments: Moments) -> tuple[slice, float] | None:
+        """Find a long stretch of trials that are far larger or smaller, and their relative size."""
+        sizes, length = self.sizes(moments), max(_SHORTEST_PART, len(moments) // _N_PARTS)
+        if len(sizes) < 2 * length or not sizes.median():
+            return None
+        ratios = sizes.unfold(0, length, length // 2).median(1).values / sizes.median()
+        start = length // 2 * int(worst := ratios.log().abs().argmax())
+        is_odd = not 1 / self.wild_ratio < ratios[worst] < self.wild_ratio
+        return (slice(start, start + length), float(ratios[worst])) if is_odd else None
+
+    def _with_limit(self, moments: Moments) -> Self:
+        """Set the limit for wild trials, which is wider where few values make sizes vary much."""
+        sizes = self.sizes(moments)
+        if not len(sizes := sizes[sizes > 0]):
+            return self
+        median, quartile = sizes.median().item(), sizes.quantile(0.25).item()
+        return replace(self, median_size=median, wild_ratio=max(_WILD, (median / quartile) ** 3))
+
+    def _departures(self, means: Tensor, powers: Tensor) -> Tensor:
+        """Measure (..., 4) how sets of trials depart, from their means and powers (..., channels).
+
+        The four are the log of their gain, its negative, the spread of the channels' own log gains,
+        and the shift of the level in units of its usual wandering.
+        """
+        is_live = (self.power > 0) & (powers > 0)
+        gains = ((powers / self.power).log() / 2).where(is_live, torch.nan)
+        gain = gains.nanmedian(-1, keepdim=True).values
+        # A channel that has gone quiet does less harm than one that has grown.
+        unevenness = (gains - gain).clamp_min(-1).square().nanmean(-1, keepdim=True).sqrt()
+        shifts = (means.square() / self.wander.maximum(0.01 * self.power)).where(is_live, torch.nan)
+        shift = shifts.nanmean(-1, keepdim=True).sqrt()
+        return torch.cat([gain, -gain, unevenness, shift], -1).nan_to_num()
+
+    def _tolerances(self, moments: Moments) -> Tensor:
+        """Find out how far stretches of 1, 2, 4 and so on of these very trials depart."""
+        rows, calm = [], moments[~self.is_wild(moments)]
+        for power in range(max(1, (len(calm) // _FEWEST_STRETCHES).bit_length())):
+            # Only a lone wild trial has no others to be told from.
+            centred, length = (calm if power else moments).about(self.centre), 2**power
+            step = max(1, length // 4, len(centred) // _MOST_STRETCHES)
+            stretches = (
+                values.unfold(0, length, step).mean(2) for values in (centred.means, centred.powers)
+            )
+            rows.append(_SLACK * self._departures(*stretches).quantile(0.99, 0))
+        return torch.stack(rows).maximum(torch.tensor(_HARMLESS))
+
+
+def most_typical(recordings: Sequence[Moments]) -> int:
+    """Return the position of the recording whose trials are of the median size among all."""
+    sizes = [part.about(part.means.median(0).values).powers.median() for part in recordings]
+    order = torch.stack(sizes).argsort()
+    counts = torch.tensor([len(part) for part in recordings])[order].cumsum(0)
+    return int(order[(2 * counts >= counts[-1]).int().argmax()])
