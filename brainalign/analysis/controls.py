@@ -11,9 +11,9 @@ from torch import Tensor
 from brainalign._utils.files import absolute
 from brainalign.analysis.finished_run import NotApplicableError, RunLike, opened
 from brainalign.analysis.probing import Probe
+from brainalign.data.copies import find_copies
 from brainalign.data.features import Computation
 from brainalign.data.preprocessing.averaging import averaged
-from brainalign.data.splits import find_twins
 from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles
 from brainalign.errors import UserError, check_range
 from brainalign.evaluation.calibration import CSLS
@@ -80,16 +80,13 @@ def accuracy_with_distractors(run: RunLike, images: str | os.PathLike) -> pd.Dat
     ranks, scored = ranks_of(scores, probe.targets)
     true_scores, ahead, count = scores.gather(1, probe.targets[:, None]), 0 * ranks, 0
     norms = usual_norms(probe.data.prepared.stages["train"])
-    pictures = {
-        r: probe.stage.features[r] for r in probe.stage.picture_keys if r in model.view_roles
-    }
-    for features in candidates.pieces():
+    for features, sketches in candidates.sketched_pieces():
         if any(rows.shape[-1] != probe.spec.views[role] for role, rows in features.items()):
             raise UserError(f"The features of {images} are not as wide as the run's.")
         if candidates.source or probe.data.features:
             check_scale(norms, features, model, images)
         kept = np.ones(len(next(iter(features.values()))), bool)
-        kept[[row for row, _ in find_twins(pictures, features)]] = False
+        kept[[row for row, _ in find_copies(probe.stage.sketches, sketches)]] = False
         if kept.any():
             others = model.embed_features({role: rows[kept] for role, rows in features.items()})
             against_others = model.score_queries(probe.points, others, probe.stage.repetitions)

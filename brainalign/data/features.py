@@ -12,21 +12,21 @@ from brainalign._utils.files import digest, file_digest
 from brainalign.augmentations import Stored, View
 from brainalign.augmentations.view import assembled
 from brainalign.data.captions import sentences_of
+from brainalign.data.copies import PIXELS, Sketches, feature_sketches, find_copies
 from brainalign.data.readers.source import Side
 from brainalign.data.ready_features import (
     features_by_id,
     features_by_position,
     find_feature_file,
-    pixel_keys_in,
+    pixel_sketches_in,
     stored_views,
 )
-from brainalign.data.splits.leaks import find_twins
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError
 from brainalign.spec import Features
 from brainalign.vision import Backbone, Text
 from brainalign.vision.extraction import FeatureExtractor
-from brainalign.vision.text import TextTower, has_text, picture_parts
+from brainalign.vision.text import TextTower, picture_parts
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,9 @@ class ComputedFeatures:
     def fill(self) -> None:
         self._extractor.fill(self.digests, self._files)
 
-    def pixel_keys(self) -> np.ndarray:
-        """Return a checksum (images,) of each picture's pixels."""
-        return self._extractor.pixel_keys.of(self.digests, self._files)
+    def pixel_sketches(self, rows: slice = slice(None)) -> np.ndarray:
+        """Return a sketch (images, width) of each picture's pixels."""
+        return self._extractor.pixel_sketches.of(self.digests[rows], self._files)
 
     def of_part(self, part: View, rows: slice = slice(None)) -> np.ndarray:
         if isinstance(part, Text):
@@ -107,17 +107,17 @@ class ImageFeatures:
     """The features of both splits' images.
 
     Attributes:
-        twins: The rows of each test image and training image that are one picture.
+        sketches: By which the pictures are recognised.
+        copies: The rows of each test image and training image that are one picture.
         origins: If all were computed, a digest of the images, views and weights for each split.
         notes: What was assumed about them.
-        pixel_keys: A checksum of each image's pixels, by the image's id, where they are known.
     """
 
     of: dict[Side, Features]
-    twins: set[tuple[int, int]]
+    sketches: dict[Side, Sketches]
+    copies: set[tuple[int, int]]
     origins: dict[Side, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    pixel_keys: dict[str, int] = field(default_factory=dict)
 
 
 def features_of(
@@ -176,32 +176,17 @@ def features_of(
     if ready and lacking:
         notes.append(f"{ready.name} lacks {', '.join(to_compute)}: computed.")
 
-    if needs_pixels:
-        keys = {side: computed[side].pixel_keys().tolist() for side in shown}
-    else:
-        everything = [image for ids in shown.values() for image in ids]
-        listed = pixel_keys_in(ready, everything, identify) if ready else {}
-        is_whole = all(image in listed for image in everything)
-        keys = {side: [listed[image] for image in shown[side] if is_whole] for side in shown}
-    pictures = pictures_in(features, views)
-    twins = find_twins(pictures["train"], pictures["test"])
-    row_of = {key: row for row, key in enumerate(keys["train"])}
-    twins |= {(row, row_of[key]) for row, key in enumerate(keys["test"]) if key in row_of}
+    sketches = {side: feature_sketches(features[side], views) for side in shown}
+    everything = [image for ids in shown.values() for image in ids]
+    listed = pixel_sketches_in(ready, everything, identify) if ready and not needs_pixels else {}
+    for side, ids in shown.items():
+        if needs_pixels:
+            sketches[side][PIXELS] = computed[side].pixel_sketches()
+        elif ids and all(image in listed for image in ids):
+            sketches[side][PIXELS] = np.stack([listed[image] for image in ids])
     origins = {} if ready else {side: digest(of_side.key) for side, of_side in computed.items()}
-    pixel_keys = {
-        image: key for side in shown for image, key in zip(shown[side], keys[side], strict=False)
-    }
-    return ImageFeatures(features, twins, origins, notes, pixel_keys)
-
-
-def pictures_in(
-    features: Mapping[Side, Features], views: Mapping[str, View]
-) -> dict[Side, Features]:
-    """Leave out the roles that hold text, since different pictures may have the same words."""
-    return {
-        split: {role: rows for role, rows in by_role.items() if not has_text(views[role])}
-        for split, by_role in features.items()
-    }
+    copies = find_copies(sketches["train"], sketches["test"])
+    return ImageFeatures(features, sketches, copies, origins, notes)
 
 
 def _to_compute(views: Mapping[str, View], stored: Collection[str], ready: bool) -> dict[str, View]:

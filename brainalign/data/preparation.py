@@ -30,7 +30,7 @@ from brainalign.data.trials import COLUMNS, positions_of, trial_ids
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import DataSpec, Subject
-from brainalign.vision.text import has_text, picture_parts
+from brainalign.vision.text import picture_parts
 
 _MOST_LINES = 8
 _ROLE_OF: dict[StageName, str] = {"train": "train", "val": "validation", "test": "test"}
@@ -73,7 +73,6 @@ class Prepared:
         unused_options: Each option that had no effect, with the reason.
         feature_origins: For extracted features, a digest of what each side's came from.
         training_minutes: The recording time of the trials that are trained on, without breaks.
-        pixel_keys: A checksum of each image's pixels, by the image's id, where they are known.
     """
 
     spec: DataSpec
@@ -86,7 +85,6 @@ class Prepared:
     unused_options: dict[str, str]
     feature_origins: dict[Side, str]
     training_minutes: float | None
-    pixel_keys: dict[str, int]
 
     @cached_property
     def identities(self) -> dict[StageName, StageDigests]:
@@ -156,12 +154,11 @@ def prepare(chosen: ChosenTrials, request: Request, memory: MemoryCache) -> Prep
     ]
     caveats += _leaks(chosen, shown, found, request)
 
-    texts = [role for role, view in request.views.items() if has_text(view)]
     stages: dict[StageName, Stage] = {}
     for name, images in in_use.items():
         side = _side_of(name)
         rows = {subject: responses[subject].rows[side] for subject in images}
-        stages[name] = join(rows, images, shown[side], found.of[side], texts)
+        stages[name] = join(rows, images, shown[side], found.of[side], found.sketches[side])
     if request.templates:
         others = templates.templates_for(
             stages["test"], request.templates, request.views, request.computation
@@ -188,7 +185,6 @@ def prepare(chosen: ChosenTrials, request: Request, memory: MemoryCache) -> Prep
         unused_options=unused,
         feature_origins=found.origins,
         training_minutes=_minutes(chosen, responses, stages["train"], request),
-        pixel_keys=found.pixel_keys,
     )
 
 
@@ -277,15 +273,15 @@ def _leaks(
     if request.split.allow_seen_images:
         is_mixed = any(map(_trains_on_a_test_session, chosen.selections.values()))
         return [Caveat("seen_in_same_session" if is_mixed else "seen_images")]
-    if not found.twins:
+    if not found.copies:
         return []
-    count = len({tested for tested, _ in found.twins})
+    count = len({tested for tested, _ in found.copies})
     if not request.refuses_leaks:
         return [Caveat("copied_pictures", count=count)]
     test_images, training_images = list(shown["test"]), list(shown["train"])
     pairs = [
         f"{test_images[tested]} is a copy of the training image {training_images[trained]}"
-        for tested, trained in sorted(found.twins)
+        for tested, trained in sorted(found.copies)
     ]
     listed = ("\n  " if len(pairs) <= _MOST_LINES else "; ").join(pairs)
     raise UserError(

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from brainalign._utils.pickles import read_tensors
+from brainalign._utils.sketches import SKETCH_WIDTH
 from brainalign.data.readers.source import Side, entries
 from brainalign.errors import UserError, listing, reading, suggestion
 
-# The array in which an `.npz` may have a checksum of each image's pixels.
-PIXEL_KEYS = "pixel_checksums"
+# The array in which an `.npz` may have a sketch of each image's pixels.
+PIXEL_SKETCHES = "pixel_sketches"
 _NEUROBRIDGE_VIEWS = {
     "GaussianBlur": "gaussian_blur_15",
     "GaussianNoise": "gaussian_noise_25",
@@ -62,17 +63,28 @@ def features_by_id(
     return _rows(features, ids, images, path)
 
 
-def pixel_keys_in(
+def pixel_sketches_in(
     path: Path, images: Sequence[str], identify: Callable[[str], str]
-) -> dict[str, int]:
-    """Read the checksums of pixels that `brainalign features` writes, by the images' ids."""
+) -> dict[str, np.ndarray]:
+    """Read the sketches of pixels that `brainalign features` writes, by the images' ids."""
     if path.is_dir():
         return {}
     with open_features(path, []) as archive:
-        if PIXEL_KEYS not in archive:
+        if PIXEL_SKETCHES not in archive:
             return {}
         ids = _ids_in(archive, images, identify, path)
-        return dict(zip(ids, archive[PIXEL_KEYS].tolist(), strict=False))
+        return dict(zip(ids, sketches_in(archive, ids, path), strict=True))
+
+
+def sketches_in(archive: Any, ids: Sequence[str], path: Path) -> np.ndarray:
+    """Read the sketches (images, width) of an archive that has them."""
+    sketches = archive[PIXEL_SKETCHES].astype(np.float32)
+    if sketches.shape != (len(ids), SKETCH_WIDTH):
+        raise UserError(
+            f"{path} names {len(ids):,} images, but {PIXEL_SKETCHES} has the shape "
+            f"{sketches.shape}. Keep one row for each image, or leave that array out."
+        )
+    return sketches
 
 
 def _ids_in(
@@ -116,7 +128,7 @@ def stored_views(path: Path, backbone: str, split: Side) -> list[str]:
     if path.is_dir():
         return list(_files_by_view(path, backbone, split))
     with open_features(path, []) as archive:
-        return [name for name in archive.files if name != PIXEL_KEYS]
+        return [name for name in archive.files if name != PIXEL_SKETCHES]
 
 
 def find_feature_file(folder: Path, backbone: str, view: str, split: Side) -> Path:

@@ -1,16 +1,16 @@
 """Subjects' responses joined with image features, for training, validation or testing."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from brainalign._utils.files import digest
+from brainalign.data.copies import Sketches
 from brainalign.data.preprocessing.conversion import Rows
 from brainalign.data.signals import Block
-from brainalign.data.splits.leaks import row_keys
 from brainalign.spec import Features, Subject
 
 
@@ -42,7 +42,7 @@ class Stage:
         concepts: The concepts of those images.
         concept_numbers: Each image's position in `concepts`.
         features: (images, width) by view role.
-        text_roles: The roles whose features are those of words, which pictures may share.
+        sketches: By which those images are recognised under another name.
         templates: The other images that stand for each of the gallery's, if they are asked for.
     """
 
@@ -54,7 +54,7 @@ class Stage:
     concepts: list[str]
     concept_numbers: np.ndarray
     features: Features
-    text_roles: Collection[str] = ()
+    sketches: Sketches
     templates: Templates | None = None
 
     def __len__(self) -> int:
@@ -73,15 +73,6 @@ class Stage:
             ]
         )
 
-    @cached_property
-    def picture_keys(self) -> dict[str, np.ndarray]:
-        """A checksum (images,) of each image's features, by view role."""
-        return {
-            role: row_keys(rows)
-            for role, rows in self.features.items()
-            if role not in self.text_roles
-        }
-
 
 def norms_of(features: np.ndarray) -> np.ndarray:
     """Measure the lengths (n,) of about a thousand evenly spaced images' features."""
@@ -94,7 +85,7 @@ def join(
     images: Mapping[Subject, set[str]],
     shown: dict[str, str],
     features: Features,
-    text_roles: Collection[str],
+    sketches: Sketches,
 ) -> Stage:
     """Pair each subject's rows of these `images` with their `features`, which follow `shown`."""
     gallery = sorted(set().union(*images.values()))
@@ -122,5 +113,5 @@ def join(
         concepts.tolist(),
         numbers,
         {role: values if in_order else values[picks] for role, values in features.items()},
-        text_roles,
+        {kind: values[picks] for kind, values in sketches.items()},
     )

@@ -18,10 +18,13 @@ class Accuracy:
         true_images: The image that was shown for each query, or "" if that is not known.
         candidates: The ids of the gallery's images.
         top_k: The number of images that the ranking lists for each query.
+
+    Attributes:
+        column_of: The place among the candidates of each true image that is there.
     """
 
     def __init__(self, true_images: Sequence[str], candidates: Sequence[str], top_k: int) -> None:
-        column_of = _columns_of(set(true_images) - {""}, candidates)
+        self.column_of = column_of = _columns_of(set(true_images) - {""}, candidates)
         self._true_images = [image for image in true_images if image in column_of]
         self._true_columns = torch.tensor([column_of.get(image, -1) for image in true_images])
         self._gallery_size = len(candidates)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,16 @@ from numpy.lib import format as npy
 from brainalign._utils.files import file_digest
 from brainalign.augmentations import View
 from brainalign.augmentations.view import assembled
+from brainalign.data.copies import PIXELS, Sketches, feature_sketches
 from brainalign.data.features import Computation, ComputedFeatures
 from brainalign.data.names import concept_of, image_id
-from brainalign.data.ready_features import check_finite, check_rows, open_features
+from brainalign.data.ready_features import (
+    PIXEL_SKETCHES,
+    check_finite,
+    check_rows,
+    open_features,
+    sketches_in,
+)
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import Features
@@ -31,10 +39,24 @@ class Candidates(ABC):
     ids: list[str]
     key: object
     source: Path | None = None
+    _views: Mapping[str, View]
 
     @abstractmethod
     def pieces(self) -> Iterator[Features]:
         """The features of `ids` in order, by view role."""
+
+    @abstractmethod
+    def pixel_sketches(self, rows: slice = slice(None)) -> np.ndarray | None:
+        """Return sketches (n, width) of some pictures' pixels, if those are known."""
+
+    def sketched_pieces(self) -> Iterator[tuple[Features, Sketches]]:
+        """Yield each of `pieces` with the sketches by which its pictures are recognised."""
+        for number, features in enumerate(self.pieces()):
+            pixels = self.pixel_sketches(
+                slice(number * IMAGES_AT_ONCE, (number + 1) * IMAGES_AT_ONCE)
+            )
+            sketches = feature_sketches(features, self._views)
+            yield features, sketches if pixels is None else sketches | {PIXELS: pixels}
 
 
 class ImageFiles(Candidates):
@@ -49,7 +71,7 @@ class ImageFiles(Candidates):
         around = Path(os.path.commonpath([path.absolute().parent for path in paths]))
         how = replace(how, caption_folders=[around, *around.parents[:2]])
         self._computed = ComputedFeatures(views, concepts, paths, how)
-        self.key = self._computed.key
+        self.key, self._views = self._computed.key, views
 
     def pieces(self) -> Iterator[Features]:
         self._computed.check()
@@ -57,9 +79,8 @@ class ImageFiles(Candidates):
         for start in range(0, len(self.ids), IMAGES_AT_ONCE):
             yield self._computed.features(slice(start, start + IMAGES_AT_ONCE))
 
-    def pixel_keys(self) -> np.ndarray:
-        """Return a checksum (images,) of each picture's pixels."""
-        return self._computed.pixel_keys()
+    def pixel_sketches(self, rows: slice = slice(None)) -> np.ndarray:
+        return self._computed.pixel_sketches(rows)
 
 
 class FeatureFile(Candidates):
@@ -83,6 +104,14 @@ class FeatureFile(Candidates):
         for _ in range(0, len(self.ids), IMAGES_AT_ONCE):
             piece.clear()
             yield {role: assembled(view, fetch, self._stored) for role, view in self._views.items()}
+
+    def pixel_sketches(self, rows: slice = slice(None)) -> np.ndarray | None:
+        return self._pixel_sketches[rows] if PIXEL_SKETCHES in self._stored else None
+
+    @cached_property
+    def _pixel_sketches(self) -> np.ndarray:
+        with open_features(self._path, []) as archive:
+            return sketches_in(archive, self.ids, self._path)
 
     def _rows(self, name: str) -> Iterator[np.ndarray]:
         """np.load would read the whole array."""

@@ -16,6 +16,7 @@ from brainalign._utils.files import absolute, default_cache_dir, digest
 from brainalign._utils.networks import weights_digest
 from brainalign.caveats import from_records
 from brainalign.config.plugin_code import code_digests
+from brainalign.data.copies import KnownPictures
 from brainalign.data.features import Computation
 from brainalign.decoding.accuracy import Accuracy
 from brainalign.decoding.calibration import SessionWhitenings
@@ -141,6 +142,8 @@ class Decoder:
             trained, given = set(self._record["trained_concepts"]), responses.given
             pairs = zip(given.true_images or (), given.true_concepts or (), strict=False)
             trained |= {image for image, concept in pairs if concept in trained}
+            copies = gallery.copies_among(accuracy.column_of.values(), self._known_pictures)
+            trained |= {image for image, column in accuracy.column_of.items() if column in copies}
             table.attrs["accuracy"] = accuracy.summary(trained)
         return table
 
@@ -228,6 +231,10 @@ class Decoder:
             order.append(some)
             points.append(self.model.embed_responses(signals, torch.full((len(some),), subject)))
         return queries, torch.cat(points)[np.concatenate(order).argsort()]
+
+    @cached_property
+    def _known_pictures(self) -> dict[str, KnownPictures]:
+        return {kind: KnownPictures(kind, rows) for kind, rows in self._record["sketches"].items()}
 
     @cached_property
     def _key(self) -> str:

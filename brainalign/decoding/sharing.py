@@ -11,7 +11,7 @@ from brainalign.config.differences import among
 from brainalign.config.effects import Effect
 from brainalign.data.features import Computation
 from brainalign.data.module import PLACES
-from brainalign.data.ready_features import PIXEL_KEYS
+from brainalign.data.ready_features import PIXEL_SKETCHES
 from brainalign.decoding.candidates import ImageFiles
 from brainalign.errors import UserError
 from brainalign.registry import to_recipe
@@ -79,7 +79,7 @@ def write_features(setup: Setup, images: Path, output: Path) -> Path:
     pieces = list(files.pieces())
     arrays = {name: np.concatenate([piece[name] for piece in pieces]) for name in views}
     if any(map(picture_parts, parts)):
-        arrays[PIXEL_KEYS] = files.pixel_keys()
+        arrays[PIXEL_SKETCHES] = files.pixel_sketches()
     with atomic_file(output) as file:
         np.savez(file, images=files.ids, made_by=data.backbone.name, **arrays)  # type: ignore[arg-type]
     return output

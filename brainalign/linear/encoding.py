@@ -1,7 +1,6 @@
 """Identification by an encoding model (Kay et al. 2008; Gifford et al. 2022)."""
 
 from dataclasses import asdict
-from math import inf
 from typing import Any
 
 import torch
@@ -24,6 +23,7 @@ from brainalign.spec import DataSpec
 from brainalign.training.method import Measure
 
 _MOST_VALUES = 8192
+_IMAGES_FOR_NO_REACH = 50
 
 
 @register
@@ -144,7 +144,9 @@ def _probabilities(observed: Observed) -> Probabilities:
     """Say for which queries the scores are log-probabilities. Only repetitions tell the noise."""
     if observed.noise is None:
         return Probabilities.for_means_of(observed.trials_in_row, sharpness=1.0)
-    return Probabilities(sharpness=1.0, fewest=1, most=inf)
+    # The further a query is from the training rows, the better the error's share must be known.
+    reach = (len(observed.images) / _IMAGES_FOR_NO_REACH) ** 2
+    return Probabilities(sharpness=1.0, fewest=1, most=reach * observed.trials_in_row)
 
 
 class _Map(nn.Module):

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
+import xxhash
 
 from brainalign.evaluation.probabilities import Probabilities
 from brainalign.migrations.caveats import records_of
@@ -13,6 +15,12 @@ from brainalign.migrations.options import earlier_reading, without_damping
 
 _OF_A_MAP = re.compile(r"maps\.\d+\.sharpness")
 _PREWHITENED = {"ThingsEEG2": "mvnn", "ThingsMEG": "zscore"}
+
+
+def feature_checksums(features: np.ndarray) -> np.ndarray:
+    """Compute the checksums (images,) by which formats 3 and 4 knew rows of (images, ...)."""
+    rows = np.ascontiguousarray(features)
+    return np.array([xxhash.xxh3_64_intdigest(row.data) for row in rows], np.uint64).view(np.int64)
 
 
 def _from_format_1(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
@@ -59,6 +67,7 @@ def _from_format_3(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
 
 def _from_format_4(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
     record["data"]["options"] |= without_damping(record["data"]["plugin"])
+    record["sketches"] = {}
     weights, stored = checkpoint.get("state_dict", {}), record.pop("probabilities", None)
     maps = [name.removesuffix("sharpness") for name in weights if _OF_A_MAP.fullmatch(name)]
     for prefix in maps:

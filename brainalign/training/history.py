@@ -10,10 +10,12 @@ from torch import Tensor
 
 from brainalign.caveats import Caveat, as_records, from_records
 from brainalign.data import BrainData
+from brainalign.data.copies import PIXELS, find_copies, tells_pictures_apart
 from brainalign.data.identity import StageName
 from brainalign.data.names import concept_key, subject_label
-from brainalign.data.splits.leaks import tells_images_apart
+from brainalign.data.stages import Stage
 from brainalign.errors import UserError, listing
+from brainalign.migrations.checkpoints import feature_checksums
 from brainalign.spec import Subject
 
 
@@ -22,7 +24,9 @@ class History:
     """The concepts, pictures and subjects that weights have met, as a checkpoint records them.
 
     Attributes:
-        trained_pictures: Checksums of each training image's features, and of its pixels.
+        sketches: Of the training and validation images, by kind.
+        trained_pictures: Checksums of the training images' features, from checkpoints that had
+            no sketches.
         trained_subjects: Each one's data set, label, and digest of training responses.
         caveats: What a reader must know of how the weights came about.
     """
@@ -30,6 +34,7 @@ class History:
     trained_concepts: list[str] = field(default_factory=list)
     validated_concepts: list[str] = field(default_factory=list)
     trained_pictures: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+    sketches: dict[str, Tensor] = field(default_factory=dict)
     trained_subjects: list[tuple[str, Subject, str]] = field(default_factory=list)
     caveats: list[Caveat] = field(default_factory=list)
 
@@ -45,15 +50,20 @@ class History:
     def after_training_on(self, data: BrainData) -> "History":
         prepared = data.prepared
         train, val = prepared.stages["train"], prepared.stages["val"]
-        telling = list(filter(tells_images_apart, train.picture_keys.values()))
-        keys = [*telling[:1], *_pixel_keys(data, train.images)]
-        pictures = torch.cat([self.trained_pictures, *map(torch.from_numpy, keys)])
+        telling = [
+            kind for kind, rows in train.sketches.items() if tells_pictures_apart(kind, rows)
+        ]
+        sketches = dict(self.sketches)
+        # One view's features serve where the pixels are not at hand.
+        for kind in dict.fromkeys([*telling[:1], *{PIXELS}.intersection(telling)]):
+            met = sketches.get(kind, torch.empty(0)), train.sketches[kind], val.sketches[kind]
+            sketches[kind] = torch.cat([*map(torch.as_tensor, met)]).unique(dim=0)
         subjects = [_person(data, subject) for subject in prepared.spec.subjects]
         return replace(
             self,
             trained_concepts=sorted({*self.trained_concepts, *train.concepts}),
             validated_concepts=sorted({*self.validated_concepts, *val.concepts}),
-            trained_pictures=pictures.unique(),
+            sketches=sketches,
             trained_subjects=list(dict.fromkeys(self.trained_subjects + subjects)),
         )
 
@@ -69,12 +79,10 @@ class History:
             )
         if stage != "test":
             return
-        keys = np.array([*scored.picture_keys.values(), *_pixel_keys(data, scored.images)])
-        keys = keys.reshape(-1, len(scored.images))
-        if (seen := np.isin(keys, self.trained_pictures.numpy()).any(0)).any():
+        if seen := self._known_pictures(scored):
             raise UserError(
                 f"{path} was trained on these test images, under other names: "
-                f"{', '.join(np.array(scored.images)[seen])}.\n"
+                f"{', '.join(scored.images[row] for row in sorted(seen))}.\n"
                 "The result would not be zero-shot. Keep each picture on one side."
             )
         # A copy of the left-out subject among this run's own is no fault of the checkpoint's.
@@ -100,14 +108,14 @@ class History:
                 known.append(subject_label(subject))
         return listing(known, limit=12)
 
-
-def _pixel_keys(data: BrainData, images: list[str]) -> list[np.ndarray]:
-    """Return one array of checksums (images,) of the pixels, or none if those are not known.
-
-    Unlike the features' checksums, these are the same on every device and in every precision.
-    """
-    keys = data.prepared.pixel_keys
-    return [np.array([keys[image] for image in images], np.int64)] if keys else []
+    def _known_pictures(self, stage: Stage) -> set[int]:
+        """Find the stage's images that the weights have met, under whatever name."""
+        seen = {row for row, _ in find_copies(self.sketches, stage.sketches)}
+        for rows in stage.features.values() if len(self.trained_pictures) else ():
+            seen.update(
+                np.isin(feature_checksums(rows), self.trained_pictures).nonzero()[0].tolist()
+            )
+        return seen
 
 
 def _person(data: BrainData, subject: Subject) -> tuple[str, Subject, str]:

@@ -14,7 +14,7 @@ from brainalign.vision.backbone import Backbone, Tap
 from brainalign.vision.feature_cache import FeatureCache
 from brainalign.vision.images import check_headers
 from brainalign.vision.layers import Layers
-from brainalign.vision.pixels import PixelKeys
+from brainalign.vision.pixels import PixelSketches
 from brainalign.vision.runner import BackboneRunner, in_groups
 from brainalign.vision.text import picture_parts
 
@@ -28,7 +28,7 @@ class FeatureExtractor:
     def __init__(
         self, backbone: Backbone, views: Mapping[str, View], cache_dir: Path, device: torch.device
     ) -> None:
-        self.pixel_keys = PixelKeys(cache_dir)
+        self.pixel_sketches = PixelSketches(cache_dir)
         self._runners: dict[str, BackboneRunner] = {}
         # By the recipe of each part of a view.
         self.caches: dict[str, FeatureCache] = {}
@@ -37,7 +37,7 @@ class FeatureExtractor:
             source = layers.backbone or backbone
             if _key(source) not in self._runners:
                 self._runners[_key(source)] = BackboneRunner(
-                    source, cache_dir, device, self.pixel_keys
+                    source, cache_dir, device, self.pixel_sketches
                 )
             assert not isinstance(layers.layers, list)
             tap = None if layers.layers is None else Tap(layers.layers, layers.pooling)

@@ -21,7 +21,7 @@ from brainalign.registry import declares_tunable
 from brainalign.vision.backbone import Backbone, Tap
 from brainalign.vision.feature_cache import FeatureCache
 from brainalign.vision.images import DECODING_VERSION, read_images
-from brainalign.vision.pixels import PixelKeys
+from brainalign.vision.pixels import PixelSketches
 from brainalign.vision.precision import features_hold, half_precision_of
 
 log = logging.getLogger(__name__)
@@ -66,9 +66,13 @@ class BackboneRunner:
     """
 
     def __init__(
-        self, backbone: Backbone, cache_dir: Path, device: torch.device, pixel_keys: PixelKeys
+        self,
+        backbone: Backbone,
+        cache_dir: Path,
+        device: torch.device,
+        pixel_sketches: PixelSketches,
     ) -> None:
-        self._pixel_keys = pixel_keys
+        self._pixel_sketches = pixel_sketches
         self._backbone, self._cache_dir, self._device = backbone, cache_dir, device
         self._fingerprint = backbone.fingerprint()
         self._passes: dict[str, _Pass] = {}
@@ -124,10 +128,10 @@ class BackboneRunner:
                         bar.update(len(batch))
                     for view_pass in self._passes.values():
                         view_pass.save()
-                    self._pixel_keys.save()
+                    self._pixel_sketches.save()
 
     def _embed_views(self, images: list[str], pictures: Pictures) -> None:
-        self._pixel_keys.note(images, pictures[IMAGE_SIZE])
+        self._pixel_sketches.note(images, pictures[IMAGE_SIZE])
         for view_pass in self._passes.values():
             self._embed_lacking(view_pass, images, pictures[view_pass.view.input_size])
 

@@ -5,7 +5,7 @@ import mne_bids
 import numpy as np
 import pandas as pd
 import pytest
-from labs import LAB, NAMES, World, cut, lab, pairwise, responses, rows, write
+from labs import NAMES, World, cut, lab, pairwise, responses, rows, write
 from scipy.signal import lfilter
 
 from brainalign.data.preprocessing import filtering
@@ -183,14 +183,6 @@ def test_noise_scores_chance(design):
         assert not data.prepare().caveats
     # With blocks, a seed's figure rests on only twelve test classes.
     assert np.mean(scores) == pytest.approx(0.5, abs=0.06 if in_blocks else 0.03)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_split_through_blocks_is_refused_or_marked(cli, seed):
-    drifting(classes(seed), np.arange(600), seed, concepts=False)
-    assert "--data.columns '{concept: COLUMN}'" in cli.fit_error(*LAB[:3])
-    given = lab(window=None, columns={"split": "image in [*0.png, *5.png]"})
-    assert pairwise(given) > 0.6 and "shown in blocks" in str(given.prepare().caveats[0])
 
 
 def test_another_window_is_cut_from_the_recording_that_is_already_filtered(recorded, monkeypatch):

@@ -6,14 +6,27 @@ import numpy as np
 import pytest
 import torch
 
-from brainalign.analysis.similarity import _mantel, _similarities, similarities_and_ceiling
-from brainalign.analysis.time_course import cluster_test, window_scores
+from brainalign.analysis.similarity import _similarities, mantel_p_value, similarities_and_ceiling
+from brainalign.analysis.time_course import window_scores
 from brainalign.evaluation.calibration import CSLS
 from brainalign.evaluation.controls import accuracy_by_batch, n_way_accuracy
 from brainalign.evaluation.metrics import ranks_of
-from brainalign.evaluation.significance import p_value, pooled_p_value
+from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.significance import against_chance, cluster_p_values
 
 N_NULLS = 200
+
+
+def in_no_order(scores, targets):
+    return scores, Presentation.of(targets, np.arange(scores.shape[-1]))
+
+
+def p_value(scores, targets):
+    return against_chance(in_no_order(scores, targets)).p_value
+
+
+def correlation(first, second):
+    return torch.cosine_similarity(first.flatten(), second.flatten(), 0).item()
 
 
 def assert_at_the_level(findings):
@@ -35,12 +48,14 @@ def test_chance_with_repeated_queries():
 def test_the_p_value_is_that_of_all_pairings():
     scores, targets = torch.randn(9, 6).round(), torch.tensor([0, 0, 0, 1, 2, 2, 4, 5, 5])
     images = targets.unique().tolist()
+    ranks = torch.stack([ranks_of(scores, torch.full((9,), image))[0] for image in range(6)])
+    by_image = -torch.special.ndtri(ranks / 7).mean(1)
 
     def total(order):
         moved = torch.tensor([order[images.index(target)] for target in targets])
-        return ranks_of(scores, moved)[0].sum()
+        return torch.special.ndtri(ranks_of(scores, moved)[0] / 7).sum() + by_image[moved].sum()
 
-    exact = np.mean([total(order) <= total(images) for order in permutations(images)])
+    exact = np.mean([total(order) <= total(images) + 1e-5 for order in permutations(images)])
     assert p_value(scores, targets) == pytest.approx(exact, abs=0.02)
     assert p_value(torch.eye(30), torch.arange(30)) == 1e-4
     for useless in torch.zeros(9, 6), torch.full((9, 6), torch.nan):
@@ -53,8 +68,8 @@ def test_chance_in_a_cross_validation():
         signals, features, folds = torch.randn(60, 8), torch.randn(60, 8), []
         for tested in (torch.arange(60) % 5 == fold for fold in range(5)):
             predicted = signals[tested] @ signals[~tested].T @ features[~tested]
-            folds.append((predicted @ features[tested].T, torch.arange(12)))
-        found.append(pooled_p_value(folds) < 0.05)
+            folds.append(in_no_order(predicted @ features[tested].T, torch.arange(12)))
+        found.append(against_chance(*folds).p_value < 0.05)
     assert_at_the_level(found)
 
 
@@ -67,7 +82,7 @@ def test_clusters_by_chance():
         train, shared, own = (torch.randn(n, 4, 12).unfold(2, 3, 1).sum(3) for n in (60, 30, 90))
         windows = zip(train.split(1, 2), (shared[targets] + own).split(1, 2), strict=True)
         scores = [window_scores(*pair, features, torch.arange(60), gallery) for pair in windows]
-        found.append(cluster_test(torch.stack(scores), targets)["significant"].any())
+        found.append(cluster_p_values(*in_no_order(torch.stack(scores), targets)).min() < 0.05)
     assert_at_the_level(found)
 
 
@@ -108,9 +123,9 @@ def test_the_noise_ceiling_is_the_true_responses_own_correlation(noise, counts):
     products = (true - true.mean(0)) @ (true - true.mean(0)).T
     known = np.corrcoef(products[pairs], measured.numpy()[pairs])[0, 1]
     assert ceiling == pytest.approx(known, abs=0.04)
-    assert _mantel(measured, _similarities(torch.from_numpy(true))) == pytest.approx(
-        (known, 0.001), abs=1e-5
-    )
+    both = measured, _similarities(torch.from_numpy(true))
+    assert correlation(*both) == pytest.approx(known, abs=1e-5)
+    assert mantel_p_value(*both, np.arange(200)) == 0.001
 
 
 def test_the_noise_ceiling_of_real_repetitions(samples):
@@ -121,5 +136,5 @@ def test_the_noise_ceiling_of_real_repetitions(samples):
     first, ceiling = similarities_and_ceiling(trials, [rows[:6:2] for rows in of_image])
     second, other = similarities_and_ceiling(trials, [rows[1:6:2] for rows in of_image])
     # Two independent measurements agree as much as the product of their ceilings.
-    assert _mantel(first, second)[0] == pytest.approx(ceiling * other, abs=0.05)
+    assert correlation(first, second) == pytest.approx(ceiling * other, abs=0.05)
     assert ceiling < similarities_and_ceiling(trials, of_image)[1] < 1

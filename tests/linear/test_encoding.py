@@ -13,6 +13,7 @@ import brainalign
 from brainalign.linear import design as designs
 from brainalign.linear import search
 from brainalign.linear.closed_form import ClosedFormMethod
+from brainalign.linear.observed import Observed
 from brainalign.registry import plugins
 from brainalign.testing import check_plugin
 
@@ -99,7 +100,7 @@ def test_it_finds_the_cell_that_the_population_looks_at():
     features = torch.randn(400, 20 * 9)
     signals = features.view(400, 20, 9)[..., 4] @ torch.randn(20, 10) + 4 * torch.randn(400, 10)
     images = torch.arange(400)
-    observed = search.Observed(images, images, signals[..., None], signals[..., None])
+    observed = Observed(images, images, signals[..., None], signals[..., None])
     by_cell = search.solve(designs.Design.of([features], [9]), observed).design.scale.view(20, 9)
     assert by_cell[:, 4].square().sum() > 0.9 * by_cell.square().sum()
 
@@ -159,7 +160,7 @@ def test_another_method_has_probabilities_if_it_held_concepts_out(monkeypatch):
         table = decoder.rank(trials, "candidates.npz", 1, average_by="image")
         assert table["probability"].mean() == pytest.approx(run.metrics["top1"], abs=0.06)
         single = decoder.rank(trials, "candidates.npz")
-        assert "probability" not in single and "averages of 4 or more" in single.attrs["notes"][-1]
+        assert "probability" not in single and "means of 4 to 5" in single.attrs["notes"][-1]
 
 
 def test_bad_and_flat_channels_and_another_unit_change_little():

@@ -12,7 +12,8 @@ from fakes import Study, TinyBackbone
 from PIL import Image
 
 import brainalign
-from brainalign.data.splits import find_twins
+from brainalign._utils.sketches import sketches_of
+from brainalign.data.copies import find_copies
 
 LOSO = "--config=hyfi_loso.yaml", "--data.backbone=TinyBackbone", "--trainer.max_epochs=1"
 
@@ -117,9 +118,9 @@ def test_pictures_that_are_only_alike_pass(width):
     test[np.isin(test[:, 0], train[:, 0]), 0] += 1e-3 * np.pi
     categories = rng.normal(size=(5, 16)).astype("f4")
     test[7] = train[11]
-    found = find_twins(
-        {"view": train, "category": categories[np.arange(2000) % 5]},
-        {"view": test, "category": categories[np.arange(300) % 5]},
+    found = find_copies(
+        {"view": sketches_of(train), "category": sketches_of(categories[np.arange(2000) % 5])},
+        {"view": sketches_of(test), "category": sketches_of(categories[np.arange(300) % 5])},
     )
     assert {(row, column) for row, column in found if (test[row] != train[column]).any()} == set()
     assert (7, 11) in found
