@@ -19,6 +19,10 @@ SENTENCES = {
         "The images are known only by number, so training and test concepts could not be compared."
     ),
     "copied_trials": "{first} and {second} hold the same trials.",
+    "whitened_by_test_trials": (
+        "The signals of {recording} are unlike those of training in gain or offset, so they were "
+        "whitened by their own test trials, without their labels."
+    ),
     # About the split.
     "seen_images": (
         "The result is not zero-shot: the test images were trained on, in other sessions."

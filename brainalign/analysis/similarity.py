@@ -38,9 +38,9 @@ def representational_similarity(run: RunLike) -> pd.DataFrame:
         lags, concepts = _lag_classes(shown, images.numpy()), shown.concepts[images]
         for role, features in probe.stage.features.items():
             directions = functional.normalize(torch.from_numpy(features)[images].flatten(1).float())
-            both = measured, _similarities(directions)
-            correlation = float(functional.cosine_similarity(*map(torch.flatten, both), dim=0))
-            p = mantel_p_value(*(_within_classes(side, lags) for side in both), concepts)
+            sides = measured, _similarities(directions)
+            correlation = float(torch.cosine_similarity(sides[0].ravel(), sides[1].ravel(), 0))
+            p = mantel_p_value(_within(sides[0], lags), _within(sides[1], lags), concepts)
             found = {"images": len(images), "correlation": correlation, "p_value": p}
             rows.append({"subject": subject, "view": role, **found, "ceiling": ceiling})
     return run.with_caveats(pd.DataFrame(rows), plain=True)
@@ -97,7 +97,7 @@ def _lag_classes(shown: Presentation, images: np.ndarray) -> Tensor:
     return torch.from_numpy(classes).long().fill_diagonal_(0)
 
 
-def _within_classes(similarities: Tensor, classes: Tensor) -> Tensor:
+def _within(similarities: Tensor, classes: Tensor) -> Tensor:
     """Take each class's mean off its similarities."""
     sums, counts = (classes.flatten().bincount(w) for w in (similarities.flatten(), None))
     return similarities - (sums / counts)[classes]

@@ -64,8 +64,8 @@ class Ensemble:
             name: any(metrics[name] for metrics in results)
             for name in ("simulated", "transductive")
         }
-        members = (one for metrics in results for one in without(caveats_in(metrics), "drift"))
-        caveats = caveat_entries([*dict.fromkeys(members), *on_drift])
+        of_runs = (one for metrics in results for one in without(caveats_in(metrics), "drift"))
+        caveats = caveat_entries([*dict.fromkeys(of_runs), *on_drift])
         self.scores |= {name: np.array(value) for name, value in marks.items()}
         self.scores["caveats"] = np.array(caveats["caveats"], str)
         self.metrics = figures | marks

@@ -65,7 +65,7 @@ class KnownPictures:
             new = torch.from_numpy(sketches)[rows].double()
             distances, nearest = self._nearest(new)
             is_copy = self._is_too_near(distances)
-            is_copy |= torch.isclose(self._sketches[nearest[:, 0]], new, 1e-6, 0).all(1)
+            is_copy |= (self._sketches[nearest[:, 0]] == new).all(1)
             for row, original in zip(rows[is_copy].tolist(), nearest[is_copy, 0], strict=True):
                 found.add((row, int((self._distinct_of == original).int().argmax())))
         return found

@@ -7,9 +7,9 @@ import numpy as np
 
 from brainalign._utils.files import digest
 from brainalign.augmentations import View
+from brainalign.data.copies import PIXELS, feature_sketches, find_copies
 from brainalign.data.features import Computation, ComputedFeatures
 from brainalign.data.names import concept_name, image_id
-from brainalign.data.splits.leaks import find_twins
 from brainalign.data.stages import Stage, Templates
 from brainalign.errors import UserError, listing
 from brainalign.vision.images import images_under
@@ -42,8 +42,9 @@ def templates_for(
                 f"--data.templates: the backbone did not make the ready {role} features."
             )
     # The image that was shown may be there under another name.
-    copies = find_twins({role: features[role] for role in test.picture_keys}, test.features)
-    kept = np.setdiff1d(np.arange(len(paths)), [row for _, row in copies])
+    sketches = feature_sketches(features, views) | {PIXELS: computed.pixel_sketches()}
+    copies = [row for row, _ in find_copies(test.sketches, sketches)]
+    kept = np.setdiff1d(np.arange(len(paths)), copies)
     names = np.array(list(concepts.values()))[kept].tolist()
     _check_all_have_some(test, set(names), folder)
     return Templates(

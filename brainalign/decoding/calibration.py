@@ -9,8 +9,6 @@ from brainalign.errors import UserError, reading
 from brainalign.spec import Subject
 
 FORMAT_VERSION = 2
-# With fewer, a trial's own response would be a large part of what it is measured against.
-FEWEST_TRIALS = 30
 FILE_START = b'{\n  "brainalign_calibration"'
 
 

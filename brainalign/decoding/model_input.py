@@ -13,12 +13,12 @@ from brainalign.data.names import session_label, subject_label
 from brainalign.data.preprocessing.channels import positions_in
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.levels import TRIALS_JUDGED, Moments
-from brainalign.data.preprocessing.sessions import SessionFit, check_even
+from brainalign.data.preprocessing.sessions import FEWEST_TO_CALIBRATE, SessionFit, check_even
 from brainalign.data.preprocessing.whitening import WHITENED, Whitening
 from brainalign.data.readers.source import Trials
 from brainalign.data.readers.tables import column_name
 from brainalign.data.trials import ONE_SESSION
-from brainalign.decoding.calibration import FEWEST_TRIALS, SessionWhitenings
+from brainalign.decoding.calibration import SessionWhitenings
 from brainalign.decoding.inputs import SignalOptions, file_of, read_signals
 from brainalign.decoding.matching import Matching
 from brainalign.decoding.units import check_whitened, size_difference, spread_of
@@ -184,6 +184,14 @@ class ModelInput:
             )
         return first
 
+    def _may_borrow(self, trials: Trials, whitening: Whitening) -> bool:
+        if not whitening.level or self._options.scale == 1:
+            return True
+        moments = Moments.of(self._steps.some_signals(trials, whitening, TRIALS_JUDGED))
+        counts = self._count_images(trials), self.n_averaged
+        levels = (one.level for one in (whitening, *whitening.apart.values()))
+        return any(level and not level.difference(moments, *counts) for level in levels)
+
     def _count_images(self, trials: Trials) -> int:
         """Count the images that the trials show, or at most can show."""
         column = self._average_by and column_name(self._average_by)
@@ -221,7 +229,10 @@ class ModelInput:
         trained = self._stored.sessions if is_known else {}
         calibrated = self._calibration.sessions.get(self.subject, {})  # type: ignore[arg-type]
         if is_known and session not in calibrated and not recalibrate:
-            session = self._stored.whitened_with.get(session, session)
+            lender = self._stored.whitened_with.get(session, session)
+            # A session that borrowed its whitening in training is new, if that does not suit it.
+            if lender == session or self._may_borrow(trials, trained[lender]):
+                session = lender
         available = trained | calibrated
         if session == ONE_SESSION and available and session not in available:
             if len(available) == 1:
@@ -253,11 +264,11 @@ class ModelInput:
                 "single trials, and not averages.\nCalibrate once on those, with "
                 "--save_calibration and then --calibration, or with decoder.calibrate."
             )
-        if len(kept.images) < FEWEST_TRIALS:
+        if len(kept.images) < FEWEST_TO_CALIBRATE:
             raise UserError(
                 f"{self._path}: {self._whose(session)} is a new {new}, whose whitening needs "
-                f"{FEWEST_TRIALS} trials or more, and not {len(kept.images)}.\nCalibrate once on "
-                "enough of them, with --save_calibration and then --calibration, or with "
+                f"{FEWEST_TO_CALIBRATE} trials or more, and not {len(kept.images)}.\nCalibrate "
+                "once on enough of them, with --save_calibration and then --calibration, or with "
                 "decoder.calibrate."
             )
         whitening = SessionFit(self._steps, {session: kept}, unfitted).whitening

@@ -15,7 +15,7 @@ CHANNELS, KINDS = ["Fz", "Cz", "Pz", "O1", "Oz", "O2"], ["animal", "food", "tool
 VIEWS = {name: {"class_path": "Stored", "init_args": {"name": name}} for name in ("signal", "idle")}
 
 
-def planted(gain=1.5, seed=0, repetitions=4):
+def planted(gain=1.5, seed=1, repetitions=4):
     """Oz follows the features of animals from 120 to 200 ms. The images' folders are concepts."""
     rng = np.random.default_rng(seed)
     images = np.array([f"thing_{n:03d}/{n}.png" for n in range(420)])

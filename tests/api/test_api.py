@@ -44,7 +44,7 @@ def _own_registry(monkeypatch):
 
 def same(run, other):
     arrays = np.load(other.path / "scores.npz")
-    alike = all(np.array_equal(run.scores[name], arrays[name]) for name in arrays)
+    alike = all(run.scores[name].tobytes() == arrays[name].tobytes() for name in arrays)
     return alike and run.metrics == other.metrics and Run(run.path, "").same_weights(other)
 
 

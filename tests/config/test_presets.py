@@ -98,6 +98,8 @@ CHANGED_FOR_LABS = {
     "data.onset_unit": "s",
     "data.resampling": "exact",
     "data.whiten_by": "session",
+    "data.order": "as_shown",
+    "data.robust": True,
 }
 
 

@@ -11,7 +11,6 @@ from sklearn.covariance import ledoit_wolf
 
 from brainalign._utils.pickles import read_pickled_dict
 from brainalign.data import ThingsEEG2
-from brainalign.data.preprocessing import fitted
 from brainalign.data.preprocessing.timing import TimeAxis
 from brainalign.data.preprocessing.whitening import mvnn
 from brainalign.data.summary import summarise
@@ -76,7 +75,7 @@ def test_channels_are_picked_after_whitening(raw):
 
 def test_trials_too_many_to_hold_are_read_twice_with_the_same_result(raw, monkeypatch):
     held = rows()
-    monkeypatch.setattr(fitted, "_MOST_VALUES_HELD", 0)
+    monkeypatch.setattr("brainalign.data.preprocessing.sessions._MOST_VALUES_HELD", 0)
     assert all(map(np.array_equal, rows(cache_dir="other"), held))
 
 

@@ -15,7 +15,8 @@ import brainalign
 from brainalign import Fold, UserError
 from brainalign.data import ThingsEEG2
 from brainalign.data.splits import ConceptFolds, GivenSplit, HeldOutConcepts
-from brainalign.evaluation.significance import p_value, p_value_of_folds, pooled_p_value
+from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.significance import against_chance, against_chance_in_folds
 from brainalign.registry import plugins
 from brainalign.testing import check_plugin
 
@@ -216,8 +217,8 @@ def test_the_built_in_splits_keep_the_contract(split):
 
 
 def test_folds_that_share_images_do_not_count_them_twice():
-    scores, targets = torch.randn(6, 6) + 0.8 * torch.eye(6), torch.arange(6)
-    fold, once = (scores, targets), p_value(scores, targets)
-    assert p_value_of_folds([fold] * 3, ["abcdef"] * 3) == once
-    assert p_value_of_folds([fold] * 2, ["abcdef", "abcxyz"]) == min(1, 2 * once)
-    assert p_value_of_folds([fold] * 2, ["abcdef", "uvwxyz"]) == pooled_p_value([fold] * 2)
+    fold = torch.randn(6, 6) + 0.8 * torch.eye(6), Presentation.of(range(6), range(6))
+    once, in_folds = against_chance(fold), against_chance_in_folds
+    assert in_folds([fold] * 3, ["abcdef"] * 3) == once
+    assert in_folds([fold] * 2, ["abcdef", "abcxyz"]).p_value == min(1, 2 * once.p_value)
+    assert in_folds([fold] * 2, ["abcdef", "uvwxyz"]) == against_chance(fold, fold)

@@ -112,7 +112,7 @@ def test_what_cannot_be_undone_is_refused(cli, world):
     ):
         with pytest.raises(UserError, match=f"(?s){message}.*--cleaned"):
             scores(decoder, changed)
-        assert len(scores(decoder, changed, cleaned=True)) == 80
+        assert len(scores(decoder, changed, cleaned=True, scale=1)) == 80
 
 
 def test_arrays_and_averages(cli, world):

@@ -12,7 +12,7 @@ from brainalign.caveats import Caveat
 from brainalign.data.preprocessing.averaging import LEFT_OVER, Averager, averaged
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.levels import TRIALS_JUDGED, Moments
-from brainalign.data.preprocessing.sessions import SessionFit
+from brainalign.data.preprocessing.sessions import AS_THEY_ARE, FEWEST_TO_CALIBRATE, SessionFit
 from brainalign.data.preprocessing.treatment import REJECTED, Treatment
 from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.readers.source import SIDES, Side, Trials
@@ -161,8 +161,6 @@ class _Conversion:
         self._is_sampled = _sampled(selection, _MOST_VALUES_SAMPLED // (shape[0] * shape[1]))
         self._sample: dict[Side, list[Tensor]] = {side: [] for side in SIDES}
         self._sessions: dict[str, Whitening] = {}
-        # The recordings that have had a part in their session's whitening.
-        self._trained_on: set[str] = set()
         self._bad_channels: set[str] = set()
         self._unusable: dict[str, list[int]] = defaultdict(list)
         self._notes: list[str] = []
@@ -175,8 +173,6 @@ class _Conversion:
         files = [steps.without_rejected(trials, whitening) for trials in files]
         self._take_note_of(files)
         recordings, fit = self._recordings(files), None
-        if side == "train":
-            self._trained_on |= recordings.keys()
         if side == "train" and not stored:
             self._check_has_trials(files)
             fit = SessionFit(steps, recordings, whitening)
@@ -185,10 +181,11 @@ class _Conversion:
         self._sessions[session] = whitening
         for name, trials in recordings.items():
             own = whitening.apart.get(name, whitening)
-            if name not in self._trained_on and not stored:
-                self._check_level(name, trials, own)
+            if side == "test":
+                own = self._for_test_trials(name, trials, own)
             if not self._whitens_only[trials.numbers].all():
-                self._average(side, trials, steps.whitened(trials, own, fit and fit.timed(name)))
+                timed = fit.timed(name) if fit else None
+                self._average(side, trials, steps.whitened(trials, own, timed))
 
     def rows(self, side: Side) -> Rows:
         signals, images, row_of_trial = self._averagers[side].finish()
@@ -226,18 +223,28 @@ class _Conversion:
                 recordings[file] = trials
         return recordings
 
-    def _check_level(self, name: str, trials: Trials, whitening: Whitening) -> None:
-        """Refuse a recording of test trials that the whitening of the others does not suit."""
-        if not (self._preprocessing.treatment.robust and whitening.level):
-            return
-        moments = Moments.of(self._preprocessing.some_signals(trials, whitening, TRIALS_JUDGED))
-        if how := whitening.level.difference(moments, len(set(trials.images))):
+    def _for_test_trials(self, name: str, trials: Trials, whitening: Whitening) -> Whitening:
+        """Return a whitening that suits a recording, also if that has had no part in this one."""
+        steps, table = self._preprocessing, self._selection.trials
+        file, session = table[["file", "session"]].iloc[trials.numbers[0]]
+        trained = table["file"][(table["side"] == "train") & (table["session"] == session)]
+        if not (steps.treatment.robust and whitening.level) or (trained == file).any():
+            return whitening
+        moments = Moments.of(steps.some_signals(trials, whitening, TRIALS_JUDGED))
+        if not (how := whitening.level.difference(moments, len(set(trials.images)))):
+            return whitening
+        # Within a session of training, nothing tells another gain from averages, say.
+        can_calibrate = steps.treatment.whitening != "none" and len(moments) >= FEWEST_TO_CALIBRATE
+        if len(trained) or not can_calibrate:
+            remedy = ", or name it as a session of its own" * can_calibrate
             raise UserError(
-                f"Compared with the training trials, the signals of {name} {how}. It has only test "
-                "trials, which never get a whitening of their own.\nBring them to the same unit "
-                "and level, or train without them and `decode` them as a new session. If they "
-                "differ because they are averages, set --data.robust false."
+                f"Compared with the training trials, the signals of {name} {how}, and it has only "
+                f"test trials.\nBring them to the same unit and level{remedy}. {AS_THEY_ARE}"
             )
+        self._caveats.append(Caveat("whitened_by_test_trials", recording=name))
+        return SessionFit(
+            steps, {name: trials}, Whitening(whitening.channels, bad=whitening.bad)
+        ).whitening
 
     def _average(self, side: Side, trials: Trials, pieces: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Add a file's whitened trials to their rows, apart from those that only whiten."""

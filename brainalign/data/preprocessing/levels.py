@@ -92,9 +92,11 @@ class Level:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        lists = {name: value for name, value in record.items() if isinstance(value, list)}
-        tensors = {name: torch.tensor(value, dtype=torch.float64) for name, value in lists.items()}
-        return cls(**record | tensors)
+        values: dict[str, Any] = {
+            name: torch.tensor(value, dtype=torch.float64) if isinstance(value, list) else value
+            for name, value in record.items()
+        }
+        return cls(**values)
 
     def record(self) -> dict[str, Any]:
         return {
@@ -157,12 +159,14 @@ class Level:
         return (slice(start, start + length), float(ratios[worst])) if is_odd else None
 
     def _with_limit(self, moments: Moments) -> Self:
-        """Set the limit for wild trials, which is wider where few values make sizes vary much."""
+        """Set the limit for wild trials, which is wider where ordinary ones vary much in size."""
         sizes = self.sizes(moments)
         if not len(sizes := sizes[sizes > 0]):
             return self
-        median, quartile = sizes.median().item(), sizes.quantile(0.25).item()
-        return replace(self, median_size=median, wild_ratio=max(_WILD, (median / quartile) ** 3))
+        low, median, high = sizes.quantile(torch.tensor([0.25, 0.5, 0.75]).to(sizes)).tolist()
+        # The upper quartile may itself be wild, so it can widen the limit only so far.
+        ratio = max(_WILD, (median / low) ** 3, min((high / median) ** 4, _WILD**2))
+        return replace(self, median_size=median, wild_ratio=ratio)
 
     def _departures(self, means: Tensor, powers: Tensor) -> Tensor:
         """Measure (..., 4) how sets of trials depart, from their means and powers (..., channels).

@@ -17,6 +17,8 @@ from brainalign.errors import UserError
 
 # Fitting passes over the training trials more than once. Up to this size, they are read only once.
 _MOST_VALUES_HELD = 2**28
+# With fewer, a trial's own response would be a large part of what it is measured against.
+FEWEST_TO_CALIBRATE = 30
 AS_THEY_ARE = "To take them as they are, set --data.robust false."
 
 

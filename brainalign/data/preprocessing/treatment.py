@@ -56,7 +56,7 @@ class Treatment:
     reject: float | dict[str, float] | None = field(metadata=_MAY_DIFFER)
     resampling: Resampling = field(metadata=_MAY_DIFFER)
     prewhitened: WhiteningMethod = field(metadata=_MAY_DIFFER)
-    robust: bool = False
+    robust: bool = field(default=False, metadata=_MAY_DIFFER)
 
     @classmethod
     def for_source(

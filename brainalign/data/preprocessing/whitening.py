@@ -40,14 +40,15 @@ class Whitening:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Whitening":
-        numbers: dict[str, Any] = {
+        values: dict[str, Any] = {
             name: torch.as_tensor(record[name], dtype=torch.float64)
             for name in ("matrix", "offset", "spread")
             if record.get(name) is not None
         }
-        level = record.get("level") and Level.from_record(record["level"])
-        apart = {name: cls.from_record(other) for name, other in record.get("apart", {}).items()}
-        return cls(**record | numbers | {"level": level, "apart": apart})
+        stored = record.get("apart", {}).items()
+        values["apart"] = {name: cls.from_record(other) for name, other in stored}
+        values["level"] = record.get("level") and Level.from_record(record["level"])
+        return cls(**record | values)
 
     def record(self) -> dict[str, Any]:
         """Return tensors and plain values to store."""
