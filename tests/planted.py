@@ -6,10 +6,10 @@ import pandas as pd
 
 
 class Planted:
-    """Six channels that follow a quarter of the view `signal`, and nothing of the view `idle`."""
+    """Channels that follow a quarter of the view `signal`, and nothing of the view `idle`."""
 
-    def __init__(self, n_train=200, n_test=100, noise=2.0):
-        self.rng, self.noise = np.random.default_rng(0), noise
+    def __init__(self, n_train=200, n_test=100, noise=2.0, n_channels=6):
+        self.rng, self.noise, self.n_channels = np.random.default_rng(0), noise, n_channels
         self.splits = np.array(["train"] * n_train + ["test"] * n_test)
         self.images = np.array([f"c{n // 2:04d}/{n:04d}.png" for n in range(len(self.splits))])
         self.features = {
@@ -17,7 +17,7 @@ class Planted:
         }
 
     def epochs(self, subject=1, repetitions=(4, 4)):
-        weights = np.random.default_rng(subject).normal(size=(8, 6, 2)).repeat(4, 2)
+        weights = np.random.default_rng(subject).normal(size=(8, self.n_channels, 2)).repeat(4, 2)
         shown = np.repeat(
             np.arange(len(self.images)), np.where(self.splits == "train", *repetitions)
         )
@@ -25,7 +25,7 @@ class Planted:
         signals += 2 * self.noise * self.rng.normal(size=signals.shape)
         table = pd.DataFrame({"image": self.images[shown], "split": self.splits[shown]})
         return mne.EpochsArray(
-            signals, mne.create_info(6, 100, "eeg"), metadata=table, verbose=False
+            signals, mne.create_info(self.n_channels, 100, "eeg"), metadata=table, verbose=False
         )
 
     def layers(self, preset="encoding.yaml", roles=None):

@@ -23,7 +23,6 @@ from brainalign.spec import DataSpec
 from brainalign.training.method import Measure
 
 _MOST_VALUES = 8192
-_IMAGES_FOR_NO_REACH = 50
 
 
 @register
@@ -80,7 +79,9 @@ class EncodingModel(ClosedFormMethod):
             fitted.take(solution, factors, observed.trials_in_row)
             self.report_choices(self._choices(solution, observed.images))
             if len(subjects) == 1 and solution.n_held_out >= FEWEST_HELD_OUT:
-                probabilities[self.spec.subjects[subjects[0]]] = asdict(_probabilities(observed))
+                probabilities[self.spec.subjects[subjects[0]]] = asdict(
+                    _probabilities(observed, solution)
+                )
 
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
         responses = binned(signals, self._bin_width).flatten(1)
@@ -140,13 +141,15 @@ class EncodingModel(ClosedFormMethod):
         self.maps.to(self.device, self.dtype)
 
 
-def _probabilities(observed: Observed) -> Probabilities:
+def _probabilities(observed: Observed, solution: search.Solution) -> Probabilities:
     """Say for which queries the scores are log-probabilities. Only repetitions tell the noise."""
     if observed.noise is None:
         return Probabilities.for_means_of(observed.trials_in_row, sharpness=1.0)
-    # The further a query is from the training rows, the better the error's share must be known.
-    reach = (len(observed.images) / _IMAGES_FOR_NO_REACH) ** 2
-    return Probabilities(sharpness=1.0, fewest=1, most=reach * observed.trials_in_row)
+    # The more trials a query has beyond a training row's, the more rests on the estimated error.
+    # That estimate draws on all the images and all the components.
+    n_components = int(solution.readout.any(0).sum())
+    reach = (len(observed.images) / 50) ** 2 * min(1, n_components / 64)
+    return Probabilities(1.0, fewest=1, most=max(1.25, reach) * observed.trials_in_row)
 
 
 class _Map(nn.Module):

@@ -93,9 +93,12 @@ def test_wide_features_that_vary_in_few_ways_are_no_copies(ways):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("session", ["190925", "201025", "210224", "210225", "210305", "210325"])
+@pytest.mark.parametrize("session", ["190925", "201025", "210224", "210225", "210325"])
 def test_different_real_photographs_are_no_copies(samples, session):
-    """Session 210325 even has different objects before one background."""
+    """Session 210325 even has different objects before one background.
+
+    Session 210305 is left out, since it shows each photograph again with a part blurred.
+    """
     with zipfile.ZipFile(samples / "v4" / f"images_{session}.zip") as archive:
         archive.extractall("pictures")
     paths = list(

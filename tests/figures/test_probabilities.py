@@ -14,9 +14,9 @@ def first_choices(decoder, world, count):
     return decoder.rank(trials, "candidates.npz", 1, average_by="image")
 
 
-@pytest.mark.parametrize("noise", [0.5, 2, 5, 1000])
+@pytest.mark.parametrize("noise", [1, 4, 10, 1000])
 def test_they_hold_from_one_trial_to_eighty(noise):
-    world = Planted(n_train=400, n_test=300, noise=noise)
+    world = Planted(n_train=400, n_test=300, noise=noise, n_channels=32)
     layers = world.layers()
     # The features that the model gets explain only a part of the response.
     world.features["signal"] += 0.7 * world.rng.normal(size=(700, 32))
@@ -33,7 +33,7 @@ def test_they_hold_from_one_trial_to_eighty(noise):
     [(40, 4, [], None), (100, 4, [1, 4], "means of 1 to 16"), (400, 1, [1], "single epochs")],
 )
 def test_there_are_none_where_training_cannot_tell(n_train, repetitions, covered, note):
-    world = Planted(n_train=n_train, noise=1)
+    world = Planted(n_train=n_train, noise=1, n_channels=64)
     epochs = world.epochs(repetitions=(repetitions, 1))
     decoder = brainalign.fit(*world.layers(), epochs=epochs).decoder()
     tables = {count: first_choices(decoder, world, count) for count in (1, 4, 80)}

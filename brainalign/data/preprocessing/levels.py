@@ -135,7 +135,7 @@ class Level:
         assert self.tolerances is not None
         sizes = self.sizes(moments)
         calm = moments[sizes <= self.wild_ratio * sizes.median()].about(self.centre)
-        if self.power.any() and not calm.powers.any():
+        if self.power.any() and not sizes.any():
             return "are flat"
         found = self._departures(calm.means.mean(0), calm.powers.mean(0))
         row = min(max(1, min(n_images, len(calm))).bit_length(), len(self.tolerances)) - 1
