@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from brainalign.api.ensembles import Ensemble, ensemble
     from brainalign.augmentations import Augmentation, RandomView, View
     from brainalign.data import DataSet, Fold, Split
+    from brainalign.data.readers.arrays import epochs_from_array
     from brainalign.decoding import Decoder, load
     from brainalign.encoders import Encoder
     from brainalign.errors import UserError
@@ -32,6 +33,7 @@ _NAMES_IN = {
     "alignment": "Alignment Loss Pairs Term ViewTerm",
     "augmentations": "Augmentation RandomView View",
     "data": "DataSet Fold Split",
+    "data.readers.arrays": "epochs_from_array",
     "decoding": "Decoder load",
     "encoders": "Encoder",
     "errors": "UserError",

@@ -19,6 +19,7 @@ SENTENCES = {
         "The images are known only by number, so training and test concepts could not be compared."
     ),
     "copied_trials": "{first} and {second} hold the same trials.",
+    "unclear_reading": "The files can be read in two ways. {finding}",
     "whitened_by_test_trials": (
         "The signals of {recording} are unlike those of training in gain or offset, so they were "
         "whitened by their own test trials, without their labels."

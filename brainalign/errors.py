@@ -4,7 +4,7 @@ import difflib
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +14,7 @@ DAMAGED = "It may be truncated or damaged: copy or download it again."
 # How decoders speak of a file that ends early or fails its checksum.
 _SIGNS_OF_DAMAGE = re.compile(
     r"truncated|\bcrc\b|\beof|ran out of input|corrupt|broken|incomplete|not fully covered"
-    r"|invalid tag|number of records|greater than file size|failed to read all|\x00",
+    r"|invalid tag|greater than file size|failed to read all|\x00",
     re.IGNORECASE,
 )
 
@@ -28,6 +28,11 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def counted_reasons(counts: Mapping[str, int]) -> str:
+    """Write counts by reason, as in "3 across a break, 1 rejected by amplitude"."""
+    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count) or "none"
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
@@ -54,13 +59,15 @@ def reading(path: Path, what: str, remedy: str | None = None) -> Iterator[None]:
     except Exception as error:
         if not path.exists():
             raise UserError(f"{path} does not exist.") from error
-        cause = next(iter(str(error).splitlines()), type(error).__name__)[:160]
+        # A library's advice often comes last, so only a very long message loses its middle.
+        cause = " ".join(str(error).split()) or type(error).__name__
+        cause = cause if len(cause) <= 700 else f"{cause[:300]} ... {cause[-400:]}"
         remedy = remedy or _likely_remedy(path, error)
         raise UserError(f"{path} cannot be read as {what} ({cause}).\n{remedy}") from error
 
 
 def _likely_remedy(path: Path, error: Exception) -> str:
-    if isinstance(error, ImportError):
+    if isinstance(error, ImportError) or "pip install" in str(error):
         return "Install the package that it needs."
     if isinstance(error, PermissionError):
         return "Ask for the permission to read it."

@@ -12,7 +12,7 @@ from brainalign import analysis, testing
 
 HOMES = brainalign, analysis, testing
 SECTIONS = {
-    "Runs and studies": "fit study open trials features Run Study",
+    "Runs and studies": "fit study open trials epochs_from_array features Run Study",
     "Trained models": "load Decoder load_model ensemble Ensemble RetrievalMetrics",
     "Analyses": " ".join(analysis.__all__),
     "Base classes": "register DataSpec Encoder FrontLayer Projector Mixer Geometry Loss Term "

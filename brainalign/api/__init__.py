@@ -116,7 +116,11 @@ def trials(*layers: Layer, epochs: Any = None) -> pd.DataFrame:
         epochs: As for `fit`.
     """
     data = Setup(_with_epochs(layers, epochs), "trials").data
-    return data.open().table(data.split_options)
+    opened = data.open()
+    for source in opened.files.sources.values():
+        for doubt in source.doubts():
+            raise UserError("\n".join(doubt))
+    return opened.table(data.split_options)
 
 
 @quiet_libraries()

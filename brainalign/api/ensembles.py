@@ -1,6 +1,7 @@
 """Finished runs that answer together."""
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -79,7 +80,7 @@ class Ensemble:
         """Rank as `Decoder.rank` does, without probabilities. `images` cannot be a gallery."""
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        images = images if isinstance(images, str | os.PathLike) else list(images)
+        images = images if isinstance(images, str | os.PathLike | Mapping) else list(images)
         tables = []
         for decoder in self._decoders:
             gallery = decoder.gallery(images)

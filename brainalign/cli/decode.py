@@ -10,7 +10,7 @@ import jsonargparse
 from brainalign._utils.files import absolute, check_replaceable
 from brainalign._utils.text import one_line, write_csv
 from brainalign.data import Recordings
-from brainalign.data.readers.epochs import open_epochs
+from brainalign.data.readers.recordings.opening import open_epochs
 from brainalign.decoding import load
 from brainalign.decoding.accuracy import describe
 from brainalign.decoding.calibration import FILE_START

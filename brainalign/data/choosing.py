@@ -9,7 +9,7 @@ import pandas as pd
 from brainalign.data.cache import cached_trials
 from brainalign.data.names import subject_label
 from brainalign.data.readers.reader import OpenFiles, Reader
-from brainalign.data.readers.source import SIDES, Side
+from brainalign.data.readers.source import SIDES, Doubt, Side
 from brainalign.data.selection import Selection
 from brainalign.data.splits.base import ROLES, Fold
 from brainalign.data.splits.options import SplitOptions
@@ -164,6 +164,9 @@ class ChosenTrials:
     def on(self, side: Side) -> dict[Subject, Selection]:
         """Return the selections of the subjects who are trained on, or of those who are tested."""
         return {subject: self.selections[subject] for subject in getattr(self.subjects, side)}
+
+    def doubts(self) -> list[Doubt]:
+        return [doubt for one in self.selections.values() for doubt in one.source.doubts()]
 
     def shown(self, side: Side) -> dict[str, str]:
         """Map the images of a side's subjects to their concepts, also any that are set aside."""

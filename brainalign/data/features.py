@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from brainalign._utils.files import digest, file_digest
+from brainalign._utils.files import digest
 from brainalign.augmentations import Stored, View
 from brainalign.augmentations.view import assembled
 from brainalign.data.captions import sentences_of
@@ -26,6 +26,7 @@ from brainalign.errors import UserError
 from brainalign.spec import Features
 from brainalign.vision import Backbone, Text
 from brainalign.vision.extraction import FeatureExtractor
+from brainalign.vision.images import picture_digest
 from brainalign.vision.text import TextTower, picture_parts
 
 
@@ -69,7 +70,7 @@ class ComputedFeatures:
             part: TextTower(part.backbone or how.backbone, how.cache_dir, how.device)
             for part in self._sentences
         }
-        self.digests = [file_digest(path) for path in paths]
+        self.digests = [picture_digest(path) for path in paths]
         self._files = dict(zip(self.digests, paths, strict=True))
         self._extractor = FeatureExtractor(how.backbone, views, how.cache_dir, how.device)
 
@@ -87,6 +88,17 @@ class ComputedFeatures:
 
     def fill(self) -> None:
         self._extractor.fill(self.digests, self._files)
+        self._check_not_all_alike()
+
+    def _check_not_all_alike(self) -> None:
+        # The first few nearly always differ, which spares reading the rest.
+        some = (self.pixel_sketches(rows) for rows in (slice(8), slice(None)))
+        if len(self.digests) > 2 and all(len(np.unique(rows, axis=0)) == 1 for rows in some):
+            raise UserError(
+                f"All {len(self.digests):,} pictures come out blank or identical, such as "
+                f"{self._files[self.digests[0]]}.\nSave them as they were shown, as 8-bit RGB or "
+                "grey without transparency."
+            )
 
     def pixel_sketches(self, rows: slice = slice(None)) -> np.ndarray:
         """Return a sketch (images, width) of each picture's pixels."""

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
@@ -49,9 +50,27 @@ def image_id(path: str) -> str:
 
 
 @_remembered
+def name_key(name: str) -> str:
+    """Return one key for names that differ only in their letters' case or Unicode form."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def matched_names(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:
+    """Map each name that the others lack to the only one of those with its `name_key`, if any."""
+    names, others = set(names), set(others)
+    alike: dict[str, list[str]] = {}
+    for other in others - names if names - others else ():
+        alike.setdefault(name_key(other), []).append(other)
+    found = {name: alike.get(name_key(name), []) for name in names - others}
+    return {name: spellings[0] for name, spellings in found.items() if len(spellings) == 1}
+
+
+@_remembered
 def concept_name(label: str) -> str:
     """Return a concept without its folder number, which THINGS counts anew in each split."""
-    return re.sub(r"^\d{5}_", "", unicodedata.normalize("NFC", label).strip()).casefold()
+    # Spreadsheets and word processors put in spaces that do not break, or have no width.
+    plain = " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", label)).split())
+    return re.sub(r"^\d{5}_", "", plain).casefold()
 
 
 def concept_key(label: str) -> str:

@@ -27,7 +27,7 @@ from brainalign.data.splits.leaks import check_disjoint
 from brainalign.data.splits.options import SplitOptions
 from brainalign.data.stages import Stage, join
 from brainalign.data.trials import COLUMNS, positions_of, trial_ids
-from brainalign.errors import UserError, listing
+from brainalign.errors import UserError, counted_reasons, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import DataSpec, Subject
 from brainalign.vision.text import picture_parts
@@ -142,6 +142,9 @@ def prepare(chosen: ChosenTrials, request: Request, memory: MemoryCache) -> Prep
     shown = {side: chosen.shown(side) for side in SIDES}
     in_use = {name: chosen.images_in_use(role) for name, role in _ROLE_OF.items()}
     _check_apart(shown, in_use, request)
+    doubts = chosen.doubts()
+    if doubts and request.refuses_leaks:
+        raise UserError("\n".join(doubts[0]))
     responses = _convert(chosen, request)
     _check_has_rows(chosen, responses, shown, request)
     found = _features(chosen, shown, request, memory)
@@ -152,6 +155,7 @@ def prepare(chosen: ChosenTrials, request: Request, memory: MemoryCache) -> Prep
         for converted in responses.values()
         for caveat in converted.caveats + converted.faults
     ]
+    caveats += [Caveat("unclear_reading", finding=doubt.finding) for doubt in doubts]
     caveats += _leaks(chosen, shown, found, request)
 
     stages: dict[StageName, Stage] = {}
@@ -258,6 +262,8 @@ def _check_has_rows(
             if side == "test" and not chosen.selections[empty[0]].shown(side):
                 hint = " Their files have no test block. Test on others, with --data.test_subjects."
             who = listing(map(subject_label, empty))
+            if dropped := responses[empty[0]].dropped:
+                hint += f" Left out: {counted_reasons(dropped)}."
             raise UserError(f"{request.root}: there are no {side} trials for {who}.{hint}")
     if len(shown["test"]) < 2:
         raise UserError(f"{request.root} has only one test image, and ranking needs two or more.")

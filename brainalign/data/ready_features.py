@@ -11,6 +11,7 @@ import numpy as np
 
 from brainalign._utils.pickles import read_tensors
 from brainalign._utils.sketches import SKETCH_WIDTH
+from brainalign.data.names import matched_names
 from brainalign.data.readers.source import Side, entries
 from brainalign.errors import UserError, listing, reading, suggestion
 
@@ -26,6 +27,21 @@ _NEUROBRIDGE_VIEWS = {
 
 @contextmanager
 def open_features(path: Path, needed: Sequence[str]) -> Iterator[Any]:
+    if path.is_file() and path.suffix.lower() in (
+        ".npy",
+        ".pt",
+        ".mat",
+        ".h5",
+        ".hdf5",
+        ".txt",
+        ".csv",
+    ):
+        raise UserError(
+            f"{path} does not say which images its rows are. Save an .npz with their names in "
+            "`images`, and an array for each view:\n"
+            "  names = Path('file_names.txt').read_text().splitlines()\n"
+            "  np.savez('features.npz', images=names, original=np.load('features.npy'))"
+        )
     with reading(path, "an .npz archive of plain arrays"), np.load(path) as archive:
         for name in needed:
             if name not in archive:
@@ -95,8 +111,13 @@ def _ids_in(
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
         raise UserError(f"{path} names these images more than once: {listing(repeated)}.")
     names = [image.rpartition("/")[2] for image in ids]
-    bare = {name for name, count in Counter(names).items() if count == 1}.intersection(images)
-    return [name if name in bare else image for name, image in zip(names, ids, strict=True)]
+    unique = {name for name, count in Counter(names).items() if count == 1}
+    bare = unique.intersection(images)
+    ids = [name if name in bare else image for name, image in zip(names, ids, strict=True)]
+    spelt = {theirs: ours for ours, theirs in matched_names(images, {*ids, *unique}).items()}
+    return [
+        spelt.get(image, spelt.get(name, image)) for name, image in zip(names, ids, strict=True)
+    ]
 
 
 def features_by_position(

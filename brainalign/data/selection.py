@@ -72,7 +72,7 @@ class Selection:
         """Count, by reason, what is known to go unused before any signal is read."""
         dropped = self.trials[self.trials["dropped"] != ""]
         without_image_first = dropped.sort_values("image", key=lambda ids: ids != "", kind="stable")
-        return self.source.left_out() + Counter(without_image_first["dropped"].tolist())
+        return Counter(without_image_first["dropped"].tolist())
 
     def key(self) -> Any:
         """Describe, in plain types, all that the conversion depends on besides its treatment."""

@@ -9,7 +9,7 @@ from brainalign.data.identity import TITLES
 from brainalign.data.module import BrainData
 from brainalign.data.names import subject_label
 from brainalign.data.preprocessing.fitted import Preprocessing
-from brainalign.errors import listing
+from brainalign.errors import counted_reasons, listing
 from brainalign.vision.layers import backbone_names
 
 
@@ -77,10 +77,9 @@ def _statistics(features: np.ndarray) -> str:
 
 def _trials(responses: CachedResponses, table: pd.DataFrame) -> str:
     train, test = (rows.n_trials for rows in responses.rows.values())
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in responses.dropped.items())
     parts = [
         f"kept {train:,} training and {test:,} test trials",
-        f"dropped {reasons or 'none'}",
+        f"dropped {counted_reasons(responses.dropped)}",
         f"whitening {responses.treatment.whitening}",
     ]
     if count := int((table["whitens_only"] & (table["side"] != "")).sum()):

@@ -4,11 +4,12 @@ A row is one showing of an image. These are its columns:
 
     subject   The subject's number or label.
     session   Such as ses-01, or `all` where the files name none.
-    file      The file that holds its signals, by a name that stays when the data move.
+    file      The file that holds its signals, by a name that stays when the data move. Marks
+              without a row are under "FILE marks", and codes that never came under "FILE codes".
     number    Its row in that file or in the file's table. With `file`, this identifies it.
     order     Its place in the order in which the file's images were shown, or NaN if unknown.
     onset     The seconds from the start of a continuous recording to the image, or else NaN.
-    image     The image's id. It is empty for a catch trial that shows none of the images.
+    image     The image's id. It is empty for a row or mark that is no trial.
     concept   What the image shows.
     split     train or test, where the data come with a split that uses it, and else empty.
     dropped   Why it cannot be used, or empty.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from brainalign.data.names import concept_name, concept_of
+from brainalign.data.names import concept_name, concept_of, matched_names, name_key
 from brainalign.evaluation.metrics import RetrievalMetrics, as_numbers
 
 
@@ -60,6 +60,11 @@ def _columns_of(images: Collection[str], candidates: Sequence[str]) -> dict[str,
     columns = {image: column for column, image in enumerate(candidates) if image in images}
     if len(columns) == len(images):
         return columns
+    if spelt := matched_names(images, candidates):
+        found = _columns_of({spelt.get(image, image) for image in images}, candidates)
+        return {
+            image: found[name] for image in images if (name := spelt.get(image, image)) in found
+        }
     # A table may give a file's name alone, or the images may be in another flat folder.
     by_name, unambiguous = _by_file_name(candidates), _by_file_name(sorted(images))
     is_flat = len({image.rpartition("/")[0] for image in candidates}) == 1
@@ -92,4 +97,4 @@ def _by_file_name(ids: Sequence[str]) -> dict[str, int]:
 
 
 def _name(image: str) -> str:
-    return image.rpartition("/")[2]
+    return name_key(image.rpartition("/")[2])

@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
+from PIL import Image
 
 from brainalign._utils.files import file_digest
 from brainalign.augmentations import View
@@ -28,7 +30,7 @@ from brainalign.data.ready_features import (
 from brainalign.errors import UserError, listing
 from brainalign.registry import to_recipe
 from brainalign.spec import Features
-from brainalign.vision.images import SUFFIXES
+from brainalign.vision.images import SUFFIXES, as_seen
 
 IMAGES_AT_ONCE = 4096
 
@@ -39,6 +41,7 @@ class Candidates(ABC):
     ids: list[str]
     key: object
     source: Path | None = None
+    notes: Sequence[str] = ()
     _views: Mapping[str, View]
 
     @abstractmethod
@@ -60,8 +63,16 @@ class Candidates(ABC):
 
 
 class ImageFiles(Candidates):
-    def __init__(self, paths: Sequence[Path], views: Mapping[str, View], how: Computation) -> None:
-        self.ids = [image_id(str(path.absolute())) for path in paths]
+    """Pictures in files, which are known by their folder and name unless they are given `ids`."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        views: Mapping[str, View],
+        how: Computation,
+        ids: list[str] | None = None,
+    ) -> None:
+        self.ids = ids or [image_id(str(path.absolute())) for path in paths]
         _check_ids(self.ids, "The candidates")
         if missing := [path for path in paths if not path.is_file()]:
             raise UserError(f"These images do not exist: {listing(missing, limit=3)}.")
@@ -132,6 +143,29 @@ class FeatureFile(Candidates):
                 else:
                     rows = whole[start : start + len(ids)]
                 yield check_finite(rows.astype(np.float32), ids, self._path)
+
+
+def saved_in(folder: Path, pictures: Mapping[Any, Any]) -> list[Path]:
+    """Write pictures that are in memory to files, from which they are read like any others."""
+    paths = [folder / f"{number}.png" for number in range(len(pictures))]
+    for (name, picture), path in zip(pictures.items(), paths, strict=True):
+        image = picture if isinstance(picture, Image.Image) else _as_image(picture, name)
+        as_seen(image, f"The picture {name}").save(path, compress_level=0)
+    return paths
+
+
+def _as_image(picture: Any, name: object) -> Image.Image:
+    values = np.asarray(picture)
+    is_fraction = values.dtype.kind in "fb" and ((values >= 0) & (values <= 1)).all()
+    is_level = values.dtype.kind in "iu" and ((values >= 0) & (values <= 255)).all()
+    has_shape = values.size and (values.ndim == 2 or values.shape[2:] in ((3,), (4,)))
+    if not (has_shape and (is_fraction or is_level)):
+        raise UserError(
+            f"The picture {name} must be a PIL image, or an array (height, width) or (height, "
+            "width, 3) of whole numbers from 0 to 255 or of fractions from 0 to 1. This is a "
+            f"{type(picture).__name__} of {values.dtype}, with the shape {values.shape}."
+        )
+    return Image.fromarray((255 * values if is_fraction else values).round().astype(np.uint8))
 
 
 def _check_ids(ids: list[str], where: str) -> None:

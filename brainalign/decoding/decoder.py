@@ -1,10 +1,12 @@
 """A trained model with all that it needs to take new recordings and images."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from brainalign.data.copies import KnownPictures
 from brainalign.data.features import Computation
 from brainalign.decoding.accuracy import Accuracy
 from brainalign.decoding.calibration import SessionWhitenings
-from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles
+from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles, saved_in
 from brainalign.decoding.gallery import Gallery
 from brainalign.decoding.inputs import SignalOptions
 from brainalign.decoding.model_input import ModelInput, Training
@@ -30,12 +32,13 @@ from brainalign.registry import classes_in, from_recipe
 from brainalign.runs.reopening import StoredRun
 from brainalign.spec import DataSpec, Features
 from brainalign.training.compatibility import check_scale, code_caveats
-from brainalign.vision.images import images_under
+from brainalign.vision.images import files_under
 
 log = logging.getLogger(__name__)
 
-# A folder, an .npz of ready features, image files, or a gallery made from one of these.
-Images = str | Path | Iterable[str | Path] | Gallery
+# A folder, an .npz of ready features, image files, pictures in memory (by name, or numbered from
+# 0), or a gallery made from one of these.
+Images = str | Path | Iterable[Any] | Mapping[str, Any] | Gallery
 
 MAX_ROWS = 20_000_000
 
@@ -131,7 +134,7 @@ class Decoder:
         table = pd.concat(parts, ignore_index=True)
         caveats = from_records(self._record["data_caveats"] + self._record["caveats"])
         notes = [f"Of the model: {caveat}" for caveat in caveats + code_caveats(self._record)]
-        notes += responses.notes
+        notes += responses.notes + gallery.notes
         if wild := sorted(responses.wild):
             notes.append(f"{len(wild):,} wild trials were damped: epochs {listing(wild, 12)}.")
         if self.model.transductive:
@@ -175,23 +178,33 @@ class Decoder:
     def gallery(self, images: Images) -> Gallery:
         """Prepare images once, to rank them many times."""
         if not isinstance(images, Gallery):
-            candidates = self._candidates(images)
-            embed = partial(self._embed_features, source=candidates.source)
-            return Gallery(candidates, embed, self._key, self._cache_dir)
+            with self._candidates(images) as candidates:
+                embed = partial(self._embed_features, source=candidates.source)
+                return Gallery(candidates, embed, self._key, self._cache_dir)
         if images.model_key != self._key:
             raise UserError("This gallery was prepared by another model.")
         return images
 
-    def _candidates(self, images: Any) -> Candidates:
-        options = self._record["data"]["options"]
+    @contextmanager
+    def _candidates(self, images: Any) -> Iterator[Candidates]:
+        options, others = self._record["data"]["options"], ""
         views = {role: from_recipe(options["views"][role]) for role in self.model.view_roles}
         if isinstance(images, str | Path):
-            if absolute(images).suffix.lower() == ".npz":
-                return FeatureFile(absolute(images), views)
-            images = images_under(absolute(images))
-        backbone = self._run.backbone()
-        paths = [Path(path).expanduser() for path in images]
-        return ImageFiles(paths, views, Computation(backbone, self._cache_dir, self.model.device))
+            if absolute(images).suffix.lower() in (".npz", ".npy"):
+                yield FeatureFile(absolute(images), views)
+                return
+            images, others = files_under(absolute(images))
+        how = Computation(self._run.backbone(), self._cache_dir, self.model.device)
+        named = images if isinstance(images, Mapping) else dict(enumerate(images))
+        if not isinstance(images, Mapping) and all(
+            isinstance(one, str | Path) for one in named.values()
+        ):
+            files = ImageFiles([Path(path).expanduser() for path in named.values()], views, how)
+            files.notes = [others] * bool(others)
+            yield files
+            return
+        with TemporaryDirectory() as folder:
+            yield ImageFiles(saved_in(Path(folder), named), views, how, list(map(str, named)))
 
     @torch.inference_mode()
     def _embed_features(self, features: Features, source: Path | None) -> Tensor:

@@ -28,7 +28,7 @@ class Gallery:
         model_key: str,
         cache_dir: Path,
     ) -> None:
-        self.ids = candidates.ids
+        self.ids, self.notes = candidates.ids, list(candidates.notes)
         self.model_key = model_key
         key = digest([model_key, candidates.key])[:32]
 

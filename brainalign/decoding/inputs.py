@@ -14,16 +14,16 @@ from brainalign.data import Recordings
 from brainalign.data.names import concept_name, image_id, subject_id
 from brainalign.data.preprocessing.filtering import Filter
 from brainalign.data.preprocessing.fitted import Preprocessing
-from brainalign.data.readers.epochs import data_kinds, open_epochs, provenance_of
+from brainalign.data.readers.epochs import data_kinds, provenance_of
 from brainalign.data.readers.recordings.entities import subject_of
 from brainalign.data.readers.recordings.finding import DataFile
 from brainalign.data.readers.recordings.loading import (
     numbered,
+    open_file,
     table_at,
     table_of,
     trial_file,
 )
-from brainalign.data.readers.recordings.opening import open_raw
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.trial_files import ContinuousFile
 from brainalign.data.readers.recordings.trial_table import TrialTable
@@ -128,7 +128,7 @@ def read_signals(
     import mne
 
     if is_path := isinstance(signals, str | Path):
-        signals = (open_epochs if file.is_epochs else open_raw)(file.path)
+        signals = open_file(file, _reading(trained, options, steps, not file.is_epochs))
     is_raw = isinstance(signals, mne.io.BaseRaw)
     if not is_raw and (options.events is not None or set(options.reading or ()) - {"columns"}):
         raise UserError("Epochs need no events, and no options on how to find them. Drop those.")
@@ -146,12 +146,16 @@ def read_signals(
         if not len(signals):
             raise UserError(f"{file.path}: there are no epochs.")
     source = trial_file(file, signals, table, reading, labelled=False)
+    for doubt in source.doubts:
+        raise UserError("\n".join(doubt))
     notes = list(source.notes)
     if isinstance(source, ContinuousFile) and not (options.cleaned or options.preprocessed):
         band, notch = filter_for(steps, provenance_of(signals.info))
         if band or notch:
             source.clean(Filter(band, notch, source.rate, file.path), scratch)
             notes.append("The recording was filtered as in training.")
+    if isinstance(source, ContinuousFile) and steps.treatment.resampling == "exact":
+        source.prepare_for_rate(steps.treatment.rate or source.rate)
     names = pd.Series(_names(len(source.rows)), dtype=object)
     trials = source.trials(names, np.arange(len(names)), span_for(steps))
     trials = replace(trials, notes=notes + trials.notes)
@@ -165,7 +169,7 @@ def read_signals(
         concepts = list(map(concept_name, source.table.values("concept")[source.rows]))
     rows = source.table.rows.loc[source.rows].reset_index(drop=True)
     given = Given(trials, source.sessions(), rows, true_images, concepts)
-    return replace(given, is_cut=False, left_out=source.left_out) if is_raw else given
+    return replace(given, is_cut=False, left_out=source.entries.left_out) if is_raw else given
 
 
 def _reading(
@@ -180,14 +184,16 @@ def _reading(
     needed = [*steps.channels, *(steps.recorded.kinds if steps.recorded else ())]
     exclude = "auto" if trained.get("exclude", "auto") == "auto" and steps.recorded else None
     asked = (asked if is_raw else {}) | {"columns": columns, "exclude": exclude, "channels": needed}
-    return Reading(**asked)
+    provenance = steps.recorded and steps.recorded.provenance
+    return Reading(**asked, compensation=provenance.compensation if provenance else None)
 
 
 def _events(
     raw: Any, file: DataFile, reading: Reading, events: Any, is_path: bool
 ) -> tuple[TrialTable | None, Reading]:
     """Return a recording's table, if it has one, and how to read it."""
-    plain = Reading(exclude=reading.exclude, channels=reading.channels, onsets_from="file")
+    kept = {name: getattr(reading, name) for name in ("exclude", "channels", "compensation")}
+    plain = Reading(**kept, onsets_from="file")
     if isinstance(events, str | Path):
         return table_at(absolute(events), file, reading), reading
     if isinstance(events, pd.DataFrame):
@@ -231,6 +237,8 @@ def _from_array(array: Any, file: DataFile, steps: Preprocessing, options: Signa
         signals = np.asarray(array, float)
     except (TypeError, ValueError):
         signals = np.empty(0)
+    if len(times) == 1 and signals.shape[-1:] == (len(kinds),) and signals.ndim < 3:
+        signals = signals.reshape(-1, len(kinds), 1)
     signals = signals[None] if signals.ndim == 2 else signals
     if signals.shape[1:] != (len(kinds), len(times)) or not len(signals):
         raise UserError(

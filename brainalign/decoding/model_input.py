@@ -22,7 +22,7 @@ from brainalign.decoding.calibration import SessionWhitenings
 from brainalign.decoding.inputs import SignalOptions, file_of, read_signals
 from brainalign.decoding.matching import Matching
 from brainalign.decoding.units import check_whitened, size_difference, spread_of
-from brainalign.errors import UserError, listing
+from brainalign.errors import UserError, counted_reasons, listing
 from brainalign.spec import Subject
 
 
@@ -315,4 +315,4 @@ class ModelInput:
         for trials in self.given.trials, *groups:
             counts.update({reason: len(numbers) for reason, numbers in trials.dropped.items()})
         counts += self.given.left_out
-        return ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
+        return counted_reasons(counts) if counts else ""

@@ -1,6 +1,6 @@
 """Take a checkpoint's weights only if they fit the model and the data, and with their caveats."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from brainalign.data.preprocessing.treatment import Treatment
 from brainalign.data.stages import norms_of
 from brainalign.errors import UserError, listing
 from brainalign.registry import classes_in, to_recipe, with_defaults
+from brainalign.spec import DataSpec
 from brainalign.training.checkpoint import usual_norms
 from brainalign.training.history import History
 from brainalign.training.loop import OPTIMISER_OPTIONS
@@ -48,7 +49,15 @@ def mismatch(
     ignored = [*ignored, *options_with(Effect.TESTING, type(model), "model.")]
     if moved:
         ignored += feature_files()
+    if _are_alike(record["spec"]["times"], data.prepared.spec):
+        ignored += ["data.times", "data.sfreq"]
     return differences(with_defaults(stored), current, ignored)
+
+
+def _are_alike(times: Sequence[float], spec: DataSpec) -> bool:
+    """Tell whether times agree within a quarter of a sample, as resampling may leave them."""
+    is_as_long = len(times) == spec.n_times > 1
+    return is_as_long and np.allclose(times, spec.times, rtol=0, atol=0.25 / spec.sfreq)
 
 
 def check_fits(

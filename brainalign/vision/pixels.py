@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import xxhash
 from torch.nn import functional
 
 from brainalign._utils.files import lock_for
@@ -33,7 +34,9 @@ class PixelSketches:
             thumbnails = functional.avg_pool2d(torch.from_numpy(pictures[is_new]).float(), _CELL)
             # Whole grey levels, and one picture at a time, give the same bits in any batch.
             for at, thumbnail in zip(is_new, thumbnails.round().numpy(), strict=True):
-                self._unsaved[images[at]] = sketches_of(thumbnail[None])[0]
+                sketch = self._unsaved[images[at]] = sketches_of(thumbnail[None])[0]
+                # This is far below a grey level, and keeps apart what differs only in fine detail.
+                sketch[-1] = xxhash.xxh3_64_intdigest(pictures[at].tobytes()) % 2**24 / 2**24
 
     def save(self) -> None:
         if self._unsaved:

@@ -17,7 +17,7 @@ from brainalign.data.preprocessing.treatment import REJECTED, Treatment
 from brainalign.data.preprocessing.whitening import Whitening
 from brainalign.data.readers.source import SIDES, Side, Trials
 from brainalign.data.selection import Selection
-from brainalign.errors import UserError
+from brainalign.errors import UserError, counted_reasons
 
 _MOST_TRIALS_SAMPLED, _MOST_VALUES_SAMPLED = 2048, 2**23
 
@@ -152,7 +152,7 @@ class _Conversion:
     def __init__(self, selection: Selection, preprocessing: Preprocessing) -> None:
         self._selection, self._preprocessing = selection, preprocessing
         self._whitens_only = selection.trials["whitens_only"].to_numpy()
-        self._n_sessions_in = selection.trials.groupby("file")["session"].nunique()
+        self._n_sessions_in = selection.assigned.groupby("file")["session"].nunique()
         shape = len(preprocessing.channels), len(preprocessing.times)
         repetitions = preprocessing.treatment.repetitions
         self._averagers = {side: Averager(repetitions[side], *shape) for side in SIDES}
@@ -275,6 +275,13 @@ class _Conversion:
             raise UserError(
                 f"--data.reject: every training trial of {files[0].path} exceeds it. Raise it, "
                 "or mark the noisy channels as bad."
+            )
+        if lost := {reason: len(numbers) for reason, numbers in self._unusable.items()}:
+            start, end = self._preprocessing.treatment.span
+            raise UserError(
+                f"{files[0].path} has no training trials left. Left out: {counted_reasons(lost)}.\n"
+                f"Each needs {start:g} to {end:g} s without a break or a bad span. A shorter "
+                "--data.window and --data.baseline need less."
             )
         if self._preprocessing.treatment.whitening != "none":
             raise UserError(

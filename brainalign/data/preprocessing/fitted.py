@@ -152,4 +152,4 @@ class Preprocessing:
 
 def _time_axis(wanted: Treatment, trials: Trials) -> TimeAxis:
     steps = wanted.baseline, wanted.rate, wanted.window
-    return TimeAxis(trials.times, *steps, trials.path, wanted.resampling)
+    return TimeAxis(trials.times, *steps, trials.path, wanted.resampling, trials.is_alias_free)

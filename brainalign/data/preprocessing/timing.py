@@ -25,6 +25,7 @@ class TimeAxis:
         window: Span | None,
         path: Path,
         resampling: Resampling = "mne",
+        is_alias_free: bool = False,
     ) -> None:
         if len(times) == 1 and (baseline or rate):
             option = "baseline" if baseline else "rate"
@@ -41,8 +42,11 @@ class TimeAxis:
         self._baseline = baseline and _samples(baseline, slack, times, "baseline", path)
         self._matrix = None
         if rate and not np.isclose(rate, recorded_rate, rtol=1e-6):
-            resampler = _exact_resampler if resampling == "exact" else _mne_resampler
-            self._matrix, times = resampler(float(times[0]), len(times), recorded_rate, rate)
+            axis = float(times[0]), len(times), recorded_rate, rate
+            if resampling == "exact":
+                self._matrix, times = _exact_resampler(*axis, is_alias_free)
+            else:
+                self._matrix, times = _mne_resampler(*axis)
         self._window = _samples(window or (-np.inf, np.inf), 0, times, "window", path)
         self.times: list[float] = times[self._window].round(9).tolist()
 
@@ -76,6 +80,13 @@ def check_same_times(
         )
 
 
+def against_aliases(rate: float, new_rate: float) -> np.ndarray:
+    """Design the low-pass (an odd number of taps,) that must come before a lower rate."""
+    from scipy.signal import firwin
+
+    return firwin(2 * ceil(16 * rate / new_rate) + 1, 0.45 * new_rate, fs=rate)
+
+
 def _samples(span: Span, slack: float, times: np.ndarray, option: str, path: Path) -> slice:
     """From the span's start to its end, both included."""
     start, end = span
@@ -105,14 +116,14 @@ def _mne_resampler(
 
 @cache
 def _exact_resampler(
-    start: float, n_samples: int, rate: float, new_rate: float
+    start: float, n_samples: int, rate: float, new_rate: float, is_alias_free: bool
 ) -> tuple[Tensor, np.ndarray]:
     """A matrix (old, new) that gives the signals at whole multiples of the new period, and those.
 
     Recordings of any rate then have the same times, and both ends of a window are among them.
     """
     from scipy.interpolate import CubicSpline
-    from scipy.signal import fftconvolve, firwin
+    from scipy.signal import fftconvolve
 
     times = start + np.arange(n_samples) / rate
     slack = 0.5 / rate + 1e-6
@@ -120,11 +131,10 @@ def _exact_resampler(
     new_times = np.arange(first, last + 1) / new_rate
 
     def resample(signals: np.ndarray) -> np.ndarray:
-        if new_rate < rate:
-            reach = ceil(16 * rate / new_rate)
-            against_aliases = firwin(2 * reach + 1, 0.45 * new_rate, fs=rate)
+        if new_rate < rate and not is_alias_free:
+            reach = len(kernel := against_aliases(rate, new_rate)) // 2
             padded = np.pad(signals, [(0, 0), (reach, reach)], "reflect", reflect_type="odd")
-            signals = fftconvolve(padded, against_aliases[None], "valid", axes=1)
+            signals = fftconvolve(padded, kernel[None], "valid", axes=1)
         return CubicSpline(times, signals, axis=1)(new_times)
 
     return _as_matrix(resample, n_samples), new_times

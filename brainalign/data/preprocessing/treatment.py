@@ -16,7 +16,7 @@ Band = tuple[float | None, float | None]
 Resampling = Literal["exact", "mne"]
 
 
-_CONTINUOUS_BASELINE = (-0.2, 0.0)
+CONTINUOUS_BASELINE = (-0.2, 0.0)
 # Longer than any trial, and shorter than any window given in milliseconds.
 _MOST_SECONDS = 30
 # A trained model may be scored on data that were treated otherwise in a step with this mark. Its
@@ -69,7 +69,7 @@ class Treatment:
         **options: Any,
     ) -> Self:
         """Settle what `auto` means for these files. The other options are fields as they are."""
-        usual_baseline = _CONTINUOUS_BASELINE if source.continuous else None
+        usual_baseline = CONTINUOUS_BASELINE if source.continuous else None
         is_as_stored = whitening == "auto" and source.default_whitening == "none"
         no_cleaning: dict[str, Any] = dict.fromkeys(("filter", "notch", "reference", "reject"))
         return cls(

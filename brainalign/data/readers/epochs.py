@@ -13,6 +13,8 @@ import pandas as pd
 from brainalign.data.readers.source import Provenance, Trials
 from brainalign.errors import UserError, reading
 
+# The description of epochs whose channels hold responses that are neither EEG nor MEG.
+PLAIN_RESPONSES = "brainalign: plain responses"
 _DATA_KINDS = ("eeg", "mag", "grad", "csd", "seeg", "ecog", "dbs")
 
 
@@ -26,11 +28,11 @@ def reading_with_mne(path: Path, what: str) -> Iterator[None]:
         mne.use_log_level("warning"),
     ):
         # MNE only warns of a file that ends early.
-        warnings.filterwarnings("error", "Invalid tag|Number of records from the header")
+        warnings.filterwarnings("error", "Invalid tag")
         yield
 
 
-def open_epochs(path: Path) -> Any:
+def open_fif_epochs(path: Path) -> Any:
     import mne
 
     with reading_with_mne(path, "MNE epochs"):
@@ -56,15 +58,21 @@ def parts_of(path: Path) -> list[Path]:
 
 
 def data_kinds(info: Any) -> dict[str, str]:
-    """The type of each channel that the file calls EEG or MEG."""
+    """Return the type of each channel that the file calls EEG, MEG or a plain response."""
+    wanted = ("misc",) if info["description"] == PLAIN_RESPONSES else _DATA_KINDS
     kinds = zip(info["ch_names"], info.get_channel_types(), strict=True)
-    return {name: kind for name, kind in kinds if kind in _DATA_KINDS}
+    return {name: kind for name, kind in kinds if kind in wanted}
 
 
 def provenance_of(info: Any, baseline: Any = None) -> Provenance:
     span = baseline and (float(baseline[0]), float(baseline[1]))
     band = float(info["highpass"] or 0), float(info["lowpass"] or info["sfreq"] / 2)
-    return Provenance(*band, span, bool(info["custom_ref_applied"]))
+    return Provenance(*band, span, bool(info["custom_ref_applied"]), compensation_of(info))
+
+
+def compensation_of(info: Any) -> int | None:
+    """Return the grade of a CTF recording's gradient compensation, and None for any other."""
+    return info.compensation_grade if info["comps"] or info.compensation_grade else None
 
 
 def as_trials(

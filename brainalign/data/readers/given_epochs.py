@@ -14,7 +14,7 @@ import xxhash
 from brainalign._utils.checksums import cached_folder, stamps
 from brainalign._utils.files import digest
 from brainalign.data.names import subject_id, subject_label
-from brainalign.data.readers.epochs import provenance_of
+from brainalign.data.readers.epochs import PLAIN_RESPONSES, provenance_of
 from brainalign.data.readers.reader import Places
 from brainalign.data.readers.recordings.finding import DataFile, Found
 from brainalign.data.readers.recordings.options import Cleaning, Reading
@@ -91,7 +91,10 @@ def _checked(epochs: Any, source: str) -> Any:
     import mne
 
     if not isinstance(epochs, mne.BaseEpochs):
-        raise UserError(f"{source} is a {type(epochs).__name__}, and must be mne.Epochs.")
+        raise UserError(
+            f"{source} is a {type(epochs).__name__}, and must be mne.Epochs.\n"
+            "For an array, use brainalign.epochs_from_array."
+        )
     epochs = copy(epochs) if epochs.preload else epochs.copy().load_data()
     if epochs.metadata is not None:
         plain = epochs.metadata.map(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)
@@ -107,9 +110,15 @@ def _content(epochs: Any) -> list[object]:
     return [
         [xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data) for array in arrays],
         [info["ch_names"], info.get_channel_types(), info["bads"], epochs.drop_log],
-        [str(provenance_of(info, epochs.baseline)), str(epochs.event_id), str(info["projs"])],
+        [_history(epochs), str(epochs.event_id), str(info["projs"])],
+        *[info["description"]] * (info["description"] == PLAIN_RESPONSES),
         None if metadata is None else metadata.to_csv(),
     ]
+
+
+def _history(epochs: Any) -> str:
+    """Describe what was done to the epochs. The folders of stored runs are named after this."""
+    return str(provenance_of(epochs.info, epochs.baseline)).replace(", compensation=None", "")
 
 
 def _save(epochs: Mapping[Subject, Any], folder: Path) -> None:

@@ -1,11 +1,10 @@
 """What a reader of some file layout hands to the rest of the pipeline."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,12 +32,21 @@ class Provenance:
         lowpass: In Hz, or half the rate.
         baseline: The span whose mean was subtracted.
         rereferenced: Whether the EEG has another reference than it was recorded with.
+        compensation: The grade of CTF's gradient compensation.
     """
 
     highpass: float
     lowpass: float
     baseline: Span | None
     rereferenced: bool
+    compensation: int | None = None
+
+
+class Doubt(NamedTuple):
+    """A place at which files can be read in two ways, and the option that says which is meant."""
+
+    finding: str
+    remedy: str
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class Trials:
         kinds: Each channel's type in MNE's words. None means that all are EEG.
         provenance: None if the file does not say.
         sfreq: Samples per second, which a single sample's time does not tell.
+        is_alias_free: Whether they have been filtered for the rate that they will be resampled to.
     """
 
     path: Path
@@ -74,6 +83,7 @@ class Trials:
     kinds: list[str] | None = None
     provenance: Provenance | None = None
     sfreq: float | None = None
+    is_alias_free: bool = False
 
     @property
     def rate(self) -> float:
@@ -173,9 +183,9 @@ class Source(ABC):
             digest([trials[name].tolist() for name in ("side", "whitens_only")]),
         ]
 
-    def left_out(self) -> Counter[str]:
-        """Count the files' events that are not in the table of trials, by reason."""
-        return Counter()
+    def doubts(self) -> list[Doubt]:
+        """List the guesses that reading has made, for which a new run is refused."""
+        return []
 
     def faults(self, trials: pd.DataFrame, span: Span) -> list[Caveat]:
         """List the reasons for which a new run must not use these rows of the table."""

@@ -3,10 +3,11 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from io import StringIO
 from itertools import islice
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 import pandas as pd
@@ -54,10 +55,10 @@ def _text(path: Path, expected: Collection[str]) -> Cells:
     # Excel's own first line, which names the separator.
     text = re.sub(r'\A"?sep=."?\s*\n', "", text)
 
+    lines = StringIO(text + "\n\n", newline="").readlines()
+
     def rows(delimiter: str) -> Iterable[list[str]]:
-        return csv.reader(
-            StringIO(text + "\n\n", newline=""), delimiter=delimiter, skipinitialspace=True
-        )
+        return _records(lines, delimiter)
 
     def fit(delimiter: str) -> tuple[int, bool, int]:
         top = _filled(islice(rows(delimiter), 3 * _MOST_TITLE_ROWS)) or [[]]
@@ -65,11 +66,37 @@ def _text(path: Path, expected: Collection[str]) -> Cells:
         # Spaces separate only where nothing else does, since names have spaces in them.
         return n_expected, delimiter != " " and len(top[at]) > 1, len(top[at]) * (delimiter != " ")
 
-    table = list(rows(max(_DELIMITERS, key=fit)))
-    # The blank line that was added is the last row, unless a quote has swallowed it.
-    if table[-1]:
-        raise ValueError(f"the quote before {table[-1][-1][:30]!r} is never closed")
-    return table
+    return list(_records(lines, max(_DELIMITERS, key=fit), strict=True))
+
+
+def _records(lines: list[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
+    """Split lines into rows of cells, in such a way that no stray quote swallows any row.
+
+    A TSV file's stray quote is text. In a CSV file it is a fault, which is refused if `strict`.
+    """
+    n_delimiters, at = median_low(line.count(delimiter) for line in lines[:-2] or lines), 0
+    while at < len(lines):
+        rest = (lines[number] for number in range(at, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True)
+        try:
+            row, taken = next(reader), lines[at : at + reader.line_num]
+        except csv.Error:
+            row, taken = [], lines[at:]
+        is_open = len(taken) > 1 and at + len(taken) == len(lines)
+        # A cell may run over several lines, but those do not each look like a whole row.
+        is_stray = is_open or sum(line.count(delimiter) >= n_delimiters for line in taken) > 1
+        plain = lines[at].rstrip("\r\n").split(delimiter)
+        if delimiter == "\t" and (is_stray or (len(taken) == 1 and len(plain) == n_delimiters + 1)):
+            row, taken = list(map(_unquoted, plain)), taken[:1]
+        elif is_stray and strict:
+            raise ValueError(f"a quote in line {at + 1} is never closed in its row")
+        yield row
+        at += len(taken)
+
+
+def _unquoted(cell: str) -> str:
+    quoted = re.fullmatch(r' *"((?:[^"]|"")*)" *', cell)
+    return quoted[1].replace('""', '"') if quoted else cell
 
 
 def _sheet(path: Path, expected: Collection[str]) -> Cells:
@@ -112,7 +139,11 @@ def cells(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
     """A column as trimmed text, empty where it has no value."""
     if list(table.columns).count(column) > 1:
         raise UserError(f"{path} has more than one column named {column}.")
-    values = table[column].astype("string").fillna("").str.normalize("NFC").str.strip()
+    values = table[column]
+    # pandas makes decimals of whole numbers as soon as one cell is blank.
+    if values.dtype.kind == "f" and (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53:
+        values = values.astype("Int64")
+    values = values.astype("string").fillna("").str.normalize("NFC").str.strip()
     # Fixed-width exports pad with NULs.
     values = values.str.strip("\0")
     return values.mask(values.str.casefold().isin(["n/a", "na", "nan", "#n/a"]), "")

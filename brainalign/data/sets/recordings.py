@@ -29,11 +29,15 @@ class Recordings(BrainData):
         rows: Conditions that a row must meet to be a trial, such as istarget == 0.
         trials_from: Where onsets come from: table, annotations, triggers, or a channel's name.
         codes: The annotations or triggers that are trials, as codes, ranges or patterns.
+        trigger_mask: The bits of a trigger line that hold the images' codes, such as 255 for the
+            lowest eight. The others, a button's say, are left out.
         onset_unit: The unit of a table's onsets.
         onsets_from: Whether they count from the file's first sample or from the start of the
             acquisition, if the file lacks parts of that. auto goes by the recording's own marks.
         order: The order of the trials in each file. Say unknown for epochs that have been sorted
             or shuffled. The p-value then cannot allow for drift.
+        sample_bits: For a Neuroscan file whose header does not tell: 16 or 32.
+        compensation: The grade of gradient compensation that CTF recordings are brought to.
         exclude: Channels to leave out. auto takes those whose names or steps show that they are
             not EEG.
         filter: The pass band in Hz, where null leaves a side open. auto is 0.1 to 40 for
@@ -65,9 +69,12 @@ class Recordings(BrainData):
         rows: Annotated[list[str] | str | None, _FINDS] = None,
         trials_from: Annotated[str, _FINDS] = "table",
         codes: Annotated[list[int | str] | None, _FINDS] = None,
+        trigger_mask: Annotated[int | None, _FINDS] = None,
         onset_unit: Annotated[OnsetUnit, _FINDS] = "s",
         onsets_from: Annotated[Clock, _FINDS] = "auto",
         order: Literal["as_shown", "unknown"] = "as_shown",
+        sample_bits: Annotated[Literal[16, 32] | None, Effect.FINDING_TRIALS] = None,
+        compensation: Literal[0, 1, 2, 3] | None = None,
         exclude: list[str] | str | None = "auto",
         filter: tuple[float | None, float | None] | Literal["auto"] | None = "auto",
         notch: float | list[float] | None = None,
@@ -97,10 +104,13 @@ class Recordings(BrainData):
             onset_unit=onset_unit,
             onsets_from=onsets_from,
             exclude=exclude,
+            trigger_mask=trigger_mask,
+            sample_bits=sample_bits,
+            compensation=compensation,
             channels=self.treatment_options["channels"],
         )
         band = filter if filter == "auto" or filter is None else (filter[0], filter[1])
-        cleaning = Cleaning(band, notch, resampling, takes_usual_rate=rate == "auto")
+        cleaning = Cleaning(band, notch, resampling, rate)
         self.reader = LabReader(self.places, reading, cleaning)
 
     @property
@@ -117,6 +127,6 @@ class Recordings(BrainData):
         if not self.reader.has_continuous(self.chosen_subjects().everyone):
             if cleaning.band == "auto":
                 resolved["filter"] = None
-            if cleaning.takes_usual_rate:
+            if cleaning.rate == "auto":
                 resolved["rate"] = None
         return resolved

@@ -16,6 +16,7 @@ from brainalign.data.readers.source import Trials
 from brainalign.data.readers.tables import cells, keywords, read_table, text_column, tidy_columns
 from brainalign.errors import UserError, listing
 
+_BY_NAME = "Electrodes whose type is wrong are used if you name them in --data.channels."
 _ELECTRODES = ("eeg", "seeg", "ecog", "dbs")
 _MODALITIES = {"eeg": ("eeg", "csd"), "meg": ("mag", "grad"), "ieeg": ("seeg", "ecog", "dbs")}
 # Words in the names of eye, heart, muscle, trigger and device channels.
@@ -24,6 +25,11 @@ _NOT_BRAIN = re.compile(
     r"|temp|d?trig(ger)?s?|trg|stim?|stimulus|status|mark(er)?s?|mrk|events?|dig|din|ttl|sync|photo"
     r"|(photo)?diode|audio|aux|misc|erg|acc(el)?|gyro?|mot|cq|eq|counter|interpolated|battery"
     r"|timestamps?|time|packet|buffer|flag|flex|dir|sao|spo"
+    r"|gaze[xy]?|pupil[a-z]*|sacc(ade)?s?|blinks?|fixations?|[xy]pos|eyelink|tobii|eyetrack[a-z]*"
+)
+# The names that the EYE-EEG toolbox gives, such as L-AREA, and EyeLink's input port.
+_EYE_TRACKER = re.compile(
+    r"[LR][-_ ](AREA|VEL|POR|DIA|RAW|HREF|EPOS|GVEC|CR\d|Mapped)|INPUT$", re.I
 )
 
 
@@ -37,17 +43,31 @@ class ChannelTypes:
 
 
 def channel_types(info: Any, path: Path, table: Path | None, reading: Reading) -> ChannelTypes:
-    kinds, bad = data_kinds(info), list(info["bads"])
+    kinds = recorded = data_kinds(info)
+    bad = list(info["bads"])
     notes: list[str] = []
     if table:
         kinds, marked, notes = _by_table(info, path, table)
         bad += marked
+    asked = {name.casefold() for name in as_list(reading.channels)}
+    stored = dict(zip(info["ch_names"], info.get_channel_types(), strict=True))
+    # A channel that is asked for by name is an electrode, whatever a file calls it.
+    kinds = {
+        name: kinds.get(name) or recorded.get(name, "eeg")
+        for name, kind in stored.items()
+        if name in kinds or (name.casefold() in asked and kind != "stim")
+    }
+    by_table = [name for name in recorded if name not in kinds]
+    in_file = [f"{name} ({kind})" for name, kind in stored.items() if name not in kinds | recorded]
+    for which, source in (by_table, "the table of channels"), (in_file, "the file"):
+        if which:
+            notes.append(f"Channels left out (by their type in {source}): {listing(which, 12)}.")
     if reading.modality in _MODALITIES:
-        kinds = {
-            name: kind for name, kind in kinds.items() if kind in _MODALITIES[reading.modality]
-        }
+        wanted = _MODALITIES[reading.modality]
+        if others := [name for name, kind in kinds.items() if kind not in wanted]:
+            notes.append(f"Channels left out (--data.modality): {listing(others, limit=12)}.")
+        kinds = {name: kind for name, kind in kinds.items() if kind in wanted}
     if reading.exclude == "auto":
-        asked = {name.casefold() for name in as_list(reading.channels)}
         excluded = [name for name in _not_brain(kinds) if name.casefold() not in asked]
         reason = "their names say that they are not EEG"
     else:
@@ -56,10 +76,10 @@ def channel_types(info: Any, path: Path, table: Path | None, reading: Reading) -
         notes.append(f"Channels left out ({reason}): {listing(excluded, limit=12)}.")
     kinds = {name: kind for name, kind in kinds.items() if name not in excluded}
     if not kinds:
-        wanted = reading.modality.upper() if reading.modality in _MODALITIES else "EEG or MEG"
+        lacking = reading.modality.upper() if reading.modality in _MODALITIES else "EEG or MEG"
         causes = [f"{table}"] * bool(table) + ["--data.exclude"] * bool(excluded)
         remedy = f"Check {' and '.join(causes)}." if causes else "Set their types."
-        raise UserError(f"{path} has no {wanted} channels. {remedy}")
+        raise UserError(f"{path} has no {lacking} channels. {remedy}\n{_BY_NAME}")
     return ChannelTypes(kinds, [name for name in kinds if name in bad], notes)
 
 
@@ -88,7 +108,7 @@ def _not_brain(kinds: dict[str, str]) -> list[str]:
 def _is_named_otherwise(name: str, typed: bool) -> bool:
     words = re.findall(r"[a-z]+", f"{name} {re.sub(r'(?<=[a-z])(?=[A-Z])', ' ', name)}".lower())
     other_type = typed and re.match(r"(?!EEG |POL )[A-Za-z0-9]+ ", name)
-    return bool(other_type) or any(map(_NOT_BRAIN.fullmatch, words))
+    return bool(other_type or _EYE_TRACKER.match(name)) or any(map(_NOT_BRAIN.fullmatch, words))
 
 
 def _matching(patterns: Sequence[str], kinds: dict[str, str], info: Any, path: Path) -> list[str]:
@@ -134,11 +154,7 @@ def _by_table(info: Any, path: Path, file: Path) -> tuple[dict[str, str], list[s
             is_sensor = stored in _MODALITIES["meg"] and re.match(r"meg(?!ref)|other", str(said))
             if is_sensor or said == "":
                 kinds[name] = stored
-    others = [name for name in recorded if name not in kinds]
-    absent = table["name"][~names.isin([row(name) for name in info["ch_names"]])]
-    notes = {
-        "Channels left out (by their type in the table of channels)": others,
-        "Channels in the table of channels that were not recorded": absent.tolist(),
-    }
-    bad = [name for name in kinds if row(name) in set(names[status == "bad"])]
-    return kinds, bad, [f"{text}: {listing(which, 12)}." for text, which in notes.items() if which]
+    absent = table["name"][~names.isin([row(name) for name in info["ch_names"]])].tolist()
+    note = f"Channels in the table of channels that were not recorded: {listing(absent, 12)}."
+    marked = set(names[status == "bad"])
+    return kinds, [name for name in info["ch_names"] if row(name) in marked], [note] * bool(absent)

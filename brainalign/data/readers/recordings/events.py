@@ -1,16 +1,30 @@
 """A continuous recording's trials: from its table, or from its own marks joined to a log."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
+from brainalign.data.readers.recordings import triggers
+from brainalign.data.readers.recordings.entries import (
+    NOT_CHOSEN,
+    Entries,
+    counted,
+    drop,
+    join_in_order,
+    logged_codes,
+    look_up,
+    new_marks,
+    plain_code,
+)
 from brainalign.data.readers.recordings.options import Reading, as_list
-from brainalign.data.readers.recordings.timeline import BAD, BREAK, Timeline, is_among
+from brainalign.data.readers.recordings.spans import is_span, spans_among
+from brainalign.data.readers.recordings.timeline import Timeline
 from brainalign.data.readers.recordings.trial_table import TrialTable
+from brainalign.data.readers.source import Doubt
 from brainalign.data.readers.tables import as_numbers, cells, number_column, without_grouping
 from brainalign.errors import UserError, listing
 
@@ -24,76 +38,77 @@ class Events:
     """A recording's trials in time order.
 
     Attributes:
-        rows: The table's row for each.
+        entries: All the table's rows and the recording's marks.
+        rows: The table's row for each trial.
         samples: The sample of each one's stimulus, from the file's first.
         spans: `onset`, `duration` and `code` of the bad stretches and the breaks.
-        left_out: The other rows and marks, by reason.
         notes: What was assumed.
+        doubts: Where the files can be read in another way too.
     """
 
+    entries: Entries
     rows: pd.Index
     samples: np.ndarray
     spans: pd.DataFrame
-    left_out: Counter[str]
     notes: list[str]
+    doubts: list[Doubt]
 
 
 def find_events(
     timeline: Timeline, table: TrialTable, reading: Reading, with_images: bool, is_bids: bool
 ) -> Events:
-    left_out: Counter[str] = Counter()
-    marks, notes, rate = timeline.annotations(), [], timeline.raw.info["sfreq"]
-    spans = marks[is_among(marks["code"], BAD) | is_among(marks["code"], BREAK)]
-    # EEGLAB gives a boundary the length of what was cut out, and none of that is in the file.
-    spans = spans.assign(duration=spans["duration"].where(spans["code"] != "boundary", 0))
+    annotations = timeline.annotations()
+    spans = spans_among(annotations, _stimuli(annotations["code"], reading, table))
+    notes, doubts = [], []
     if reading.trials_from == "table":
-        if reading.onset_unit != "s":
-            typed, column = table.values("onset"), table.column("onset")
-            table.rows[column] = without_grouping(typed).where(typed != "", table.rows[column])
-        unit = {"s": 1, "ms": 1000, "samples": rate}[reading.onset_unit]
-        onsets, listed = _table_onsets(table, with_images, left_out) / unit, _table_spans(table)
-        both = np.concatenate([onsets, listed["onset"] / unit])
-        _check_spacing(onsets, table)
-        both, moved = timeline.on_file_clock(both, reading.onsets_from, table.path, is_bids)
-        onsets = pd.Series(both[: len(onsets)], onsets.index)
-        listed = listed.assign(onset=both[len(onsets) :], duration=listed["duration"] / unit)
+        marks, listed = _rows_as_marks(timeline, table, reading, with_images)
+        both = np.concatenate([marks["onset"], listed["onset"]])
+        clock = timeline.on_file_clock(both, reading.onsets_from, table.path, is_bids)
+        marks["onset"], listed["onset"] = np.split(clock.onsets, [len(marks)])
         spans = pd.concat([spans, listed.dropna()], ignore_index=True)
-        if moved:
-            notes.append("Onsets count from the start of the acquisition, and not of the file.")
-        elif timeline.raw.first_samp and not is_bids:
-            notes.append("Onsets count from the file's first sample, and not the acquisition's.")
-        if not moved and len(late := onsets[onsets > timeline.duration]):
+        notes, doubts = clock.notes, clock.doubts
+        if not clock.is_moved and len(late := marks["onset"][marks["onset"] > timeline.duration]):
             raise UserError(
                 f"{table.path} has an onset at {late.iloc[0]:g} s, but {timeline.path.name} lasts "
                 f"{timeline.duration:g} s.\n{_UNITS} Or is the recording cut short?"
             )
-        left_out["cut out of the recording"] += int(onsets.isna().sum())
+        drop(marks, marks["onset"].isna(), "cut out of the recording")
     else:
-        onsets = _joined(chosen_marks(timeline, reading), table, reading, with_images, left_out)
-    onsets = onsets.dropna().sort_values()
-    samples = (onsets.to_numpy(float) * rate).round().astype(int)
+        marks, doubts = marks_of(timeline, reading, table)
+        _join(marks, table, timeline, with_images)
+    entries = Entries(table, marks, with_images)
+    onsets = entries.trials.sort_values()
+    samples = (onsets.to_numpy(float) * timeline.rate).round().astype(int)
     if len(repeated := onsets[pd.Index(samples).duplicated()]):
         raise UserError(f"{table.path} has two images at the onset {repeated.iloc[0]:g}.")
-    return Events(onsets.index, samples, spans, left_out, notes)
+    if unusual := spans["code"][~spans["code"].map(is_span)].unique().tolist():
+        notes.append(f"These begin with bad, and so mark bad spans: {listing(unusual)}.")
+    return Events(entries, onsets.index, samples, spans, notes, doubts)
 
 
-def chosen_marks(timeline: Timeline, reading: Reading) -> pd.DataFrame:
-    """`onset` and `code` of the marks that `--data.trials_from` and `--data.codes` ask for."""
-    marks = timeline.events(reading.trials_from)
-    patterns, there = as_list(reading.codes or "*"), marks["code"].unique()
-    wanted = [code for code in there if any(_matches(code, pattern) for pattern in patterns)]
-    if not wanted:
+def marks_of(
+    timeline: Timeline, reading: Reading, log: TrialTable | None
+) -> tuple[pd.DataFrame, list[Doubt]]:
+    """List the marks that `--data.trials_from` names, and drop those that `codes` leave out."""
+    if reading.trials_from == "annotations":
+        found, doubts = timeline.timely_annotations(), list[Doubt]()
+        spans = spans_among(found, _stimuli(found["code"], reading, log))
+        marks = new_marks(*(found.drop(spans.index)[name] for name in ("onset", "code")))
+    else:
+        marks, doubts = _triggers(timeline, reading, log)
+    chosen = [code for code in marks["code"].unique() if is_chosen(code, reading)]
+    if not chosen:
         raise UserError(
-            f"--data.{'codes' if len(there) else 'trials_from'}: {timeline.path} has no such "
-            f"{reading.trials_from}. It has: {listing(there, limit=12) or 'none'}."
+            f"--data.{'codes' if len(marks) else 'trials_from'}: {timeline.path} has no such "
+            f"{reading.trials_from}. It has: {listing(marks['code'].unique(), 12) or 'none'}."
         )
-    return marks[marks["code"].isin(wanted)].reset_index(drop=True)
+    drop(marks, ~marks["code"].isin(chosen), NOT_CHOSEN)
+    return marks, doubts
 
 
-def plain_code(code: str) -> str:
-    """BrainVision's `Stimulus/S  7` and a log's `7.0` are the code 7."""
-    match = re.fullmatch(r"(?:Stimulus/)?(?:S\s*)?(\d+)(?:\.0)?", code)
-    return str(int(match[1])) if match else code
+def is_chosen(code: str, reading: Reading) -> bool:
+    """Tell whether `--data.codes` takes a code. Without that option, all are taken."""
+    return any(_matches(code, pattern) for pattern in as_list(reading.codes or "*"))
 
 
 def _matches(code: str, pattern: str) -> bool:
@@ -102,79 +117,110 @@ def _matches(code: str, pattern: str) -> bool:
     return plain_code(code) == plain_code(pattern) or fnmatchcase(code, pattern)
 
 
-def _table_onsets(table: TrialTable, with_images: bool, left_out: Counter[str]) -> pd.Series:
+def _triggers(
+    timeline: Timeline, reading: Reading, log: TrialTable | None
+) -> tuple[pd.DataFrame, list[Doubt]]:
+    logged = None if log is None else logged_codes(log)
+    in_log = None if logged is None else set(logged)
+
+    @cache
+    def is_wanted(code: int) -> bool:
+        return is_chosen(str(code), reading) and (in_log is None or str(code) in in_log)
+
+    lines, doubts = [], []
+    for name, line in timeline.trigger_lines(reading.trials_from, reading.trigger_mask).items():
+        # The user may know the codes by the levels that other programs show.
+        if not any(map(is_wanted, line["code"].unique())):
+            line = line.assign(code=line["as_recorded"], before=0)
+        lines.append(line := triggers.without_returns(line, is_wanted))
+        if reading.trigger_mask is None and (overlap := triggers.overlap_in(line, is_wanted)):
+            remedy = (
+                "Give the bits of the images' codes, as in --data.trigger_mask 255 for the lowest "
+                "eight. If each level is a code of its own, give all the bits: 65535."
+            )
+            finding = f"In {timeline.path.name}, {name} {overlap}, as if a button were held."
+            doubts.append(Doubt(finding, remedy))
+    found = (
+        pd.concat(lines).drop_duplicates(["sample", "code"]).sort_values("sample", kind="stable")
+    )
+    marks = new_marks(found["sample"] / timeline.rate, found["code"].astype(str))
+    drop(marks, found["sample"] == 0, triggers.ALREADY_ON)
+    return marks, doubts
+
+
+def _stimuli(codes: pd.Series, reading: Reading, table: TrialTable | None) -> set[str]:
+    """Find the codes that begin with bad and name what was shown, as a badger's picture does."""
+    unclear = {code for code in codes.unique() if code.lower().startswith("bad")}
+    if not (unclear := {code for code in unclear if not is_span(code)}):
+        return set()
+    named = {code for code in unclear if reading.codes and is_chosen(code, reading)}
+    if table and table.names_images():
+        shown = table.rows[table.values("image") != ""]
+        named |= unclear.intersection(shown.astype(str).to_numpy().ravel())
+    return named
+
+
+def _join(marks: pd.DataFrame, log: TrialTable, timeline: Timeline, with_images: bool) -> None:
+    if look_up(marks, log, timeline.path.name):
+        return
+    usable = marks[marks["dropped"] == ""]
+    with_first = marks.index[marks["dropped"].isin(["", triggers.ALREADY_ON])]
+    if not join_in_order(marks, [usable.index, with_first], log, with_images):
+        n_trials = int((log.values("image") != "").sum()) if with_images else len(log.rows)
+        raise UserError(
+            f"{log.path} has {n_trials:,} trials, and its recording {len(usable):,} marks: "
+            f"{counted(usable['code'].map(plain_code))}.\nThey are joined in order, so choose the "
+            "same with --data.codes and --data.rows."
+        )
+
+
+def _rows_as_marks(
+    timeline: Timeline, table: TrialTable, reading: Reading, with_images: bool
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a mark for each of a table's trials, and the spans that it lists, in seconds."""
     column = table.column("onset")
-    rows = table.rows[table.trials(with_images, left_out)]
-    if not with_images:
-        rows = rows.drop(_table_spans(table).index, errors="ignore")
+    if reading.onset_unit != "s":
+        typed = table.values("onset")
+        table.rows[column] = without_grouping(typed).where(typed != "", table.rows[column])
+    unit = {"s": 1, "ms": 1000, "samples": timeline.rate}[reading.onset_unit]
+    spans, rows = _table_spans(table), table.rows[table.reasons(with_images) == ""]
     if rows.empty:
         cause = "names no images" if table.chosen().all() else "has no images in --data.rows"
         raise UserError(f"{table.path} {cause}.")
+    marks = new_marks(np.full(len(rows), np.nan), [""] * len(rows)).assign(row=rows.index)
+    drop(marks, rows.index.isin(spans.index) & (not with_images), "bad span or break")
     # BIDS writes n/a where the moment is not known. A blank is more likely a slip.
-    unknown = (cells(rows, column, table.path) == "") & (rows[column].astype(str).str.strip() != "")
-    left_out["without an onset"] += int(unknown.sum())
-    if unknown.all():
+    is_blank = rows[column].astype(str).str.strip() == ""
+    drop(marks, (cells(rows, column, table.path) == "") & ~is_blank, "without an onset")
+    if not (is_timed := (marks["dropped"] == "").to_numpy()).any():
         raise UserError(f"{table.path}: no image has an onset.")
-    return number_column(rows[~unknown], column, table.path)
+    onsets = number_column(rows[is_timed], column, table.path).to_numpy() / unit
+    _check_spacing(onsets, table)
+    marks.loc[is_timed, "onset"] = onsets
+    return marks, spans.assign(onset=spans["onset"] / unit, duration=spans["duration"] / unit)
 
 
 def _table_spans(table: TrialTable) -> pd.DataFrame:
-    """The bad stretches and the breaks that a table lists among its events, in its own unit."""
-    codes = pd.Series("", table.rows.index, dtype=object)
-    for name in ("value", "description", "trial_type"):
-        if name in table.rows:
-            said = cells(table.rows, name, table.path).astype(object)
-            codes = said.where(is_among(said, BAD) | is_among(said, BREAK), codes)
-    rows = table.rows[codes != ""]
-    onsets = as_numbers(cells(rows, table.column("onset"), table.path))
-    lengths = as_numbers(cells(rows, "duration", table.path)) if "duration" in rows else 0 * onsets
-    lengths = lengths.fillna(0).where(codes[rows.index] != "boundary", 0)
-    return pd.DataFrame({"onset": onsets, "duration": lengths, "code": codes[rows.index]}).dropna()
+    """Find the bad stretches and the breaks that a table lists among its events, in its unit."""
+    rows, onsets, found = table.rows, table.values("onset"), []
+    has_image = table.values("image") != "" if table.has("image") else onsets != onsets
+    for name in rows.columns.intersection(["value", "description", "trial_type"]):
+        codes = cells(rows, name, table.path).astype(object)
+        listed = spans_among(pd.DataFrame({"code": codes, "duration": 1.0}), set(codes[has_image]))
+        lengths = (
+            cells(rows.loc[listed.index], "duration", table.path) if "duration" in rows else None
+        )
+        listed["duration"] *= 0 if lengths is None else as_numbers(lengths).fillna(0)
+        found.append(listed.assign(onset=as_numbers(onsets[listed.index])))
+    none = pd.DataFrame({"onset": [], "duration": [], "code": pd.Series(dtype=object)})
+    spans = pd.concat([part for part in found if len(part)] or [none])
+    return spans.loc[~spans.index.duplicated(), list(none)].dropna()
 
 
-def _check_spacing(onsets: pd.Series, table: TrialTable) -> None:
+def _check_spacing(onsets: np.ndarray, table: TrialTable) -> None:
     gaps = np.diff(np.unique(onsets))
     if len(gaps) and np.median(gaps) < _LEAST_INTERVAL:
         raise UserError(
             f"{table.path}: the onsets would be {np.median(gaps):.2g} s apart. Check "
             "--data.onset_unit, and that they have no thousands separator."
         )
-
-
-def _joined(
-    marks: pd.DataFrame,
-    log: TrialTable,
-    reading: Reading,
-    with_images: bool,
-    left_out: Counter[str],
-) -> pd.Series:
-    """The onsets by the log's rows: in their order, or else looked up by their codes."""
-    rows, codes = log.rows.index, marks["code"].map(plain_code)
-    logged = log.values("code").map(plain_code) if "code" in reading.columns else None
-    if logged is not None:
-        known = codes.isin(logged)
-        left_out["mark that is not in the log"] += int((~known).sum())
-        marks, codes, rows = marks[known], codes[known], rows[logged != ""]
-        if known.any() and logged[rows].is_unique:
-            # A list of what each code stands for gets a row for each time that it was shown.
-            found = pd.Series(rows, logged[rows])[codes]
-            log.rows = log.rows.loc[found].set_axis(range(1, len(found) + 1))
-            onsets = marks["onset"].set_axis(log.rows.index)
-            return onsets[log.trials(with_images, left_out)]
-    trials = log.trials(with_images, left_out)
-    shown = rows[log.values("image")[rows] != ""] if with_images else rows
-    matching = next(
-        (each for each in (rows, shown, rows[trials[rows]]) if len(each) == len(marks)), None
-    )
-    if matching is None:
-        counts = (f"{count:,} of {code}" for code, count in codes.value_counts().items())
-        raise UserError(
-            f"{log.path} has {len(shown):,} trials, and its recording {len(marks):,} marks: "
-            f"{listing(counts, limit=8)}.\nThey are joined in order, so choose the same with "
-            "--data.codes and --data.rows."
-        )
-    if logged is not None and len(
-        wrong := matching[logged[matching].to_numpy() != codes.to_numpy()]
-    ):
-        raise UserError(f"{log.path}: from row {wrong[0]} on, its codes are not the recording's.")
-    return marks["onset"].set_axis(matching)[trials[matching]]

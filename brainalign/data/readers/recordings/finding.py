@@ -9,23 +9,26 @@ from pathlib import Path
 
 from brainalign._utils.files import is_litter
 from brainalign.data.names import session_label
-from brainalign.data.readers import tables
+from brainalign.data.readers import matlab
 from brainalign.data.readers.recordings.entities import (
     check_labels_are_whole,
     entity,
     session_of,
     subject_of,
 )
+from brainalign.data.readers.recordings.opening import start_of
 from brainalign.data.readers.recordings.options import Reading, as_list
 from brainalign.data.readers.source import NOT_ENTERED
 from brainalign.errors import UserError, listing
 from brainalign.spec import Subject
+from brainalign.vision.images import SUFFIXES as PICTURES
 
 _EPOCHS = re.compile(r"[-_]epo(chs?)?([-_].*)?\.fif(\.gz)?$", re.IGNORECASE)
 # Where one recording has several of these, the earlier is the one that MNE opens.
 _SUFFIXES = (
     *(".fif", ".fif.gz", ".vhdr", ".ahdr", ".set", ".edf", ".bdf", ".gdf", ".cnt", ".mff", ".ds"),
     *(".sqd", ".con", ".cdt", ".dap", ".lay", ".nedf", ".nxe", ".mefd", ".ns3", ".data", ".eeg"),
+    *(".bin", ".raw", ".dat"),
 )
 _CONTINUATION = re.compile(r"(raw|eeg|meg|sss|epo)-\d+\.fif|_split-(?!0*1_)\d+_")
 _NO_TRIALS = {
@@ -33,7 +36,6 @@ _NO_TRIALS = {
     r"_acq-(calibration|crosstalk)_|_markers\.|^(ct_sparse|sss_cal)|^hz\d*\.ds$": "a calibration",
     r"[-_](ica|ave|cov|eve|trans|proj|fwd|inv|src|annot)(-raw)?\.fif": "not a recording",
 }
-_OTHER_FORMATS = (".xdf", ".mat", ".nwb", ".raw", ".xls")
 _NOT_DATA = ("derivatives", "sourcedata", "code")
 _MOST_LEVELS = 10
 
@@ -58,7 +60,9 @@ class DataFile:
 
     @property
     def is_epochs(self) -> bool:
-        return bool(_EPOCHS.search(self.path.name))
+        suffix = self.path.suffix.lower()
+        is_eeglab = suffix == ".set" and matlab.holds_eeglab_epochs(self.path)
+        return is_eeglab or suffix == ".mat" or bool(_EPOCHS.search(self.path.name))
 
 
 @dataclass
@@ -68,7 +72,8 @@ class Found:
     Attributes:
         files: The ones to read, in the order of their names.
         skipped: The others, each with the reason.
-        companions: Tables and parts, which count as not read unless a recording uses them.
+        companions: All other files, which count as not read unless a recording uses them.
+        pictures: The image files, as paths from the root.
         other_subjects: Those who were not chosen.
     """
 
@@ -76,6 +81,7 @@ class Found:
     skipped: dict[Path, str] = field(default_factory=dict)
     companions: list[Path] = field(default_factory=list)
     other_subjects: list[Subject] = field(default_factory=list)
+    pictures: list[str] = field(default_factory=list)
 
     def keep(self, wanted: Callable[[DataFile], object], reason: str) -> None:
         self.skipped |= {file.path: reason for file in self.files if not wanted(file)}
@@ -85,6 +91,10 @@ class Found:
 def find_files(root: Path, reading: Reading, cache_dir: Path) -> Found:
     found = Found()
     paths = _sorted_out(list(_walk(root, reading, cache_dir, found)), found)
+    if not paths:
+        # Beside other recordings, MATLAB's files are far more often logs than FieldTrip's.
+        in_matlab = (path for path in found.companions if path.suffix.lower() == ".mat")
+        paths = list(filter(matlab.holds_a_structure, in_matlab))
     owners = {path: subject_of(path, root, reading.subject_pattern) for path in paths}
     if len(owners) == 1 and not reading.subject_pattern:
         owners = {path: 1 if owner is None else owner for path, owner in owners.items()}
@@ -117,18 +127,23 @@ def is_alone(recording: Path) -> bool:
 def stem(path: Path) -> str:
     """What a recording's name and its table's have in common."""
     name = Path(path.name.removesuffix(".gz")).stem
-    ending = r"(_split-\d+)?([-_](raw|epo|eeg|meg|ieeg|events|trials|channels))*$"
+    ending = r"(_split-\d+)?([-_](raw|epo|epochs|eeg|meg|ieeg|events|trials|channels))*$"
     return re.sub(ending, "", name, count=1, flags=re.IGNORECASE).casefold()
 
 
 def _walk(root: Path, reading: Reading, cache_dir: Path, found: Found) -> Iterator[Path]:
-    """The files that may matter, and the folders that are recordings."""
+    """Yield every file but the pictures, and the folders that are recordings."""
     patterns, matched, seen = as_list(reading.ignore), set(), {root}
-    wanted = (*_SUFFIXES, *tables.SUFFIXES, *_OTHER_FORMATS)
     for folder, folders, names in os.walk(root, followlinks=True):
-        entered = []
-        for name in sorted(folders) + [name for name in names if name.lower().endswith(wanted)]:
-            path, is_data = Path(folder, name), name.lower().endswith(wanted)
+        entered, others = [], [name for name in names if not name.lower().endswith(PICTURES)]
+        start = Path(folder).relative_to(root).as_posix().removeprefix(".")
+        pictures = (name for name in set(names).difference(others) if not name.startswith("."))
+        found.pictures += [f"{start}/{name}".lstrip("/") for name in pictures]
+        for name in sorted(folders) + others:
+            path, is_data = (
+                Path(folder, name),
+                name not in folders or name.lower().endswith(_SUFFIXES),
+            )
             place = path.relative_to(root)
             if is_litter(place) or name in NOT_ENTERED or path == cache_dir:
                 continue
@@ -166,15 +181,25 @@ def _sorted_out(paths: list[Path], found: Found) -> list[Path]:
         is_part = _CONTINUATION.search(name) or (
             name.endswith(".eeg") and path.parent in with_header
         )
-        if name.endswith(_OTHER_FORMATS):
-            found.skipped[path] = "a format that is not read"
-        elif is_part or not name.endswith(_SUFFIXES):
+        if is_part or not _is_recording(path):
             found.companions.append(path)
         elif reasons:
             found.skipped[path] = reasons[0]
         else:
             recordings.append(path)
     return recordings
+
+
+def _is_recording(path: Path) -> bool:
+    """Go by the suffix, and where any file might have that, by what its format adds."""
+    name = path.name.lower()
+    if name.endswith(".bin"):
+        return name.endswith("_meg.bin") or "artemis" in name
+    if name.endswith(".dat"):
+        return start_of(path).startswith((b"BCI2000", b"HeaderLen="))
+    if name.endswith(".raw"):
+        return start_of(path)[:4] in (version.to_bytes(4, "big") for version in (2, 4, 6))
+    return name.endswith(_SUFFIXES)
 
 
 def _choose(found: Found, reading: Reading, root: Path) -> None:

@@ -1,12 +1,11 @@
 """The concepts and the image files of a lab's trials."""
 
-import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from brainalign.data.names import concept_of
+from brainalign.data.names import concept_of, name_key
 from brainalign.data.readers.source import Side
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing
@@ -62,7 +61,7 @@ class LabImages(Stimuli):
         self._paths: dict[str, list[str]] = {}
         for image, path in zip(together["image"].tolist(), together["path"].tolist(), strict=True):
             self._paths.setdefault(image, []).append(path)
-        self._folders = folders
+        self._folders, self._listings = folders, dict[Path, dict[str, list[Path]]]()
         known = together.dropna(subset="category") if "category" in together else together[:0]
         self._categories = dict(zip(known["image"], known.get("category", []), strict=True))
 
@@ -80,6 +79,29 @@ class LabImages(Stimuli):
 
     def _locate(self, path: str, image: str) -> Path:
         # By id too, since a path written on the stimulus computer means nothing here.
-        names = (path, image, unicodedata.normalize("NFD", path))
-        places = [folder / name for name in names for folder in self._folders]
-        return next((place for place in places if place.is_file()), places[0])
+        places = [(folder, name) for name in (path, image) for folder in self._folders]
+        exact = (folder / name for folder, name in places)
+        if found := next(filter(Path.is_file, exact), None):
+            return found
+        alike = (self._spelt_otherwise(folder, name) for folder, name in places)
+        return next(filter(None, alike), self._folders[0] / path)
+
+    def _spelt_otherwise(self, folder: Path, name: str) -> Path | None:
+        """Find a file whose path differs only in its letters' case or their Unicode form."""
+        found = [folder]
+        for part in PurePosixPath(name).parts:
+            found = [
+                path for parent in found for path in self._listing(parent).get(name_key(part), ())
+            ]
+        if len(found := list(filter(Path.is_file, found))) > 1:
+            raise UserError(
+                f"The image {name} may be any of {listing(found)}.\nWrite it as it is spelt."
+            )
+        return found[0] if found else None
+
+    def _listing(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._listings:
+            self._listings[folder] = {}
+            for path in sorted(folder.glob("*")):
+                self._listings[folder].setdefault(name_key(path.name), []).append(path)
+        return self._listings[folder]

@@ -2,30 +2,36 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from brainalign.data.names import subject_label
-from brainalign.data.readers.epochs import open_epochs
-from brainalign.data.readers.recordings.events import chosen_marks
+from brainalign.data.names import name_key, subject_label
+from brainalign.data.readers.epochs import compensation_of, reading_with_mne
+from brainalign.data.readers.recordings.epoch_marks import metadata_as_table
+from brainalign.data.readers.recordings.events import marks_of
 from brainalign.data.readers.recordings.finding import DataFile, Found, stem
-from brainalign.data.readers.recordings.opening import open_raw
+from brainalign.data.readers.recordings.opening import open_epochs, open_raw
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.sidecars import trial_table
 from brainalign.data.readers.recordings.timeline import Timeline
 from brainalign.data.readers.recordings.trial_files import ContinuousFile, EpochsFile, TrialFile
 from brainalign.data.readers.recordings.trial_table import TrialTable
-from brainalign.data.readers.tables import read_table
+from brainalign.data.readers.source import Doubt
+from brainalign.data.readers.tables import SUFFIXES, read_table
 from brainalign.errors import UserError, listing
 
 
 def open_files(
-    found: Found, tables: Mapping[DataFile, TrialTable | None], reading: Reading, root: Path
+    found: Found,
+    tables: Mapping[DataFile, TrialTable | None],
+    reading: Reading,
+    root: Path,
+    with_trials: Callable[[DataFile, Any, TrialTable | None], TrialFile],
 ) -> list[TrialFile]:
-    """The files of the one task that shows images. Those of others go to `found.skipped`."""
+    """Open the files of the one task that shows images. Those of others go to `found.skipped`."""
     needs_table = reading.trials_from == "table" or reading.table or any(tables.values())
 
     def shows_images(file: DataFile) -> bool:
@@ -48,15 +54,33 @@ def open_files(
             "Beside NAME.edf, say, put NAME.csv or NAME_events.tsv with onset and image. Or see "
             "--data.table, --data.trials_from and --data.ignore."
         )
-    opened = {
-        file: (open_epochs if file.is_epochs else open_raw)(file.path) for file in found.files
-    }
-    return [trial_file(file, signals, tables[file], reading) for file, signals in opened.items()]
+    _check_options_apply(found, reading)
+    opened = {file: open_file(file, reading) for file in found.files}
+    files = [with_trials(file, signals, tables[file]) for file, signals in opened.items()]
+    grades = {compensation_of(file.info): file.file.path.name for file in files}
+    if len(grades := {grade: name for grade, name in grades.items() if grade is not None}) > 1:
+        named = listing(f"{grade} in {name}" for grade, name in grades.items())
+        remedy = f"Bring them to one with --data.compensation {max(grades)}."
+        for file in files:
+            file.doubts.append(Doubt(f"The CTF compensation grades differ: {named}.", remedy))
+    return files
+
+
+def open_file(file: DataFile, reading: Reading) -> Any:
+    """Open a file as MNE's epochs or raw data."""
+    return open_epochs(file.path) if file.is_epochs else open_raw(file.path, reading.sample_bits)
 
 
 def table_of(file: DataFile, reading: Reading, root: Path) -> TrialTable | None:
     path = trial_table(file, reading, root)
+    if path and file.is_epochs and not reading.table and _names_its_images(file, reading):
+        return None  # A table beside such epochs may be about anything.
     return table_at(path, file, reading) if path else None
+
+
+def _names_its_images(file: DataFile, reading: Reading) -> bool:
+    own = metadata_as_table(open_epochs(file.path), file, reading)
+    return own.has("image") and not own.is_named("code")
 
 
 def table_at(path: Path, file: DataFile, reading: Reading) -> TrialTable:
@@ -67,15 +91,35 @@ def trial_file(
     file: DataFile, signals: Any, table: TrialTable | None, reading: Reading, labelled: bool = True
 ) -> TrialFile:
     """`signals` are MNE's epochs or raw data. Unless `labelled`, the images need not be known."""
+    signals = _compensated(signals, file, reading.compensation)
     if hasattr(signals, "drop_log"):
-        blank = pd.DataFrame(index=range(len(signals)))
-        metadata = blank if signals.metadata is None else signals.metadata
-        return EpochsFile(file, signals, table or numbered(metadata, file, reading), reading)
+        return EpochsFile(file, signals, table, reading, labelled)
+    if reading.trials_from == "table" and (reading.codes or "code" in reading.columns):
+        option = "codes" if reading.codes else "columns"
+        raise UserError(f"--data.{option}: a recording's codes need --data.trials_from. Add it.")
     if table is None:
         # Each mark is its own row, and its code names the image.
-        codes = chosen_marks(Timeline(signals, file.path), reading)["code"]
+        marks, _ = marks_of(Timeline(signals, file.path), reading, None)
+        codes = marks["code"][marks["dropped"] == ""]
         table = numbered(pd.DataFrame({"code": codes, "image": codes}), file, reading)
     return ContinuousFile(file, signals, table, reading, labelled or table.names_images())
+
+
+def _compensated(signals: Any, file: DataFile, grade: int | None) -> Any:
+    if grade is None or compensation_of(signals.info) == grade:
+        return signals
+    if not (signals.info["comps"] and hasattr(signals, "apply_gradient_compensation")):
+        raise UserError(
+            f"{file.path} cannot be brought to the compensation grade {grade}. That needs a "
+            "continuous CTF recording with its reference channels."
+        )
+    with reading_with_mne(file.path, "a CTF recording"):
+        return signals.copy().apply_gradient_compensation(grade)
+
+
+def _check_options_apply(found: Found, reading: Reading) -> None:
+    if reading.sample_bits and not any(file.path.suffix.lower() == ".cnt" for file in found.files):
+        raise UserError("--data.sample_bits is for Neuroscan's .cnt files. Drop it.")
 
 
 def numbered(rows: pd.DataFrame, file: DataFile, reading: Reading) -> TrialTable:
@@ -93,27 +137,33 @@ def _check_one_modality(found: Found, reading: Reading, root: Path) -> None:
 
 
 _MOST_NAMES = 12
-# Tables that say nothing of trials or channels.
-_OTHER_TABLES = re.compile(r"(participants|scans|sessions|electrodes|beh|physio)\.tsv$|^captions\.")
+_DESCRIPTIONS = re.compile(
+    r"(participants|scans|sessions|electrodes)\.tsv$|\.(json|md)$|^(captions\.|README|CHANGES|LICENSE)"
+)
 
 
-def account(found: Found, read: Sequence[TrialFile], root: Path) -> list[str]:
-    """What was read of each subject, what was not and why, and how."""
+def account(
+    found: Found, read: Sequence[TrialFile], images: Iterable[str], root: Path
+) -> list[str]:
+    """Say what was read of each subject and how, and name every other file with the reason."""
     by_subject, by_reason = defaultdict(list), defaultdict(list)
     for file in read:
         by_subject[subject_label(file.file.subject or 0)].append(file.file.path.name)
     used = {path for file in read for path in file.paths}
-    # A table that belongs to a recording which was passed over is accounted for with that.
+    # What belongs to a recording that was passed over is accounted for with that.
     passed_over = {(path.parent, stem(path)) for path in found.skipped}
     loose = [
         path
         for path in found.companions
-        if path not in used
-        and (path.parent, stem(path)) not in passed_over
-        and not _OTHER_TABLES.search(path.name)
+        if path not in used and (path.parent, stem(path)) not in passed_over
     ]
-    for path, reason in (found.skipped | dict.fromkeys(loose, "no recording uses it")).items():
+    for path, reason in (found.skipped | {path: _why_unused(path) for path in loose}).items():
         by_reason[reason].append(path.relative_to(root).as_posix())
+    shown = {name_key(image.rpartition("/")[2]) for image in images}
+    if pictures := [
+        path for path in found.pictures if name_key(path.rpartition("/")[2]) not in shown
+    ]:
+        by_reason["pictures that no trial shows"] = sorted(pictures)
     if found.other_subjects:
         by_reason["other subjects"] = list(map(subject_label, found.other_subjects))
     return [
@@ -121,3 +171,9 @@ def account(found: Found, read: Sequence[TrialFile], root: Path) -> list[str]:
         *(f"Not read ({why}): {listing(names, _MOST_NAMES)}." for why, names in by_reason.items()),
         *(note for file in read for note in file.notes),
     ]
+
+
+def _why_unused(path: Path) -> str:
+    if _DESCRIPTIONS.search(path.name):
+        return "descriptions"
+    return "no recording uses it" if path.suffix.lower() in SUFFIXES else "no recording or table"

@@ -1,12 +1,14 @@
 """The options that say which of a lab's files to read, and how."""
 
 import re
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Literal
 
 from brainalign.data.preprocessing.treatment import Band, Resampling
 from brainalign.data.readers.recordings.conditions import Condition
-from brainalign.errors import UserError, suggestion
+from brainalign.errors import UserError, check_range, suggestion
 
 ROLES = ("image", "onset", "concept", "split", "category", "code")
 OnsetUnit = Literal["s", "ms", "samples"]
@@ -33,6 +35,9 @@ class Reading:
     exclude: list[str] | str | None = "auto"
     # Channels that were asked for by name are not excluded for it.
     channels: list[str] | str | None = None
+    trigger_mask: int | None = None
+    sample_bits: int | None = None
+    compensation: int | None = None
 
     def __post_init__(self) -> None:
         for role in self.columns:
@@ -47,13 +52,23 @@ class Reading:
                 "--data.subject_pattern must be a regular expression with one group in brackets, "
                 r"which is the subject: 'P(\d+)', say."
             )
-        if self.trials_from == "table":
-            if self.codes or "code" in self.columns:
-                option = "codes" if self.codes else "columns"
-                raise UserError(f"--data.{option}: codes need --data.trials_from. Add it.")
-        elif self.onset_unit != "s" or "onset" in self.columns:
+        if self.trigger_mask is not None:
+            check_range("--data.trigger_mask", self.trigger_mask, 1, 2**32)
+            if self.trials_from in ("table", "annotations"):
+                raise UserError("--data.trigger_mask needs --data.trials_from triggers. Add it.")
+        if self.trials_from != "table" and (self.onset_unit != "s" or "onset" in self.columns):
             option = "columns" if "onset" in self.columns else "onset_unit"
             raise UserError(f"--data.{option}: --data.trials_from gives the onsets. Drop one.")
+
+    def key(self) -> dict[str, Any]:
+        """Return the options for a digest. Stored runs know those up to `channels` in any case."""
+        later = "trigger_mask", "sample_bits", "compensation"
+        return {k: v for k, v in asdict(self).items() if k not in later or v is not None}
+
+    def ignores(self, path: Path) -> bool:
+        """Tell whether `ignore` names a file."""
+        patterns = (pattern.rstrip("/") for pattern in as_list(self.ignore))
+        return any(fnmatchcase(path.as_posix(), f"*/{pattern}") for pattern in patterns)
 
     def conditions(self) -> list[Condition]:
         return [
@@ -67,13 +82,13 @@ class Cleaning:
 
     Attributes:
         band: The option `filter`.
-        takes_usual_rate: Whether `rate` is auto.
+        rate: The option `rate`.
     """
 
     band: Band | Literal["auto"] | None
     notch: float | list[float] | None
     resampling: Resampling
-    takes_usual_rate: bool
+    rate: float | Literal["auto"] | None
 
 
 def as_list(value: object) -> list[str]:

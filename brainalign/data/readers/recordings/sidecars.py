@@ -22,21 +22,19 @@ def is_bids(path: Path) -> bool:
 def trial_table(file: DataFile, reading: Reading, root: Path) -> Path | None:
     if reading.table:
         return _by_pattern(file, reading, root)
-    if file.is_epochs:
-        return None
-    if inherited := _by_bids(file.path, "events"):
-        return inherited
-    nearby = [path for path in _tables_beside(file.path) if not _is_about_channels(path)]
+    if not file.is_epochs and (inherited := _by_bids(file.path, "events")):
+        return None if reading.ignores(inherited) else inherited
+    nearby = [path for path in _tables_beside(file.path, reading) if not _is_about_channels(path)]
     matches = [path for path in nearby if stem(path) == stem(file.path)]
     if not matches and is_alone(file.path):
         matches = [path for path in nearby if path.stem.lower() in ("events", "trials")]
     return _only(matches, file.path, "Choose with --data.table '*.tsv', say.")
 
 
-def channel_table(path: Path) -> Path | None:
+def channel_table(path: Path, reading: Reading) -> Path | None:
     if inherited := _by_bids(path, "channels"):
-        return inherited
-    nearby = list(filter(_is_about_channels, _tables_beside(path)))
+        return None if reading.ignores(inherited) else inherited
+    nearby = list(filter(_is_about_channels, _tables_beside(path, reading)))
     matches = [table for table in nearby if stem(table) == stem(path)]
     shared = [table for table in nearby if table.stem.lower() == "channels"]
     return _only(matches or shared, path, "Keep one.")
@@ -84,7 +82,9 @@ def _by_pattern(file: DataFile, reading: Reading, root: Path) -> Path | None:
         return all(a is None or _same(a, b) for a, b in zip(theirs, ours, strict=True))
 
     matches = [table for table in sorted(places) if not is_litter(table) and agrees(table)]
-    matches = [table for table in matches if not _is_about_channels(table)]
+    matches = [
+        table for table in matches if not (_is_about_channels(table) or reading.ignores(table))
+    ]
     named_alike = [table for table in matches if stem(table) == stem(file.path)]
     return _only(named_alike or matches, file.path, "Make --data.table match only one.")
 
@@ -93,9 +93,9 @@ def _same(label: object, other: object) -> bool:
     return str(label).lstrip("0") == str(other).lstrip("0")
 
 
-def _tables_beside(path: Path) -> list[Path]:
-    beside = sorted(path.parent.iterdir())
-    return [p for p in beside if p.suffix.lower() in tables.SUFFIXES and not is_litter(p)]
+def _tables_beside(path: Path, reading: Reading) -> list[Path]:
+    beside = (p for p in sorted(path.parent.iterdir()) if p.suffix.lower() in tables.SUFFIXES)
+    return [table for table in beside if not (is_litter(table) or reading.ignores(table))]
 
 
 def _is_about_channels(table: Path) -> bool:

@@ -1,7 +1,7 @@
 """What a recording marks in time, and where a table's onsets fall among its samples."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,24 @@ import pandas as pd
 from brainalign.data.readers.epochs import reading_with_mne
 from brainalign.data.readers.recordings.opening import has_pauses
 from brainalign.data.readers.recordings.options import Clock
+from brainalign.data.readers.recordings.spans import is_among, spans_among
+from brainalign.data.readers.recordings.triggers import marks_on
+from brainalign.data.readers.source import Doubt
 from brainalign.errors import UserError, suggestion
 
-# An image of a badger is no bad span.
-BAD = re.compile(r"BAD|[Bb]ad([\W_]|$|blink|seg|span|interval)")
-BREAK = re.compile(r"(BAD |EDGE )?boundary$|New Segment|BAD_ACQ_SKIP", re.IGNORECASE)
 _SAME_MOMENT = 0.02
+# A system that has one of these channels sums its other trigger lines in it.
+_COMBINED_LINES = ("STI101", "STI 014")
+
+
+@dataclass(frozen=True)
+class Timed:
+    """A table's onsets on a file's clock, with NaN for those that are not in the file."""
+
+    onsets: np.ndarray
+    is_moved: bool = False
+    notes: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -27,11 +39,15 @@ class Timeline:
     path: Path
 
     @property
+    def rate(self) -> float:
+        return self.raw.info["sfreq"]
+
+    @property
     def duration(self) -> float:
-        return self.raw.n_times / self.raw.info["sfreq"]
+        return self.raw.n_times / self.rate
 
     def annotations(self) -> pd.DataFrame:
-        """The columns `onset`, `duration` and `code`."""
+        """List the annotations, with the columns `onset`, `duration` and `code`."""
         marks = self.raw.annotations
         return pd.DataFrame(
             {
@@ -41,64 +57,64 @@ class Timeline:
             }
         )
 
-    def events(self, source: str) -> pd.DataFrame:
-        """`onset` and `code` of the `annotations`, the `triggers`, or a named channel's pulses."""
-        if source == "annotations":
-            if has_pauses(self.path):
-                raise UserError(
-                    f"{self.path} has a gap, where the recording was paused, after which MNE puts "
-                    "its annotations at the wrong samples.\nUse --data.trials_from triggers."
-                )
-            marks = self.annotations()
-            return marks[~(is_among(marks["code"], BAD) | is_among(marks["code"], BREAK))]
-        import mne
-
-        raw, name = self.raw, None if source == "triggers" else source
-        if name and name not in raw.ch_names:
-            choices = ["table", "annotations", "triggers", *raw.ch_names]
+    def timely_annotations(self) -> pd.DataFrame:
+        """List the annotations, or refuse a file in which they are not at their samples."""
+        if has_pauses(self.path):
             raise UserError(
-                f"--data.trials_from: {self.path} has no channel {name}. "
-                + suggestion(name, choices)
+                f"{self.path} has a gap, where the recording was paused, after which MNE puts "
+                "its annotations at the wrong samples.\nUse --data.trials_from triggers."
             )
-        if not name and "stim" not in raw:
+        return self.annotations()
+
+    def trigger_lines(self, source: str, mask: int | None) -> dict[str, pd.DataFrame]:
+        """Find `triggers.marks_on` a named channel, or on each of those that hold `triggers`."""
+        raw, found = self.raw, {}
+        kinds = dict(zip(raw.ch_names, raw.get_channel_types(), strict=True))
+        names = [name for name in kinds if kinds[name] == "stim"]
+        if source != "triggers" and source not in kinds:
+            hint = suggestion(source, ["table", "annotations", "triggers", *kinds])
+            raise UserError(f"--data.trials_from: {self.path} has no channel {source}. {hint}")
+        if source == "triggers" and not names:
             raise UserError(
                 f"--data.trials_from: {self.path} has no trigger channel. Try annotations, or "
                 "give a channel's name."
             )
-        with reading_with_mne(self.path, "a recording"):
-            if name and raw.get_channel_types(name) != ["stim"]:
-                # MNE has taken the codes for microvolts.
-                levels = raw.get_data(name)
-                levels = np.round(levels * (1e6 if np.abs(levels).max() < 0.5 else 1))
-                raw = mne.io.RawArray(levels, mne.create_info([name], raw.info["sfreq"], "stim"))
-            # BioSemi keeps the amplifier's state above the sixteenth bit.
-            mask = 2**16 - 1 if self.path.suffix.lower() == ".bdf" else None
-            events = mne.find_events(raw, name, shortest_event=1, mask=mask)
-        onsets = (events[:, 0] - raw.first_samp) / raw.info["sfreq"]
-        return pd.DataFrame({"onset": onsets, "code": events[:, 2].astype(str).astype(object)})
+        combined = [name for name in _COMBINED_LINES if name in kinds]
+        # BioSemi keeps the amplifier's state above the sixteenth bit.
+        if mask is None and self.path.suffix.lower() == ".bdf":
+            mask = 2**16 - 1
+        for name in (combined[:1] or names) if source == "triggers" else [source]:
+            with reading_with_mne(self.path, "a recording"):
+                levels = np.nan_to_num(raw.get_data([raw.ch_names.index(name)])[0])
+            if kinds[name] != "stim" and np.abs(levels).max() < 0.5:
+                levels *= 1e6  # MNE has taken the codes for microvolts.
+            found[name] = marks_on(levels.round(), self.rate, mask)
+        return found
 
-    def on_file_clock(
-        self, onsets: np.ndarray, clock: Clock, table: Path, is_bids: bool
-    ) -> tuple[np.ndarray, bool]:
-        """A table's onsets, NaN for those that were cut out, and whether they had to be moved.
+    def on_file_clock(self, onsets: np.ndarray, clock: Clock, table: Path, is_bids: bool) -> Timed:
+        """Put a table's onsets on the file's clock.
 
         A table may count from the start of the acquisition, of which the file may lack parts.
         """
+        note = "Onsets count from the file's first sample, and not the acquisition's."
+        as_given = Timed(onsets, notes=[note] * bool(self.raw.first_samp and not is_bids))
         if clock == "file":
-            return onsets, False
+            return as_given
         paused = has_pauses(self.path) or (self._was_resumed() and not is_bids)
-        moved = self._from_acquisition(onsets)
-        if not paused and np.array_equal(moved, onsets):
-            return onsets, False
+        note = "Onsets count from the start of the acquisition, and not of the file."
+        moved = Timed(self._from_acquisition(onsets), True, [note])
+        if not paused and np.array_equal(moved.onsets, onsets, equal_nan=True):
+            return as_given
         if clock == "acquisition" and not paused:
-            return moved, True
-        as_given, as_moved = self._n_marked(onsets), 0 if paused else self._n_marked(moved)
-        if clock == "auto" and max(as_given, as_moved) > len(onsets) / 2 and as_given != as_moved:
+            return moved
+        n_given, n_moved = self._n_marked(onsets), 0 if paused else self._n_marked(moved.onsets)
+        count = np.isfinite(onsets).sum()
+        if clock == "auto" and max(n_given, n_moved) > count / 2 and n_given != n_moved:
             # Where a pause has shifted the later onsets, the earlier ones still agree.
-            if as_moved > as_given:
-                return moved, True
-            if not paused or as_given == len(onsets):
-                return onsets, False
+            if n_moved > n_given:
+                return moved
+            if not paused or n_given == count:
+                return as_given
         if paused:
             raise UserError(
                 f"{self.path} has a gap, where the recording was paused, so the onsets in "
@@ -106,33 +122,28 @@ class Timeline:
                 "if they count only the time that was recorded."
             )
         # BIDS counts from the first sample that the file holds.
-        if is_bids:
-            return onsets, False
-        fits, starts_early = onsets.max() <= self.duration, onsets.min() < self.raw.first_time
-        if not fits and not starts_early and np.nanmax(moved, initial=0) <= self.duration:
-            return moved, True
-        if (fits and starts_early) or np.nanmax(moved, initial=0) > self.duration:
-            return onsets, False
-        raise UserError(
-            f"{self.path} lacks parts of its acquisition, which were cropped or cut out, and it is "
-            f"not clear from where the onsets in {table.name} count.\nGive --data.onsets_from file "
-            "(from its first sample) or acquisition (as MNE's annotations of a cropped file do)."
+        if is_bids or np.nanmax(moved.onsets, initial=0) > self.duration:
+            return as_given
+        if np.nanmax(onsets) > self.duration:
+            return moved
+        doubt = Doubt(
+            f"{self.path.name} lacks parts of its acquisition, which were cropped or cut out, and "
+            f"it is not clear from where the onsets in {table.name} count.",
+            "Give --data.onsets_from file (from its first sample) or acquisition (as MNE's "
+            "annotations of a cropped file do).",
         )
+        return Timed(onsets, notes=as_given.notes, doubts=[doubt])
 
     def _removed(self) -> pd.DataFrame:
-        """EEGLAB's boundaries, whose duration is that of the stretch that was cut out."""
+        """List EEGLAB's boundaries, whose duration is that of the stretch that was cut out."""
         marks = self.annotations()
-        return marks[
-            (marks["code"] == "boundary") & (marks["duration"] > 1 / self.raw.info["sfreq"])
-        ]
+        return marks[(marks["code"] == "boundary") & (marks["duration"] > 1 / self.rate)]
 
     def _was_resumed(self) -> bool:
-        """BrainVision marks where it went on after a pause, whose length it leaves out."""
+        """Tell whether BrainVision went on after a pause, whose length it leaves out."""
         marks = self.annotations()
-        resumed = is_among(marks["code"], re.compile("New Segment")) & (
-            marks["onset"] > _SAME_MOMENT
-        )
-        return bool(resumed.any())
+        is_segment = is_among(marks["code"], re.compile("New Segment"))
+        return bool((is_segment & (marks["onset"] > _SAME_MOMENT)).any())
 
     def _from_acquisition(self, onsets: np.ndarray) -> np.ndarray:
         moved = onsets - self.raw.first_time
@@ -142,14 +153,14 @@ class Timeline:
         return moved
 
     def _n_marked(self, onsets: np.ndarray) -> int:
-        """How many of these the recording itself has an annotation or a trigger for."""
-        usable = {"annotations": not has_pauses(self.path), "triggers": "stim" in self.raw}
-        marks = sorted(at for kind in usable if usable[kind] for at in self.events(kind)["onset"])
+        """Count those of the onsets for which the recording has an annotation or a trigger."""
+        marks = []
+        if not has_pauses(self.path):
+            listed = self.annotations()
+            marks += listed["onset"].drop(spans_among(listed, ()).index).tolist()
+        for line in self.trigger_lines("triggers", None).values() if "stim" in self.raw else ():
+            marks += (line["sample"] / self.rate).tolist()
         first, last = (
-            np.searchsorted(marks, onsets + side) for side in (-_SAME_MOMENT, _SAME_MOMENT)
+            np.searchsorted(sorted(marks), onsets + side) for side in (-_SAME_MOMENT, _SAME_MOMENT)
         )
         return int((last > first).sum())
-
-
-def is_among(codes: pd.Series, kind: re.Pattern[str]) -> pd.Series:
-    return codes.map(lambda code: bool(kind.match(code))).astype(bool)

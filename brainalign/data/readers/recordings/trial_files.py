@@ -1,9 +1,9 @@
 """One of a lab's files as trials: epochs, or a continuous recording with its events."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +13,28 @@ import pandas as pd
 from brainalign._utils.checksums import stamps
 from brainalign.data.names import session_label
 from brainalign.data.preprocessing.filtering import Filter, FilteredRecording
-from brainalign.data.preprocessing.treatment import REJECTED
+from brainalign.data.preprocessing.timing import against_aliases
 from brainalign.data.readers.epochs import as_trials, parts_of, provenance_of, reading_with_mne
 from brainalign.data.readers.recordings.channel_types import channel_types, stepping_channels
+from brainalign.data.readers.recordings.entries import Entries
+from brainalign.data.readers.recordings.epoch_marks import (
+    BEYOND,
+    marks_of_epochs,
+    metadata_as_table,
+)
 from brainalign.data.readers.recordings.events import find_events
 from brainalign.data.readers.recordings.finding import DataFile
+from brainalign.data.readers.recordings.opening import is_segmented
 from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.sidecars import channel_table, is_bids
-from brainalign.data.readers.recordings.timeline import BAD, BREAK, Timeline, is_among
+from brainalign.data.readers.recordings.spans import BREAK, is_among, is_span
+from brainalign.data.readers.recordings.timeline import Timeline
 from brainalign.data.readers.recordings.trial_table import TrialTable
-from brainalign.data.readers.source import Span, Trials
+from brainalign.data.readers.source import Doubt, Span, Trials
 from brainalign.data.readers.tables import cells
 from brainalign.data.trials import ONE_SESSION
-from brainalign.errors import UserError
 
-_BEYOND = "beyond the recording"
+ACROSS_A_BREAK = "across a break"
 
 
 class TrialFile(ABC):
@@ -37,20 +44,21 @@ class TrialFile(ABC):
         rows: The table's row for each trial.
         order: The trials' positions, in the order in which they were shown.
         onsets: Each trial's seconds from the start of a continuous recording, or else NaN.
-        left_out: The rows and epochs that are no trials, by reason.
+        entries: All its rows and marks, also those that are no trials.
         notes: What the user should know about how it was read.
+        doubts: Where it can be read in another way too.
     """
 
     rows: pd.Index
     order: np.ndarray
     onsets: np.ndarray
-    left_out: Counter[str]
+    entries: Entries
 
     def __init__(self, file: DataFile, info: Any, table: TrialTable, reading: Reading) -> None:
         self.file, self.info, self.table, self._reading = file, info, table, reading
-        self._channel_table = channel_table(file.path) if file.path.exists() else None
+        self._channel_table = channel_table(file.path, reading) if file.path.exists() else None
         self._types = channel_types(info, file.path, self._channel_table, reading)
-        self.notes = list(self._types.notes)
+        self.notes, self.doubts = list(self._types.notes), list[Doubt]()
 
     @property
     def paths(self) -> list[Path]:
@@ -78,31 +86,39 @@ class TrialFile(ABC):
     def as_recorded(self, names: pd.Series, numbers: np.ndarray, span: Span) -> Trials:
         """Open the same trials as `trials` does, before any cleaning."""
 
+    def particulars(self) -> list[str]:
+        """Name whatever its signals depend on besides its options and its trials' labels."""
+        return []
+
     def release(self) -> None:  # noqa: B027
         """Let go of whatever reading has kept."""
 
 
 class EpochsFile(TrialFile):
-    def __init__(self, file: DataFile, epochs: Any, table: TrialTable, reading: Reading) -> None:
+    """A file of epochs. Without a `log`, their metadata are the table."""
+
+    def __init__(
+        self,
+        file: DataFile,
+        epochs: Any,
+        log: TrialTable | None,
+        reading: Reading,
+        with_images: bool,
+    ) -> None:
+        table = log or metadata_as_table(epochs, file, reading)
         super().__init__(file, epochs.info, table, reading)
-        self._epochs, self.left_out = epochs, _reasons(epochs)
-        rows = table.rows.index
-        if len(rows) == len(epochs.drop_log) != len(epochs):
-            rows = rows[epochs.selection]
-        elif len(rows) != len(epochs):
-            raise UserError(
-                f"{table.path} has {len(rows):,} rows and {file.path} has {len(epochs):,} epochs. "
-                "They must match row for row."
-            )
-        chosen = table.chosen()[rows].to_numpy()
-        self.left_out["not among the chosen rows"] += int((~chosen).sum())
-        self.rows, self.positions = rows[chosen], np.flatnonzero(chosen)
+        marks = marks_of_epochs(epochs, table, reading, with_images, is_own=log is None)
+        self._epochs, self.entries = epochs, Entries(table, marks, with_images)
+        position_of_row = marks[marks["row"] > 0].set_index("row")["position"]
+        positions = position_of_row[self.entries.trials.index].sort_values()
+        self.rows, self.positions = positions.index, positions.to_numpy()
         self.order = np.argsort(epochs.events[self.positions, 0], kind="stable")
         self.onsets = np.full(len(self.rows), np.nan)
 
     @property
     def paths(self) -> list[Path]:
-        return [*parts_of(self.file.path), *super().paths]
+        path = self.file.path
+        return [*parts_of(path), *super().paths, *filter(Path.exists, [path.with_suffix(".fdt")])]
 
     def sessions(self) -> list[str]:
         if self.file.session or "session" not in self.table.rows:
@@ -128,7 +144,9 @@ class ContinuousFile(TrialFile):
         events = find_events(
             Timeline(raw, file.path), table, reading, with_images, is_bids(file.path)
         )
-        self.rows, self.left_out, self._events = events.rows, events.left_out, events
+        self.rows, self.entries, self._events = events.rows, events.entries, events
+        self.doubts += events.doubts
+        self._against_aliases: np.ndarray | None = None
         self.order, self.onsets = np.arange(len(self.rows)), events.samples / self.rate
         self.notes += events.notes
         self._picks = [at for at, name in enumerate(raw.ch_names) if name in self._types.kinds]
@@ -156,36 +174,92 @@ class ContinuousFile(TrialFile):
 
     def clean(self, apply: Filter, scratch: Path, keep: bool = False) -> None:
         """Filter the recording when it is read. With `keep`, the result stays in the cache."""
-        spans, n_samples = self._events.spans, self._raw.n_times
-        joins = spans[is_among(spans["code"], BREAK)]
-        moments = np.concatenate([joins["onset"], joins["onset"] + joins["duration"]])
-        breaks = (
-            np.ceil(moments.astype(float) * self.rate - 0.25)
-            .clip(0, n_samples)
-            .astype(int)
-            .tolist()
-        )
-        shape = len(self._picks), int(n_samples)
+        shape, breaks = (len(self._picks), int(self._raw.n_times)), self._breaks()
 
         def filtered() -> FilteredRecording:
-            origin = keep and [stamps(self.paths), self._picks, self._raw.info["bads"]]
+            origin = keep and [
+                stamps(self.paths),
+                self._picks,
+                self._raw.info["bads"],
+                breaks,
+                self._provenance.compensation,
+                self.particulars(),
+            ]
             return FilteredRecording(self._read, shape, breaks, apply, scratch, origin)
 
         self._filter = filtered
         self._provenance = apply.applied_to(self._provenance)
 
+    def prepare_for_rate(self, new_rate: float) -> None:
+        """Take out what a lower rate cannot hold, unless a low-pass has. It comes after `clean`.
+
+        Only here are the samples beyond an epoch's ends at hand, which such a filter needs.
+        """
+        if new_rate < self.rate and self._provenance.lowpass > 0.4 * new_rate:
+            self._against_aliases = against_aliases(self.rate, new_rate)
+
+    @property
+    def is_guarded_against_aliases(self) -> bool:
+        return self._against_aliases is not None
+
+    def particulars(self) -> list[str]:
+        unusual = {code for code in self._events.spans["code"] if not is_span(code)}
+        return sorted(unusual) + ["filtered against aliases"] * self.is_guarded_against_aliases
+
+    def segment_span(self) -> Span | None:
+        """Return the times that all trials cover, if the file holds epochs joined end to end."""
+        if not (is_segmented(self.file.path) and len(self.rows)):
+            return None
+        samples = self._events.samples
+        edges = np.unique([0, *self._breaks(), self._raw.n_times])
+        after = np.searchsorted(edges, samples, "right").clip(1, len(edges) - 1)
+        first, last = np.median(edges[after - 1] - samples), np.median(edges[after] - 1 - samples)
+        return float(first / self.rate), float(last / self.rate)
+
     def trials(self, names: pd.Series, numbers: np.ndarray, span: Span) -> Trials:
         trials = super().trials(names, numbers, span)
-        if not self._filter:
+        if not (self._filter or self.is_guarded_against_aliases):
             return trials
-        cut = self._cut(names, numbers, span, self._read_filtered)
-        return replace(trials, read=cut.read, provenance=self._provenance)
+        read = self._read_filtered if self._filter else self._read
+        if self.is_guarded_against_aliases:
+            read = partial(self._read_without_aliases, read)
+        return replace(
+            trials,
+            read=self._cut(names, numbers, span, read).read,
+            provenance=self._provenance,
+            is_alias_free=self.is_guarded_against_aliases,
+        )
 
     def as_recorded(self, names: pd.Series, numbers: np.ndarray, span: Span) -> Trials:
         return self._cut(names, numbers, span, self._read)
 
     def release(self) -> None:
         self._filtered = None
+
+    def _breaks(self) -> list[int]:
+        """List the samples at which the recording does not go on from the one before."""
+        is_break = is_among(self._events.spans["code"], BREAK).to_numpy()
+        return self._span_samples[:, is_break].ravel().clip(0, self._raw.n_times).tolist()
+
+    @cached_property
+    def _span_samples(self) -> np.ndarray:
+        """The first sample of each bad stretch or break, and the one after its last: (2, spans)."""
+        onsets, durations = self._events.spans[["onset", "duration"]].to_numpy(float).T
+        return np.ceil(np.stack([onsets, onsets + durations]) * self.rate - 0.25).astype(int)
+
+    def _read_without_aliases(
+        self, read: Callable[[int, int], np.ndarray], start: int, stop: int
+    ) -> np.ndarray:
+        """Filter an epoch together with its margins, as far as those are sound."""
+        from scipy.signal import fftconvolve
+
+        assert self._against_aliases is not None
+        reach, (firsts, ends) = len(self._against_aliases) // 2, self._span_samples
+        first = int(ends[ends <= start].max(initial=max(0, start - reach)))
+        end = int(firsts[firsts >= stop].min(initial=min(self._raw.n_times, stop + reach)))
+        lacking = reach - (start - first), reach - (end - stop)
+        padded = np.pad(read(first, end).astype(float), [(0, 0), lacking], "reflect")
+        return fftconvolve(padded, self._against_aliases[None], "valid", axes=1)
 
     def _read_filtered(self, start: int, stop: int) -> np.ndarray:
         if self._filtered is None:
@@ -233,15 +307,10 @@ class ContinuousFile(TrialFile):
         """Give the reason why each of these epochs cannot be used, or "" if it can."""
         reasons = np.full(len(starts), "", object)
         for onset, duration, code in self._events.spans[::-1].itertuples(index=False):
-            touched = (onset < stops / self.rate) & (onset + duration > starts / self.rate)
-            reasons[touched] = code if BAD.match(code) else "across a break"
-        reasons[(starts < 0) | (stops > self._raw.n_times)] = _BEYOND
+            # A break lies between two samples, and its time may be rounded.
+            slack = 0.25 if BREAK.match(code) else 0
+            is_before_end = onset * self.rate + slack < stops
+            touched = is_before_end & ((onset + duration) * self.rate - slack > starts)
+            reasons[touched] = code if code.lower().startswith("bad") else ACROSS_A_BREAK
+        reasons[(starts < 0) | (stops > self._raw.n_times)] = BEYOND
         return reasons
-
-
-def _reasons(epochs: Any) -> Counter[str]:
-    """Dropped epochs by MNE's first reason, which for too large a signal is a channel's name."""
-    names = dict.fromkeys(epochs.ch_names, REJECTED)
-    names |= {"USER": "dropped by hand", "NO_DATA": _BEYOND, "TOO_SHORT": _BEYOND}
-    reasons = (log[0] for log in epochs.drop_log if log and "IGNORED" not in log)
-    return Counter(names.get(reason, reason) for reason in reasons)

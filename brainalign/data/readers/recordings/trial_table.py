@@ -1,7 +1,6 @@
 """A table of trials, whose columns are known by their roles."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +12,7 @@ from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.tables import cells, column_name, keywords, text_column, tidy_columns
 from brainalign.errors import UserError, listing
 
+NOT_AMONG_ROWS, WITHOUT_IMAGE = "not among the chosen rows", "event without an image"
 _SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
@@ -21,11 +21,16 @@ class TrialTable:
     """A table whose columns are known by their roles, as `--data.columns` gives them.
 
     The task, session and run in the recording's name are columns too, unless it has its own.
+
+    Attributes:
+        rows: The cells, by the rows' numbers from 1.
+        unused_rows: The numbers of those that `repeat_rows` had no use for.
     """
 
     def __init__(self, table: pd.DataFrame, path: Path, file: DataFile, reading: Reading) -> None:
         self.path, self._reading = path, reading
         self.rows = tidy_columns(table, path, ())
+        self.unused_rows = self.rows.index[:0]
         self._header = list(self.rows.columns)
         session = file.session and file.session.removeprefix("ses-")
         named = {"task": file.task, "session": session, "run": file.run}
@@ -75,13 +80,21 @@ class TrialTable:
         """Whether each row meets `--data.rows`."""
         return self._holds(self._reading.conditions())
 
-    def trials(self, with_images: bool, left_out: Counter[str]) -> pd.Series:
-        """Whether each row is a trial. The others are counted in `left_out`."""
-        chosen = self.chosen()
-        trials = chosen & (self.values("image") != "") if with_images else chosen
-        left_out["not among the chosen rows"] += int((~chosen).sum())
-        left_out["event without an image"] += int((chosen & ~trials).sum())
-        return trials
+    def is_named(self, role: str) -> bool:
+        """Tell whether `--data.columns` gives a role its column."""
+        return role in self._reading.columns
+
+    def reasons(self, with_images: bool) -> pd.Series:
+        """Say why each row is no trial, or give "" if it is one."""
+        reasons = pd.Series("", self.rows.index, dtype=object)
+        if with_images:
+            reasons[self.values("image") == ""] = WITHOUT_IMAGE
+        return reasons.where(self.chosen(), NOT_AMONG_ROWS)
+
+    def repeat_rows(self, rows: list[int]) -> None:
+        """Turn a list of what each code stands for into a row for each time that one was shown."""
+        self.unused_rows = self.rows.index.difference(rows)
+        self.rows = self.rows.loc[rows].set_axis(range(1, len(rows) + 1))
 
     def labels(self, rows: pd.Index) -> pd.DataFrame:
         """`path`, `image` (its id) and `file`, with `concept`, `category` and `split` if given."""

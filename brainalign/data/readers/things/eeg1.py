@@ -3,29 +3,53 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from brainalign.data.names import concept_of, image_id
-from brainalign.data.preprocessing.channels import STANDARD_ORDER, names_in
-from brainalign.data.preprocessing.treatment import Treatment
+from brainalign.data.readers.epochs import reading_with_mne
 from brainalign.data.readers.reader import Places
 from brainalign.data.readers.recordings.finding import DataFile, Found
 from brainalign.data.readers.recordings.options import Cleaning, Reading
 from brainalign.data.readers.recordings.reader import LabReader
-from brainalign.data.readers.recordings.trial_files import TrialFile
+from brainalign.data.readers.recordings.trial_files import ContinuousFile, TrialFile
 from brainalign.data.readers.recordings.trial_table import TrialTable
-from brainalign.data.readers.source import Source
 from brainalign.data.readers.tables import number_column, text_column, tidy_columns
 from brainalign.errors import UserError
 from brainalign.spec import Subject
 
 # As its participants.tsv recommends. The first two have no test block.
 EXCLUDED = (1, 6, 18, 23)
-# The cap is THINGS-EEG2's, with Cz as the reference in place of Fz.
-_CAP = {name.casefold() for name in (*STANDARD_ORDER, "Fz")} - {"cz"}
+# Subjects 49 and 50 were recorded with a second amplifier, which was not connected.
+_N_CONNECTED = 63
 # Images came every 0.1 s, so onsets that are farther apart than this are in milliseconds.
 _MOST_SECONDS_APART = 20
+
+
+class _ReferencedToFCz(ContinuousFile):
+    """A recording whose reference was FCz, read as the other subjects' are, against Cz."""
+
+    def __init__(self, file: DataFile, raw: Any, table: TrialTable, reading: Reading) -> None:
+        super().__init__(file, raw, table, reading, with_images=True)
+        self._cz = raw.ch_names.index("Cz")
+        kinds = {"FCz" if name == "Cz" else name: kind for name, kind in self._types.kinds.items()}
+        self._types = replace(self._types, kinds=kinds)
+        self.notes.append(
+            f"{file.path.name}: its {_N_CONNECTED} connected channels were referenced to Cz, as "
+            "the other subjects' are. They had been recorded against FCz."
+        )
+
+    def particulars(self) -> list[str]:
+        return [*super().particulars(), "referenced to Cz"]
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        with reading_with_mne(self.file.path, "a recording"):
+            signals = self._raw.get_data(None, start, stop)
+        at_cz = signals[self._cz].copy()
+        signals[self._cz] = 0  # This row becomes FCz, which was the reference.
+        return (signals - at_cz)[self._picks]
 
 
 class Eeg1Reader(LabReader):
@@ -50,15 +74,13 @@ class Eeg1Reader(LabReader):
             )
         return found
 
-    def adjusted(self, treatment: Treatment, source: Source) -> Treatment:
-        treatment, recorded = super().adjusted(treatment, source), source.sensors()["ch_names"]
-        # Two subjects' files have 127 channels, about half of which were not connected.
-        if len(recorded) > 2 * len(_CAP):
-            on_cap = [name for name in recorded if name.casefold() in _CAP]
-            return replace(
-                treatment, channels=names_in(treatment.channels, on_cap, source.files[0])
-            )
-        return treatment
+    def trial_file(self, file: DataFile, signals: Any, table: TrialTable | None) -> TrialFile:
+        if file.is_epochs or table is None or len(signals.ch_names) <= 2 * _N_CONNECTED:
+            return super().trial_file(file, signals, table)
+        connected = signals.pick(range(_N_CONNECTED))
+        if "FCz" in connected.ch_names or "Cz" not in connected.ch_names:
+            return super().trial_file(file, connected, table)
+        return _ReferencedToFCz(file, connected, table, self.reading)
 
     def image_folders(self) -> list[Path]:
         return [self.places.root / "object_images", *super().image_folders()]

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from brainalign.data.readers.epochs import as_trials, open_epochs, parts_of
+from brainalign.data.readers.epochs import as_trials, open_fif_epochs, parts_of
 from brainalign.data.readers.source import SIDES, Source, Span, Trials
 from brainalign.data.readers.tables import read_table
 from brainalign.data.readers.things.images import ThingsImages
@@ -63,7 +63,7 @@ class FifFiles(Source):
 
     @cached_property
     def _epochs(self) -> Any:
-        return open_epochs(self.path)
+        return open_fif_epochs(self.path)
 
     @cached_property
     def _labels(self) -> pd.DataFrame:
