@@ -19,6 +19,10 @@ SENTENCES = {
         "The images are known only by number, so training and test concepts could not be compared."
     ),
     "copied_trials": "{first} and {second} hold the same trials.",
+    "unlike_test_trials": (
+        "Compared with its training trials, the test trials of {recording} {how}, which can lower "
+        "the figure. If they are another recording, give them a `session` of their own."
+    ),
     "unclear_reading": "The files can be read in two ways. {finding}",
     "whitened_by_test_trials": (
         "The signals of {recording} are unlike those of training in gain or offset, so they were "
@@ -42,8 +46,8 @@ SENTENCES = {
     ),
     # About the test against chance.
     "drift": (
-        "Slow drift could explain most of this figure: responses also match the images that were "
-        "shown just before and after their own."
+        "Slow drift could explain most of this figure: an image also matches the responses just "
+        "before and after its own."
     ),
     "order_unknown": "The trials' order is not known, so the p-value does not allow for drift.",
     "p_value_replaced": (

@@ -37,13 +37,12 @@ def accuracy_by_category(run: RunLike, categories: Categories | None = None) -> 
         inside = torch.from_numpy(of_image == category)
         some, true = scores[inside[targets]], targets[inside[targets]]
         pairwise = pairwise_accuracy(ranks_of(some, true)[0], len(of_image))
-        shown = run.presentation.among_images(inside)
-        low, high = np.clip(interval(shown.by_concept(pairwise)), 0, 1)
+        own = run.scored.among_images(inside)
+        low, high = np.clip(interval(own.shown.by_concept(pairwise)), 0, 1)
         row = {"category": str(category), "images": int(inside.sum()), "queries": len(true)}
         row |= {**retrieval_metrics(some, true), "low": low, "high": high}
-        own = some[:, inside], torch.from_numpy(shown.targets)
-        within = retrieval_metrics(*own)["pairwise"] if inside.sum() > 1 else np.nan
-        p = against_chance((own[0], shown)).p_value
+        figures = retrieval_metrics(own.scores, torch.from_numpy(own.shown.targets))
+        within, p = figures["pairwise"], against_chance(own).p_value
         rows.append(row | {"pairwise_within": within, "p_holm": p})
     table = pd.DataFrame(rows)
     table["p_holm"] = holm(table["p_holm"].to_numpy())

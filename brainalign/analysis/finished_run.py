@@ -19,8 +19,8 @@ from brainalign.data.readers.source import Source
 from brainalign.data.stimuli import Stimuli
 from brainalign.errors import UserError, listing, reading
 from brainalign.evaluation.metrics import ranks_of, rows_of_subject, true_columns
-from brainalign.evaluation.presentation import Presentation
-from brainalign.evaluation.results import caveats_in, tested_in
+from brainalign.evaluation.presentation import Scored
+from brainalign.evaluation.results import caveats_in, tested_from_file
 from brainalign.evaluation.significance import against_chance
 from brainalign.runs.reopening import StoredRun, device_for
 from brainalign.spec import Subject
@@ -57,19 +57,18 @@ class FinishedRun:
         return torch.from_numpy(self.stored["scores"]), torch.from_numpy(self.stored["targets"])
 
     @cached_property
-    def presentation(self) -> Presentation:
-        """The concepts and the order of the queries in `stored`."""
-        return Presentation.stored_in(self.stored)
+    def scored(self) -> Scored:
+        """The stored scores, with the concepts and the order of their queries."""
+        return Scored.stored_in(self.stored)
 
     @cached_property
     def p_value(self) -> float:
         """The result of the test against chance, which is computed if the metrics lack it."""
-        return self.metrics.get("p_value") or tested_in(self.stored).figures["p_value"]
+        return self.metrics.get("p_value") or tested_from_file(self.stored).figures["p_value"]
 
     def p_value_of(self, subject: Subject) -> float:
         rows = rows_of_subject(self.stored, subject)
-        scored = self.scores_and_targets[0][rows], self.presentation.of_queries(rows)
-        return against_chance(scored).p_value
+        return against_chance(self.scored.of_queries(rows)).p_value
 
     @property
     def has_templates(self) -> bool:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from brainalign.analysis.finished_run import FinishedRun, RunLike, opened
 from brainalign.evaluation.metrics import ranks_of
-from brainalign.evaluation.significance import against_chance
 from brainalign.evaluation.statistics import ALPHA, holm, interval, p_above_zero
 
 _WINDOWS = 10
@@ -59,7 +58,6 @@ def _losses(run: FinishedRun, masks: Iterable[tuple[slice, slice]]) -> pd.DataFr
     mrr, top1 = np.stack(losses, 1)
     low, high = interval(mrr)
     p = holm(p_above_zero(mrr))
-    is_above_chance = against_chance((probe.plain_scores, probe.presentation)).p_value < ALPHA
-    matters = (p < ALPHA) & is_above_chance
+    matters = (p < ALPHA) & (run.p_value < ALPHA)
     columns = {"loss": mrr.mean(1), "low": low, "high": high, "p_holm": p, "matters": matters}
     return run.with_caveats(pd.DataFrame(columns | {"top1_loss": top1.mean(1)}), plain=True)

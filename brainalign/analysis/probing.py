@@ -11,6 +11,7 @@ from brainalign.data import BrainData
 from brainalign.data.cache import cached_responses
 from brainalign.data.preprocessing.conversion import Rows
 from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.results import presentation_of
 from brainalign.spec import Subject
 from brainalign.training.method import Method
 
@@ -31,9 +32,7 @@ class Probe:
     @cached_property
     def presentation(self) -> Presentation:
         """The concepts and the order of the test queries."""
-        trials = self.data.prepared.trials_of_rows("test")
-        concepts = self.stage.concept_numbers
-        return Presentation.of(self.stage.targets, concepts, trials["row"], trials["position"])
+        return presentation_of(self.data.prepared, "test")
 
     @cached_property
     def signals(self) -> Tensor:

@@ -12,7 +12,8 @@ from brainalign.data.readers.source import piece_slices
 from brainalign.data.stages import Stage
 from brainalign.errors import UserError, check_range, suggestion
 from brainalign.evaluation.metrics import pairwise_accuracy, ranks_of
-from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.presentation import Scored
+from brainalign.evaluation.results import bystanders_in
 from brainalign.evaluation.significance import cluster_p_values
 from brainalign.evaluation.statistics import ALPHA, interval
 from brainalign.linear.bins import binned
@@ -48,21 +49,26 @@ def accuracy_over_time(run: RunLike, width: float = 0.04, view: str | None = Non
     features, gallery = _components(train.features[view], probe.stage.features[view])
 
     # Each subject gets models of their own, unless they were left out of training.
-    scores = torch.empty(-(-spec.n_times // samples), len(probe.targets), len(gallery))
+    # The bystanders are scored as further queries, for the control for drift.
+    bystanders, n_queries = bystanders_in(probe.data.prepared)[0], len(probe.targets)
     who = torch.tensor([*map(spec.subject_index, train.subjects)])
+    asked = torch.cat([binned(probe.signals, step), _binned_rows(train, bystanders, step)])
+    whose = torch.cat([probe.subjects, who[bystanders]])
+    scores = torch.empty(-(-spec.n_times // samples), len(asked), len(gallery))
     for index in probe.subjects.unique():
         rows = torch.arange(len(who))[(who == index) | (index == spec.n_subjects)]
-        rows, tested = rows[evenly(len(rows), _MOST_ROWS)], probe.subjects == index
+        rows, tested = rows[evenly(len(rows), _MOST_ROWS)], whose == index
         images = torch.from_numpy(train.targets)[rows]
         concepts = torch.from_numpy(train.concept_numbers)[images]
-        sides = _binned_rows(train, rows.numpy(), step), binned(probe.signals[tested], step)
+        sides = _binned_rows(train, rows.numpy(), step), asked[tested]
         windows = zip(*(side.split(samples // step, 2) for side in sides), strict=True)
         for at, (inputs, queries) in enumerate(windows):
             scores[at, tested] = window_scores(inputs, queries, features[images], concepts, gallery)
+    scored = Scored(scores[:, :n_queries], probe.presentation, scores[:, n_queries:])
 
     starts = np.array(spec.times[::samples])
     ends = np.append(starts[1:], spec.times[-1] + 1 / spec.sfreq)
-    table = pd.DataFrame({"start": starts, "end": ends}).join(_figures(scores, probe.presentation))
+    table = pd.DataFrame({"start": starts, "end": ends}).join(_figures(scored))
     return run.with_caveats(table, plain=True)
 
 
@@ -79,14 +85,15 @@ def window_scores(
     return predicted @ functional.normalize(gallery - targets.mean(0)).T
 
 
-def _figures(scores: Tensor, shown: Presentation) -> pd.DataFrame:
+def _figures(windows: Scored) -> pd.DataFrame:
     """Make a row for each window, from scores (windows, queries, gallery)."""
+    scores, shown, _ = windows
     targets = torch.from_numpy(shown.targets)
     ranks = torch.stack([ranks_of(of_window, targets)[0] for of_window in scores]).double()
     pairwise = shown.by_concept(pairwise_accuracy(ranks, scores.shape[2]))
     low, high = np.clip(interval(pairwise), 0, 1)
     columns = {"pairwise": pairwise.mean(1), "low": low, "high": high}
-    top1, p = (ranks == 1).double().mean(1).numpy(), cluster_p_values(scores, shown)
+    top1, p = (ranks == 1).double().mean(1).numpy(), cluster_p_values(windows)
     return pd.DataFrame(columns | {"top1": top1, "cluster_p": p, "significant": p < ALPHA})
 
 
@@ -100,10 +107,8 @@ def _components(train: np.ndarray, test: np.ndarray) -> tuple[Tensor, Tensor]:
 
 
 def _binned_rows(stage: Stage, rows: np.ndarray, step: int) -> Tensor:
-    pieces, start = [], 0
-    for block in stage.blocks:
-        wanted = block.rows[rows[(rows >= start) & (rows < start + len(block.rows))] - start]
-        for piece in piece_slices(len(wanted), block.signals[0].size):
-            pieces.append(binned(torch.from_numpy(block.signals[wanted[piece]]), step))
-        start += len(block.rows)
+    pieces = [binned(torch.empty(0, *stage.blocks[0].signals.shape[1:]), step)]
+    for block in stage.of_rows(rows).blocks:
+        for piece in piece_slices(len(block.rows), block.signals[0].size):
+            pieces.append(binned(torch.from_numpy(block.signals[block.rows[piece]]), step))
     return torch.cat(pieces)

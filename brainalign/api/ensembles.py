@@ -16,7 +16,7 @@ from brainalign.decoding.decoder import ranking_table
 from brainalign.errors import UserError
 from brainalign.evaluation.ensembles import fit_weights, standardised
 from brainalign.evaluation.metrics import true_columns
-from brainalign.evaluation.results import caveat_entries, caveats_in, tested_in
+from brainalign.evaluation.results import caveat_entries, caveats_in, tested_from_file
 from brainalign.migrations.runs import choice_of_trials
 from brainalign.runs.folder import RunFolder
 from brainalign.studies.tables import as_html, as_terminal, of_run
@@ -60,7 +60,10 @@ class Ensemble:
 
         scores = self._joined([test["scores"] for test in tests])
         self.scores = tests[0] | {"scores": scores.numpy()}
-        figures, on_drift = tested_in(self.scores)
+        if all(np.array_equal(test["bystanders"], tests[0]["bystanders"]) for test in tests):
+            bystanders = self._joined([test["bystander_scores"] for test in tests])
+            self.scores["bystander_scores"] = bystanders.numpy()
+        figures, on_drift = tested_from_file(self.scores)
         marks = {
             name: any(metrics[name] for metrics in results)
             for name in ("simulated", "transductive")

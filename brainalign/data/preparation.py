@@ -104,13 +104,22 @@ class Prepared:
 
     def trials_of_rows(self, name: StageName) -> pd.DataFrame:
         """List a stage's trials, with each one's `position` and the `row` it is averaged into."""
+        if name not in self._trials_of_rows:
+            self._trials_of_rows[name] = self._list_trials(name)
+        return self._trials_of_rows[name]
+
+    @cached_property
+    def _trials_of_rows(self) -> dict[StageName, pd.DataFrame]:
+        return {}
+
+    def _list_trials(self, name: StageName) -> pd.DataFrame:
         stage, side = self.stages[name], _side_of(name)
         parts, first_row = [], 0
-        for number, (subject, block) in enumerate(stage.blocks_by_subject.items()):
+        for subject, block in stage.blocks_by_subject.items():
             converted, table = self.responses[subject].rows[side], self.tables[subject]
             rows = block.places_of(converted.row_of_trial)
             trials, rows = converted.trials[rows >= 0], first_row + rows[rows >= 0]
-            positions = positions_of(table, number)[trials]
+            positions = positions_of(table, list(self.tables).index(subject))[trials]
             parts.append(table.loc[trials, ["file", "number"]].assign(position=positions, row=rows))
             first_row += len(block.rows)
         return pd.concat(parts, ignore_index=True)

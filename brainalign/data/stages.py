@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -63,6 +63,20 @@ class Stage:
     @property
     def blocks(self) -> list[Block]:
         return list(self.blocks_by_subject.values())
+
+    def of_rows(self, rows: np.ndarray) -> "Stage":
+        """Keep some rows (n,), which ascend, and the whole gallery."""
+        blocks, start = {}, 0
+        for subject, block in self.blocks_by_subject.items():
+            own = rows[(start <= rows) & (rows < start + len(block.rows))] - start
+            blocks[subject], start = replace(block, rows=block.rows[own]), start + len(block.rows)
+        return replace(
+            self,
+            blocks_by_subject=blocks,
+            subjects=[self.subjects[row] for row in rows],
+            targets=self.targets[rows],
+            repetitions=self.repetitions[rows],
+        )
 
     @cached_property
     def features_digest(self) -> str:

@@ -85,7 +85,7 @@ def describe(accuracy: dict[str, Any]) -> str:
     return (
         f"Accuracy on the {accuracy['n_queries']:,} queries whose image is among the {size:,} "
         f"candidates: {', '.join(figures)} (top-1 chance {1 / size:.1%})."
-        + f" It is not zero-shot: {met:,} show what the model was trained on."
+        + f" It is not zero-shot: {met:,} of those queries show what the model was trained on."
         * bool(met)
     )
 

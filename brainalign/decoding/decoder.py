@@ -28,6 +28,7 @@ from brainalign.decoding.inputs import SignalOptions
 from brainalign.decoding.model_input import ModelInput, Training
 from brainalign.decoding.queries import Queries, sharpness_of
 from brainalign.errors import UserError, listing, suggestion
+from brainalign.evaluation.probabilities import FEWEST_HELD_OUT
 from brainalign.registry import classes_in, from_recipe
 from brainalign.runs.reopening import StoredRun
 from brainalign.spec import DataSpec, Features
@@ -125,6 +126,11 @@ class Decoder:
         if len(points) * top_k > MAX_ROWS:
             raise UserError(f"The table would have over {MAX_ROWS:,} rows. Lower top_k.")
         sharpness, unsure = sharpness_of(queries, self.probabilities)
+        if self._record.get("probabilities") == {} == self.probabilities:
+            unsure.append(
+                f"There are no probabilities. They need a subject's own fit on {FEWEST_HELD_OUT} "
+                "images or more, by brainalign 0.4 or later."
+            )
         accuracy, parts = Accuracy(queries.true_images, gallery.ids, top_k), []
         repetitions = self.model.as_input(queries.repetitions)
         for rows, scores in gallery.scores(points, repetitions, self.model.score_means):

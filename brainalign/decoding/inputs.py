@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,10 @@ class SignalOptions:
     def __post_init__(self) -> None:
         if self.scale is not None and not 0 < self.scale < float("inf"):
             raise UserError(f"--scale must be a number above 0, not {self.scale}.")
-        if self.averaged is not None and not (self.averaged >= 1 and self.averaged % 1 == 0):
-            raise UserError(f"--averaged must be a whole number from 1 up, not {self.averaged}.")
+        if self.averaged is not None and not (
+            isinstance(self.averaged, Integral) and self.averaged > 0
+        ):
+            raise UserError(f"--averaged must be a whole number from 1 up, not {self.averaged!r}.")
         for name in self.reading or {}:
             if name not in READING_OPTIONS:
                 raise UserError(

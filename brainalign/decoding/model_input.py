@@ -13,7 +13,7 @@ from brainalign.data.names import session_label, subject_label
 from brainalign.data.preprocessing.channels import positions_in
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.levels import TRIALS_JUDGED, Moments
-from brainalign.data.preprocessing.sessions import FEWEST_TO_CALIBRATE, SessionFit, check_even
+from brainalign.data.preprocessing.sessions import FEWEST_TO_CALIBRATE, SessionFit, check_one_gain
 from brainalign.data.preprocessing.whitening import WHITENED, Whitening
 from brainalign.data.readers.source import Trials
 from brainalign.data.readers.tables import column_name
@@ -24,6 +24,9 @@ from brainalign.decoding.matching import Matching
 from brainalign.decoding.units import check_whitened, size_difference, spread_of
 from brainalign.errors import UserError, counted_reasons, listing
 from brainalign.spec import Subject
+
+_MOST_STEP_IN_GAIN, _MOST_SHARE_LOST = 1.7, 0.1
+_AS_THEY_ARE = "To take them as they are, give --scale 1."
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class ModelInput:
         calibrated: The notes that tell of a new whitening.
         wild: The numbers of the trials that `pieces` has damped.
         n_averaged: How many trials each epoch is the mean of.
-        is_as_in_training: False if the user has vouched for signals of another size or level.
+        is_as_in_training: False if they lack many channels, or are of another gain or offset.
     """
 
     def __init__(
@@ -156,9 +159,11 @@ class ModelInput:
             replace(whitening, spread=session.spread, level=session.level if is_known else None)
             for session in sessions
         ]
-        return self._suited(trials, fitted, "") if fitted else whitening
+        return self._fitting_whitening(trials, fitted, "") if fitted else whitening
 
-    def _suited(self, trials: Trials, whitenings: list[Whitening], remedy: str) -> Whitening:
+    def _fitting_whitening(
+        self, trials: Trials, whitenings: list[Whitening], remedy: str
+    ) -> Whitening:
         """Return the first whitening that was fitted on trials of this size and level."""
         judged, vouched = trials.sample(TRIALS_JUDGED), self._options.scale == 1
         signals = self._steps.some_signals(judged, first := whitenings[0], TRIALS_JUDGED)
@@ -167,29 +172,52 @@ class ModelInput:
             for whitening in whitenings:
                 if whitening.level and not whitening.level.difference(moments, *counts):
                     if not vouched:
-                        check_even(whitening.level, moments, judged, "")
+                        check_one_gain(
+                            whitening.level, moments, judged, _MOST_STEP_IN_GAIN, _AS_THEY_ARE
+                        )
+                    self._note_lost_channels(whitening, moments, trials)
                     return whitening
         if first.level and not vouched:
             how = first.level.difference(moments, *counts)
         else:
             is_told = self._options.scale is not None or self._options.preprocessed is not None
             how = size_difference(signals, first, self.n_averaged, is_told)
-            self.is_as_in_training = not first.level
+            self.is_as_in_training &= not first.level
         if how:
             raise UserError(
-                f"{self._path}: compared with training, the signals {how}.\n{remedy}If they are in "
-                "another unit, give the factor that undoes it, as in --scale 1e-6 for microvolts "
-                "where training had volts. If each is the mean of N trials, give --averaged N. To "
-                "take them as they are, give --scale 1."
+                f"{self._path}: compared with those of training, the signals {how}.\n{remedy}"
+                + "Mark any broken channel as bad. " * ("channels" in how)
+                + "If they are in another unit, give the factor that undoes it, as in --scale 1e-6 "
+                "for microvolts where training had volts. If each is the mean of N trials, give "
+                f"--averaged N. {_AS_THEY_ARE}"
             )
         return first
 
-    def _may_borrow(self, trials: Trials, whitening: Whitening) -> bool:
+    def _note_lost_channels(self, whitening: Whitening, moments: Moments, trials: Trials) -> None:
+        """Name the flat channels. A model that lacks many is surer than it should be."""
+        assert whitening.level
+        names = np.array(whitening.channels)[
+            whitening.level.flat_channels(moments).numpy()
+        ].tolist()
+        # A neuron may well be silent in a few trials.
+        is_telling = len(moments) >= FEWEST_TO_CALIBRATE or (
+            "misc" not in trials.kind_of.values() and bool(moments.variances.any())
+        )
+        flat = [name for name in names if name not in trials.bad_channels and is_telling]
+        if flat:
+            self.notes.append(f"These channels are flat: {listing(flat, limit=20)}.")
+        n_lost = len(flat) + len(set(names).intersection(trials.bad_channels))
+        self.is_as_in_training &= n_lost <= _MOST_SHARE_LOST * int(
+            (whitening.level.power > 0).sum()
+        )
+
+    def _suits(self, trials: Trials, whitening: Whitening) -> bool:
+        """Tell whether trials are like those that a session's whitening was fitted on."""
         if not whitening.level or self._options.scale == 1:
             return True
         moments = Moments.of(self._steps.some_signals(trials, whitening, TRIALS_JUDGED))
         counts = self._count_images(trials), self.n_averaged
-        levels = (one.level for one in (whitening, *whitening.apart.values()))
+        levels = (one.level for one in (whitening, *whitening.of_recordings.values()))
         return any(level and not level.difference(moments, *counts) for level in levels)
 
     def _count_images(self, trials: Trials) -> int:
@@ -231,7 +259,7 @@ class ModelInput:
         if is_known and session not in calibrated and not recalibrate:
             lender = self._stored.whitened_with.get(session, session)
             # A session that borrowed its whitening in training is new, if that does not suit it.
-            if lender == session or self._may_borrow(trials, trained[lender]):
+            if lender == session or self._suits(trials, trained[lender]):
                 session = lender
         available = trained | calibrated
         if session == ONE_SESSION and available and session not in available:
@@ -250,7 +278,7 @@ class ModelInput:
             "If they are already whitened, give --preprocessed true. "
         )
         usual = available[session]
-        whitening = self._suited(trials, [usual, *usual.apart.values()], remedy)
+        whitening = self._fitting_whitening(trials, [usual, *usual.of_recordings.values()], remedy)
         origin = "its calibration" if session in calibrated else "training"
         self.notes.append(f"Whitening is that of {self._whose(session)} in {origin}.")
         return whitening

@@ -70,7 +70,7 @@ def sharpness_of(
     if responses.subject is None or responses.subject not in calibrated:
         return None, ["This model's probabilities are for the subjects that it was trained on."]
     if not responses.is_as_in_training:
-        return None, ["There are no probabilities, as the signals are not like those of training."]
+        return None, ["There are no probabilities, as the signals are too unlike training's."]
     own = calibrated[responses.subject]
     is_covered = (own.fewest <= queries.repetitions) & (queries.repetitions <= own.most)
     if not is_covered.all():

@@ -38,10 +38,8 @@ def export(run: str | Path, output: str | Path) -> Path:
     if stored.folder.started:
         stored.folder.check_finished()
     checkpoint, options = stored.checkpoint, stored.data_options
-    probabilities = stored.probabilities().items()
-    checkpoint[KEY]["probabilities"] = {
-        subject: asdict(values) for subject, values in probabilities
-    }
+    if probabilities := stored.probabilities():
+        checkpoint[KEY]["probabilities"] = {who: asdict(own) for who, own in probabilities.items()}
     options |= {place: options.get(place) and Path(options[place]).name for place in PLACES}
     write_checkpoint(
         {key: checkpoint[key] for key in checkpoint if key not in _FOR_RESUMING}, output

@@ -1,8 +1,12 @@
-"""What slow drift can add to a figure, measured by pairing responses with nearby trials' images.
+"""What slow drift can add to a figure, measured by pairing images with nearby trials' responses.
 
-Drift changes little from one trial to the next. So whatever it lends to a response's own image, it
-lends nearly as much to the images shown just before and after. The scores of such wrong pairings,
+Drift changes little from one trial to the next. So whatever it lends to an image's own response, it
+lends nearly as much to the responses just before and after. The scores of such wrong pairings,
 followed to a lag of zero, are what the true pairing would score without any response.
+
+There are two kinds of neighbour. Other test trials are scored just as the true one is, but may be
+too far away to share a short block. Training trials stand right beside it, but the model has
+learned their own images, which blurs what a long block has in common. Each kind makes a control.
 """
 
 from collections.abc import Sequence
@@ -16,6 +20,7 @@ from brainalign.evaluation.presentation import Presentation
 
 # Lags count in the usual gap between two test trials.
 _NEIGHBOURS_ON_EACH_SIDE, _LONGEST_LAG = 8, 6.0
+_FEWEST_PIECES = 6
 
 
 @dataclass(frozen=True)
@@ -28,9 +33,10 @@ class DriftControl:
     Attributes:
         true_excess: Of each query with its own image (windows, queries).
         true_concepts: Each query's concept (queries,).
-        nearby_excess: Of a query with the image of a trial near one of its own (windows, pairs).
-        nearby_concepts: The concepts of each pair's query and image (2, pairs).
+        nearby_excess: Of a response with the image of a trial near it (windows, pairs).
+        nearby_concepts: The test concepts (2, pairs) that each pair rests on.
         lags: How far apart the two trials were (pairs,).
+        crosses_concepts: Whether they showed different concepts (pairs,).
     """
 
     true_excess: np.ndarray
@@ -38,9 +44,10 @@ class DriftControl:
     nearby_excess: np.ndarray
     nearby_concepts: np.ndarray
     lags: np.ndarray
+    crosses_concepts: np.ndarray
 
     @classmethod
-    def of(cls, excess: np.ndarray, shown: Presentation) -> Self:
+    def by_test_trials(cls, excess: np.ndarray, shown: Presentation) -> Self:
         """Pick the pairings out of the excess (windows, queries, gallery)."""
         queries, neighbours, lags = _nearby_queries(shown)
         concepts = shown.concept_of_query
@@ -50,6 +57,20 @@ class DriftControl:
             excess[:, queries, shown.targets[neighbours]],
             concepts[np.stack([queries, neighbours])],
             lags,
+            concepts[queries] != concepts[neighbours],
+        )
+
+    @classmethod
+    def by_bystanders(cls, excess: np.ndarray, shown: Presentation, theirs: np.ndarray) -> Self:
+        """Do the same, with the bystanders' excess (windows, bystanders, gallery) as `theirs`."""
+        (bystanders, queries, lags), concepts = shown.bystanders, shown.concept_of_query
+        return cls(
+            excess[:, np.arange(len(shown.targets)), shown.targets],
+            concepts,
+            theirs[:, bystanders, shown.targets[queries]],
+            concepts[np.stack([queries, queries])],
+            lags.astype(float),
+            np.ones(len(lags), bool),
         )
 
     @classmethod
@@ -69,11 +90,15 @@ class DriftControl:
     def sign_of_drift(self) -> float:
         """A z value for whether nearby images of other concepts score above chance at all."""
         first, second = np.sort(self.nearby_concepts, 0)
-        weighted = self.nearby_excess.mean(0) * np.exp(-self.lags / 2) * (first != second)
+        weighted = self.nearby_excess.mean(0) * np.exp(-self.lags / 2) * self.crosses_concepts
         # All the pairs between two concepts are one piece of evidence.
         pieces = np.unique(first * (self.true_concepts.max() + 1) + second, return_inverse=True)[1]
         sums = np.bincount(pieces, weighted)
-        return float(sums.sum() / np.linalg.norm(sums)) if sums.any() else -np.inf
+        return (
+            float(sums.sum() / np.linalg.norm(sums))
+            if np.count_nonzero(sums) >= _FEWEST_PIECES
+            else -np.inf
+        )
 
     def excess_from_drift(self) -> np.ndarray:
         """Estimate the excess (windows,) that a true pairing would have from drift alone."""

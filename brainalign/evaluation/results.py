@@ -1,7 +1,7 @@
 """A stage's scores and metrics, for files and for people."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -19,10 +19,11 @@ from brainalign.caveats import MARKS, Caveat, as_records, from_records, sentence
 from brainalign.data import BrainData
 from brainalign.data.identity import StageName
 from brainalign.data.names import subject_id, subject_label
+from brainalign.data.preparation import Prepared
 from brainalign.data.trials import trial_ids
 from brainalign.errors import listing
 from brainalign.evaluation.metrics import retrieval_metrics
-from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.presentation import Presentation, Scored, bystanders_of
 from brainalign.evaluation.significance import against_chance
 
 
@@ -32,6 +33,7 @@ class Result:
 
     Attributes:
         model_caveats: The caveats that come from the weights, and not from the data.
+        bystander_scores: Those of the training rows in `bystanders_in` the data.
         trained_with: Digests of the user's `code`, and of the weights that it `started_from`.
     """
 
@@ -41,6 +43,7 @@ class Result:
     transductive: bool = False
     model_caveats: Sequence[Caveat] = ()
     trained_with: Mapping[str, Any] = field(default_factory=dict)
+    bystander_scores: Tensor | None = None
 
     @property
     def caveats(self) -> list[Caveat]:
@@ -99,6 +102,8 @@ class Result:
             "trials": np.array(trial_ids(self._trials), str),
             "query_of_trial": self._trials["row"].to_numpy(),
             "position_of_trial": self._trials["position"].to_numpy(),
+            "bystanders": self._scored.shown.bystanders,
+            "bystander_scores": self._bystander_scores.numpy(),
             "simulated": self.data.simulated,
             "transductive": self.transductive,
             "caveats": np.array(sentences(self.caveats), str),
@@ -113,12 +118,22 @@ class Result:
         trials = self.data.prepared.trials_of_rows(self.stage)
         return trials[trials["row"] < len(self.scores)]
 
+    @property
+    def _bystander_scores(self) -> Tensor:
+        return self.scores[:0] if self.bystander_scores is None else self.bystander_scores
+
+    @cached_property
+    def _scored(self) -> Scored:
+        shown = presentation_of(self.data.prepared, self.stage)
+        if self.bystander_scores is None:
+            shown = replace(shown, bystanders=shown.bystanders[:, :0])
+        is_scored = np.arange(len(shown.targets)) < len(self.scores)
+        return Scored(self.scores, shown.of_queries(is_scored), self._bystander_scores)
+
     @cached_property
     def _tested(self) -> "Tested":
-        stage, rows = self.data.prepared.stages[self.stage], slice(len(self.scores))
-        trials = self._trials["row"], self._trials["position"]
-        shown = Presentation.of(stage.targets[rows], stage.concept_numbers, *trials)
-        return tested(self.scores, shown, stage.subjects[rows])
+        subjects = self.data.prepared.stages[self.stage].subjects
+        return tested(self._scored, subjects[: len(self.scores)])
 
 
 class Tested(NamedTuple):
@@ -128,21 +143,20 @@ class Tested(NamedTuple):
     caveats: list[Caveat]
 
 
-def tested(scores: Tensor, shown: Presentation, subjects: list[Any]) -> Tested:
+def tested(scored: Scored, subjects: list[Any]) -> Tested:
     """Compute the metrics and the p-value over all queries, and `by_subject` for each subject."""
     verdicts = []
 
     def figures(rows: np.ndarray) -> dict[str, Any]:
-        some, presented = scores if rows.all() else scores[rows], shown.of_queries(rows)
-        verdicts.append(verdict := against_chance((some, presented)))
-        return retrieval_metrics(some, torch.from_numpy(presented.targets)) | {
+        verdicts.append(verdict := against_chance(some := scored.of_queries(rows)))
+        return retrieval_metrics(some.scores, torch.from_numpy(some.shown.targets)) | {
             "p_value": verdict.p_value,
             "pairwise_from_drift": verdict.pairwise_from_drift,
         }
 
     label_of = {subject: subject_label(subject_id(subject)) for subject in subjects}
     labels = np.array([label_of[subject] for subject in subjects])
-    whole = figures(np.ones(len(scores), bool))
+    whole = figures(np.ones(len(subjects), bool))
     by_subject = {
         name: figures(labels == name) if len(label_of) > 1 else whole for name in label_of.values()
     }
@@ -150,10 +164,21 @@ def tested(scores: Tensor, shown: Presentation, subjects: list[Any]) -> Tested:
     return Tested(whole | {"by_subject": by_subject}, [Caveat("drift")] * is_mostly_drift)
 
 
-def tested_in(arrays: Mapping[str, np.ndarray]) -> Tested:
+def tested_from_file(arrays: Mapping[str, np.ndarray]) -> Tested:
     """Do as `tested`, with the arrays of a file of scores."""
-    scores, subjects = torch.from_numpy(arrays["scores"]), arrays["subjects"].tolist()
-    return tested(scores, Presentation.stored_in(arrays), subjects)
+    return tested(Scored.stored_in(arrays), arrays["subjects"].tolist())
+
+
+def presentation_of(prepared: Prepared, name: StageName) -> Presentation:
+    """Describe how a stage was shown."""
+    stage, trials = prepared.stages[name], prepared.trials_of_rows(name)
+    order = trials["row"], trials["position"], bystanders_in(prepared, name)[1]
+    return Presentation.of(stage.targets, stage.concept_numbers, *order)
+
+
+def bystanders_in(prepared: Prepared, name: StageName = "test") -> tuple[np.ndarray, np.ndarray]:
+    """Find `bystanders_of` a stage's trials among the training rows."""
+    return bystanders_of(prepared.trials_of_rows(name), prepared.trials_of_rows("train"))
 
 
 def validation_figures(scores: Tensor, targets: Tensor, subjects: list[Any]) -> dict[str, Any]:

@@ -76,7 +76,9 @@ def _from_format_4(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
         weights[f"{prefix}usual_trials"] = torch.ones_like(sharpness)
         weights[f"{prefix}sharpness"] = sharpness.repeat(4)
     # An encoding model did not note for how many trials its probabilities held, so it loses them.
-    if stored and not maps:
+    if maps:
+        record["probabilities"] = {}
+    elif stored:
         calibrated = asdict(Probabilities.for_means_of(stored["repetitions"], stored["sharpness"]))
         record["probabilities"] = dict.fromkeys(record["spec"]["subjects"], calibrated)
 

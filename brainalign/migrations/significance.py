@@ -1,6 +1,7 @@
 """Hold runs before format 4 to today's test against chance.
 
-They stored neither their concepts nor their trials' order, so those come from their data.
+They stored neither their concepts nor their trials' order, so those come from their data. They
+have no scores of bystanders either, but were refused or marked for blocks that only those show.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ from brainalign.data import BrainData
 from brainalign.data.names import concept_of
 from brainalign.data.trials import positions_of
 from brainalign.errors import UserError
-from brainalign.evaluation.results import caveat_entries, caveats_in, tested_in
+from brainalign.evaluation.results import caveat_entries, caveats_in, tested_from_file
 from brainalign.evaluation.statistics import ALPHA
 
 Arrays = dict[str, np.ndarray]
@@ -26,6 +27,10 @@ _RANDOMISED = ("ThingsEEG2", "ThingsMEG", "ThingsEEG1", "Alljoined", "Simulation
 
 def upgraded_scores(arrays: Arrays, data_set: str, data: Callable[[], BrainData]) -> Arrays:
     """Add the concepts and the order to the arrays of `scores.npz`, as far as they can be had."""
+    arrays = arrays | {
+        "bystanders": np.empty((3, 0), np.int64),
+        "bystander_scores": arrays["scores"][:0],
+    }
     if data_set not in _RANDOMISED:
         with suppress(UserError, KeyError):
             return arrays | _presentation_in(data(), arrays)
@@ -43,7 +48,7 @@ def retested(metrics: dict[str, Any], scores: Callable[[], Arrays]) -> dict[str,
         return metrics
     if np.isnan((arrays := scores())["position_of_trial"]).all():
         return metrics | caveat_entries([*caveats_in(metrics), Caveat("p_value_unchecked")])
-    today, caveats = tested_in(arrays)
+    today, caveats = tested_from_file(arrays)
     stored = metrics.get("by_subject", {})
     by_subject = {who: _retested(then, today["by_subject"][who]) for who, then in stored.items()}
     upgraded = _retested(metrics, today) | ({"by_subject": by_subject} if stored else {})

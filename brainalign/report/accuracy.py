@@ -28,7 +28,7 @@ def of_run(run: FinishedRun) -> Iterator[Part]:
     stored, found = run.stored, []
     for subject in map(subject_id, dict.fromkeys(stored["subjects"].tolist())):
         rows = rows_of_subject(stored, subject).numpy()
-        n_concepts, ranks = run.presentation.of_queries(rows).n_concepts, stored["ranks"][rows]
+        n_concepts, ranks = run.scored.shown.of_queries(rows).n_concepts, stored["ranks"][rows]
         row = {"subject": subject_label(subject), "queries": len(ranks)}
         for k in 1, 5:
             share = (ranks <= k).mean()

@@ -23,7 +23,7 @@ _MOST_VARIANTS_NAMED = 3
 def of_run(run: FinishedRun, found: dict[str, pd.DataFrame]) -> list[str]:
     """The verdict first. `found` has the tables behind the page's figures, by their names."""
     metrics, size = run.metrics, run.metrics["gallery_size"]
-    count = run.presentation.n_concepts
+    count = run.scored.shown.n_concepts
     low, high = wilson(metrics["top1"] * count, count)
     sentences = [
         f"Decoding {_verdict(run)}{marks(metrics)}: {p_text(run.p_value)}.",
@@ -51,7 +51,7 @@ def _verdict(run: FinishedRun) -> str:
     codes = {caveat.code for caveat in caveats_in(run.metrics)}
     if run.p_value >= ALPHA:
         return "cannot be told from drift" if "drift" in codes else "cannot be told from chance"
-    if codes & {"order_unknown", "p_value_unchecked"}:
+    if codes & {"order_unknown", "p_value_unchecked", "blocks"}:
         return "is above chance, unless that is due to drift"
     return "is above chance"
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch import Tensor
 
 from brainalign._utils.files import claimed
 from brainalign._utils.seeds import global_state_borrowed
@@ -16,7 +17,7 @@ from brainalign.data import BrainData
 from brainalign.data.identity import changed_parts
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.metrics import FIGURES
-from brainalign.evaluation.results import Result, caveat_entries, caveats_in
+from brainalign.evaluation.results import Result, bystanders_in, caveat_entries, caveats_in
 from brainalign.registry import to_recipe
 from brainalign.runs import option_checks
 from brainalign.runs.folder import RunFolder, checkpoint_at
@@ -151,7 +152,22 @@ def score(
         model.transductive and step != "validate",
         caveats_of(model.record, data),
         {key: model.record[key] for key in ("code", "started_from")},
+        None
+        if step == "validate"
+        else score_bystanders(model.to(trainer.strategy.root_device).eval(), data),
     )
+
+
+def score_bystanders(model: Method, data: BrainData) -> Tensor | None:
+    """Score the training rows that were shown beside test trials against the test images."""
+    prepared = data.prepared
+    if not len(rows := bystanders_in(prepared)[0]):
+        return None
+    stage = prepared.stages["train"].of_rows(rows)
+    gallery = model.embed_features(prepared.stages["test"].features)
+    return model.score_queries(
+        model.embed_stage(stage, prepared.spec), gallery, stage.repetitions
+    ).float()
 
 
 def validate(trainer: Trainer, model: Method, data: BrainData) -> Result | None:

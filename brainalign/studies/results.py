@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from brainalign._utils.files import digest
 from brainalign.caveats import Caveat, sentences, without
@@ -15,7 +14,7 @@ from brainalign.data.identity import changed_data
 from brainalign.data.names import subject_label
 from brainalign.errors import UserError, listing
 from brainalign.evaluation.metrics import rows_of_subject
-from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.presentation import Scored
 from brainalign.evaluation.results import unmarked_caveats
 from brainalign.evaluation.significance import Verdict, against_chance_in_folds
 from brainalign.runs.folder import RunFolder
@@ -119,9 +118,7 @@ def _test_figures(folds: list[PlannedRun], results: list[Metrics], subject: Subj
 def _pooled_verdict(folds: list[PlannedRun], subject: Subject) -> Verdict:
     scored, galleries = [], []
     for arrays in (run.folder.scores() for run in folds):
-        rows = rows_of_subject(arrays, subject)
-        shown = Presentation.stored_in(arrays).of_queries(rows)
-        scored.append((torch.from_numpy(arrays["scores"])[rows], shown))
+        scored.append(Scored.stored_in(arrays).of_queries(rows_of_subject(arrays, subject)))
         galleries.append(arrays["gallery"].tolist())
     return against_chance_in_folds(scored, galleries)
 

@@ -95,6 +95,7 @@ def test_reference_and_rejection(recorded, reference):
     write("sub-01_raw.fif", raw, table)
     raw.set_eeg_reference([reference] if reference == "Pz" else reference)
     options = {"reference": reference, "filter": None, "rate": None, "whitening": "none"}
+    options["robust"] = False
     assert_close(
         rows(reject=5e-4, **options)[:, 1:], by_hand(raw, table, reject={"eeg": 5e-4})[:, 1:]
     )

@@ -125,13 +125,14 @@ def test_bids_events_that_are_no_trials(recorded):
         {"onset": np.nan, "image": table["image"][0], "split": table["split"][0]},
         {"onset": -2.0, "image": table["image"][0], "split": table["split"][0]},
         {"onset": table["onset"][4] - 0.5, "duration": 1.9, "trial_type": "BAD_blink"},
-        {"onset": table["onset"][9], "duration": 1, "trial_type": "badger"},
+        {"onset": table["onset"][9], "duration": 0.1, "trial_type": "badElectrode"},
     ]
-    write(BIDS, raw, pd.concat([table, pd.DataFrame(extra)]))
+    write(BIDS, raw, pd.concat([table.assign(trial_type="badger"), pd.DataFrame(extra)]))
     assert responses().dropped == {
         "without an onset": 1,
         "beyond the recording": 1,
         "BAD_blink": 2,
+        "badElectrode": 1,
         "event without an image": 2,
     }
 

@@ -1,6 +1,7 @@
 """THINGS-EEG1, Alljoined, transfer between data sets, and calibration curves."""
 
 import pickle
+import shutil
 import zlib
 from pathlib import Path
 
@@ -90,7 +91,7 @@ def small_table():
 
 def test_things_eeg1s_exclusions_and_odd_subjects(cli):
     assert "download things-eeg1" in cli.error("prepare", *EEG1[:2])
-    table, many = small_table(), ["Oz", "Pz", "Fz", "P9", *(f"X{n}" for n in range(123))]
+    table, many = small_table(), ["Oz", "Pz", "Fz", *(f"X{n}" for n in range(124))]
     write_eeg1(table, 2)
     write_eeg1(table[:30].drop(columns="isteststim"), 1)
     write_eeg1(table, 18)
@@ -106,6 +107,30 @@ def test_things_eeg1s_exclusions_and_odd_subjects(cli):
     )
     check_plugin(ThingsEEG1, **options(features="ready.npz", filter=None))
     assert "no test block" in cli.error("prepare", *EEG1, "--data.subjects=[1]")
+
+
+def test_subjects_49_and_50_are_read_as_the_others_are():
+    cap = ["Oz", "Pz", "FCz", *(f"E{n}" for n in range(60))]
+    write_eeg1(table := small_table(), 2, cap)
+    shutil.copytree(
+        first := Path("data/things-eeg1/sub-02/eeg"),
+        odd := Path("data/things-eeg1/sub-49/eeg"),
+        ignore=lambda _, names: names,
+    )
+    table.to_csv(odd / "sub-49_task-rsvp_events.tsv", sep="\t", index=False)
+    against_cz = mne.io.read_raw(first / "sub-02_task-rsvp_eeg.vhdr").get_data()
+    against_fcz = against_cz - against_cz[2]
+    against_fcz[2] = -against_cz[2]
+    unconnected = np.random.default_rng(0).normal(0, 1e-3, (64, against_cz.shape[1]))
+    names = [name.replace("FCz", "Cz") for name in cap] + [f"X{n}" for n in range(64)]
+    raw = mne.io.RawArray(np.vstack([against_fcz, unconnected]), mne.create_info(names, 250, "eeg"))
+    raw.export(odd / "sub-49_task-rsvp_eeg.vhdr", verbose="error")
+    for reference in "null", "average":
+        words = "--data.protocol=loso", "--data.channels=null", f"--data.reference={reference}"
+        prepared = configured(*EEG1, *words, "--data.whitening=none").data.prepare()
+        assert sorted(prepared.spec.channels) == sorted(cap)
+        ours, theirs = (prepared.responses[who].rows["train"].signals for who in (2, 49))
+        assert np.abs(ours - theirs).max() < 1e-4 * np.abs(ours).max()
 
 
 def write_alljoined(study, root=Path("data/alljoined"), spelt=lambda concept: concept):

@@ -15,7 +15,7 @@ import brainalign
 from brainalign import Fold, UserError
 from brainalign.data import ThingsEEG2
 from brainalign.data.splits import ConceptFolds, GivenSplit, HeldOutConcepts
-from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.presentation import Presentation, Scored
 from brainalign.evaluation.significance import against_chance, against_chance_in_folds
 from brainalign.registry import plugins
 from brainalign.testing import check_plugin
@@ -137,7 +137,7 @@ def test_the_table_of_trials(cli, bids, later_sessions):
 
 
 def test_a_result_says_which_trials_each_query_averages(bids):
-    run = brainalign.fit(*LAB, {"data.test_repetitions": 2, "data.whitening": "none"})
+    run = brainalign.fit(*LAB, {"data.test_repetitions": 2})
     scores, trials = run.scores, run.trials().set_index("trial")
     assert np.bincount(scores["query_of_trial"]).tolist() == [2] * 20
     images = scores["queries"][scores["query_of_trial"]]
@@ -217,7 +217,7 @@ def test_the_built_in_splits_keep_the_contract(split):
 
 
 def test_folds_that_share_images_do_not_count_them_twice():
-    fold = torch.randn(6, 6) + 0.8 * torch.eye(6), Presentation.of(range(6), range(6))
+    fold = Scored(torch.randn(6, 6) + 0.8 * torch.eye(6), Presentation.of(range(6), range(6)))
     once, in_folds = against_chance(fold), against_chance_in_folds
     assert in_folds([fold] * 3, ["abcdef"] * 3) == once
     assert in_folds([fold] * 2, ["abcdef", "abcxyz"]).p_value == min(1, 2 * once.p_value)

@@ -11,14 +11,14 @@ from brainalign.analysis.time_course import window_scores
 from brainalign.evaluation.calibration import CSLS
 from brainalign.evaluation.controls import accuracy_by_batch, n_way_accuracy
 from brainalign.evaluation.metrics import ranks_of
-from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.presentation import Presentation, Scored
 from brainalign.evaluation.significance import against_chance, cluster_p_values
 
 N_NULLS = 200
 
 
 def in_no_order(scores, targets):
-    return scores, Presentation.of(targets, np.arange(scores.shape[-1]))
+    return Scored(scores, Presentation.of(targets, np.arange(scores.shape[-1])))
 
 
 def p_value(scores, targets):
@@ -82,7 +82,7 @@ def test_clusters_by_chance():
         train, shared, own = (torch.randn(n, 4, 12).unfold(2, 3, 1).sum(3) for n in (60, 30, 90))
         windows = zip(train.split(1, 2), (shared[targets] + own).split(1, 2), strict=True)
         scores = [window_scores(*pair, features, torch.arange(60), gallery) for pair in windows]
-        found.append(cluster_p_values(*in_no_order(torch.stack(scores), targets)).min() < 0.05)
+        found.append(cluster_p_values(in_no_order(torch.stack(scores), targets)).min() < 0.05)
     assert_at_the_level(found)
 
 

@@ -13,15 +13,14 @@ from designs import DESIGNS, Design, Experiment
 
 import brainalign
 from brainalign import analysis
-from brainalign.evaluation.presentation import Presentation
+from brainalign.evaluation.presentation import Presentation, Scored
 from brainalign.evaluation.significance import against_chance, cluster_p_values, pairings
 
 READY = {"data.features": "features.npz", "data.views": {"image": "Original"}}
 
 
 def findings(experiment):
-    (scores,), shown = experiment.scored()
-    return against_chance((scores, shown)), cluster_p_values(*experiment.scored(width=2))
+    return against_chance(experiment.scored()), cluster_p_values(experiment.scored(width=2))
 
 
 @pytest.mark.slow
@@ -43,10 +42,10 @@ def test_a_planted_response_is_found_where_it_is(design):
 
 
 def test_without_its_order_the_same_drift_would_pass():
-    (scores,), shown = Experiment(DESIGNS["blocks of classes"], 0).scored()
-    unordered = Presentation.of(shown.targets, shown.concepts)
-    assert against_chance((scores, unordered)).p_value < 0.001
-    verdict = against_chance((scores, shown))
+    scored = Experiment(DESIGNS["blocks of classes"], 0).scored()
+    unordered = Presentation.of(scored.shown.targets, scored.shown.concepts)
+    assert against_chance(Scored(scored.scores, unordered)).p_value < 0.001
+    verdict = against_chance(scored)
     assert verdict.p_value > 0.05 and verdict.is_mostly_drift and verdict.pairwise_from_drift > 0.7
 
 
@@ -54,7 +53,7 @@ def test_images_that_only_share_their_concept_are_one_piece_of_evidence():
     concepts = np.arange(90) // 30
     scores = torch.tensor(concepts[:, None] == concepts).float()
     shown = Presentation.of(np.arange(90), concepts)
-    assert against_chance((scores, shown)).p_value == pytest.approx(1 / 6, abs=0.02)
+    assert against_chance(Scored(scores, shown)).p_value == pytest.approx(1 / 6, abs=0.02)
     assert shown.n_concepts == 3 and shown.by_concept(np.arange(90)).tolist() == [14.5, 44.5, 74.5]
 
 
@@ -81,8 +80,9 @@ def codes(metrics):
     return [caveat["code"] for caveat in metrics["caveat_codes"]]
 
 
-def test_nothing_shows_drift_as_above_chance(cli):
-    run = brainalign.fit("ridge.yaml", READY, epochs=recorded(Design()), run_dir="run")
+@pytest.mark.parametrize("name", ["blocks of classes", "short blocks, repeated"])
+def test_nothing_shows_drift_as_above_chance(cli, name):
+    run = brainalign.fit("ridge.yaml", READY, epochs=recorded(DESIGNS[name]), run_dir="run")
     assert run.metrics["pairwise"] > 0.7 and run.metrics["p_value"] > 0.05
     assert codes(run.metrics) == ["drift"] and "drift alone could give" in cli("evaluate", "run")
     assert not analysis.accuracy_over_time(run, width=0.02)["significant"].any()
@@ -90,7 +90,7 @@ def test_nothing_shows_drift_as_above_chance(cli):
     assert analysis.representational_similarity(run)["p_value"][0] > 0.05
     cli("report", "run", "--analyses=none")
     assert "Decoding cannot be told from drift" in next(Path("run").rglob("*.html")).read_text()
-    other = brainalign.fit("encoding.yaml", READY, epochs=recorded(Design()))
+    other = brainalign.fit("encoding.yaml", READY, epochs=recorded(DESIGNS[name]))
     assert brainalign.ensemble(run, other).metrics["p_value"] > 0.05
 
 
@@ -120,7 +120,14 @@ def as_format_2(folder):
         figures["p_value"] = 0.0002
     del metrics["caveat_codes"]
     (folder / "metrics.json").write_text(json.dumps(metrics | {"caveats": []}))
-    for name in "concepts", "trials", "query_of_trial", "position_of_trial":
+    for name in (
+        "concepts",
+        "trials",
+        "query_of_trial",
+        "position_of_trial",
+        "bystanders",
+        "bystander_scores",
+    ):
         del arrays[name]
     np.savez(folder / "scores.npz", **arrays)
 
@@ -140,7 +147,7 @@ def test_a_stored_p_value_is_held_to_todays_test(cli, response):
     stored = brainalign.open("run").metrics
     assert codes(stored) == ([] if response else ["drift", "p_value_replaced"])
     assert stored["p_value"] == stored["by_subject"]["sub-01"]["p_value"]
-    assert stored["p_value"] == (0.0002 if response else today["p_value"])
+    assert (stored["p_value"] == 0.0002) == (today["p_value"] < 0.05) == bool(response)
     shutil.move("lab", "elsewhere")
     assert codes(brainalign.open("run").metrics) == ["p_value_unchecked"]
     assert "cannot be checked" not in cli("evaluate", "run", "--data.root=elsewhere")

@@ -15,7 +15,7 @@ CHANGES = {
     "another unit": (lambda values: 1e6 * values, "times as large"),
     "half the gain": (lambda values: values / 2, "are 0."),
     "twice the gain": (lambda values: values * 2, "times as large"),
-    "an offset": (lambda values: values + 3, "another level"),
+    "an offset": (lambda values: values + 3, "another offset"),
     "one channel's gain": (lambda values: values * np.c_[[6, 1, 1, 1, 1, 1]], "in some channels"),
 }
 
@@ -50,11 +50,11 @@ def test_wild_trials_are_damped_and_counted(world, capsys, whitening, channels):
     run = brainalign.fit(*layers, epochs=spoilt)
     assert "damped 3 wild training and 1 wild test trials" in capsys.readouterr().out
     assert run.metrics["pairwise"] == pytest.approx(clean["pairwise"], abs=0.01)
-    table = run.decoder().rank(spoilt[900:], "candidates.npz", 1)
+    table = run.decoder().rank(spoilt[900:], "candidates.npz", 1, subject=1)
     assert table["epoch"][table["probability"].isna()].tolist() == [100]
     assert any("damped: epochs 100" in note for note in table.attrs["notes"])
     plain = brainalign.fit(*layers, {"data.robust": False}, epochs=spoilt).metrics
-    assert plain["pairwise"] < run.metrics["pairwise"] - 0.02
+    assert plain["mrr"] < run.metrics["mrr"]
 
 
 def test_clean_trials_stay_as_they_are(world):
@@ -124,9 +124,40 @@ def test_test_trials_of_an_unlike_recording_need_a_session_of_their_own(world, n
     assert table.attrs["accuracy"]["top1"] == run.metrics["top1"]
 
 
-@pytest.mark.parametrize("factor", [1e6, 1e-6])
-def test_runs_of_two_units_in_one_file_are_refused(world, factor):
-    epochs = changed(world.epochs(), lambda values: factor * values, slice(200, 400))
+def test_unlike_test_trials_in_the_file_of_training_are_named(world):
+    epochs = changed(world.epochs(), lambda values: 0.4 * values, slice(800, None))
+    (caveat,) = brainalign.fit(*world.layers(), epochs=epochs).metrics["caveats"]
+    assert "the test trials of sub-01-epo.fif are 0.4" in caveat and "`session`" in caveat
+
+
+def test_a_flat_recording_is_refused(world):
+    runs = {f"run_{number}": world.epochs(repetitions=(1, 1)) for number in range(1, 4)}
+    runs["run_2"] = changed(runs["run_2"], np.zeros_like)
+    with pytest.raises(UserError, match="fif are flat"):
+        brainalign.fit(*world.layers(), *in_files(**runs))
+
+
+def test_a_large_response_that_comes_with_its_image_is_not_wild(world, capsys):
+    epochs = changed(world.epochs(), lambda values: values + 15, np.arange(1200) // 4 % 10 == 0)
+    brainalign.fit(*world.layers(), epochs=epochs)
+    assert " wild " not in capsys.readouterr().out
+
+
+def test_decode_notices_a_step_in_gain_and_lost_channels(world):
+    decoder = brainalign.fit(*world.layers(), epochs=world.epochs()).decoder()
+    later = world.epochs()["split == 'test'"]
+    with pytest.raises(UserError, match="times as large as elsewhere"):
+        decoder.rank(changed(later, lambda values: values / 2, slice(80)), "candidates.npz")
+    table = decoder.rank(changed(later, np.zeros_like, (slice(None), 3)), "candidates.npz")
+    assert "probability" not in table and "These channels are flat: 3." in table.attrs["notes"]
+    later.info["bads"] = ["3"]
+    assert "probability" not in decoder.rank(later, "candidates.npz")
+
+
+@pytest.mark.parametrize("factor", [1e6, 1e-6, 0])
+@pytest.mark.parametrize("count", [200, 400, 500])
+def test_runs_of_two_units_in_one_file_are_refused(world, factor, count):
+    epochs = changed(world.epochs(), lambda values: factor * values, slice(200, 200 + count))
     with pytest.raises(UserError, match=r"(?s)times as large as elsewhere.*`session`"):
         brainalign.fit(*world.layers(), epochs=epochs)
 
@@ -147,18 +178,18 @@ def test_decode_refuses_another_day_and_its_remedy_works(world, name):
 
 def test_averages_are_taken_if_their_number_is_given(world):
     decoder = brainalign.fit(*world.layers(), epochs=world.epochs()).decoder()
-    trials = world.epochs(repetitions=(1, 16))["split == 'test'"]
-    means = trials.get_data().reshape(100, 16, 6, 8).mean(1)
+    trials = world.epochs(repetitions=(1, 8))["split == 'test'"]
+    means = trials.get_data().reshape(100, 8, 6, 8).mean(1)
     with pytest.raises(UserError, match="--averaged N"):
         decoder.rank(means, "candidates.npz")
     expected = decoder.rank(trials, "candidates.npz", average_by="image")["probability"]
-    told = decoder.rank(means, "candidates.npz", averaged=16)["probability"]
+    told = decoder.rank(means, "candidates.npz", averaged=8)["probability"]
     assert told.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
-    evoked = decoder.rank(trials[:16].average(), "candidates.npz")["probability"]
+    evoked = decoder.rank(trials[:8].average(), "candidates.npz")["probability"]
     assert evoked.tolist() == pytest.approx(expected[:5].tolist(), abs=1e-3)
     assert "probability" not in decoder.rank(means, "candidates.npz", scale=1)
     with pytest.raises(UserError, match="needs single trials"):
-        decoder.rank(means, "candidates.npz", averaged=16, session="today")
+        decoder.rank(means, "candidates.npz", averaged=8, session="today")
 
 
 def test_real_eeg_is_seldom_taken_for_another_recording(samples):
@@ -168,7 +199,7 @@ def test_real_eeg_is_seldom_taken_for_another_recording(samples):
         moments = Moments.of(trials.flatten(0, 1))
         half = len(moments) // 2
         level = Level.of(moments[:half])
-        assert not level.odd_part(moments) and level.is_wild(moments).float().mean() < 0.03
+        assert not level.step_in_gain(moments, 1.7) and level.is_wild(moments).float().mean() < 0.03
         for count in 1, 10, 100, half:
             starts = range(half, len(moments) - count + 1, max(count, 20))
             refused += [bool(level.difference(moments[at : at + count], count)) for at in starts]

@@ -30,7 +30,11 @@ def test_they_hold_from_one_trial_to_eighty(noise):
 
 @pytest.mark.parametrize(
     ("n_train", "repetitions", "covered", "note"),
-    [(40, 4, [], None), (100, 4, [1, 4], "means of 1 to 16"), (400, 1, [1], "single epochs")],
+    [
+        (40, 4, [], "80 images"),
+        (100, 4, [1, 4], "means of 1 to 16"),
+        (400, 1, [1], "single epochs"),
+    ],
 )
 def test_there_are_none_where_training_cannot_tell(n_train, repetitions, covered, note):
     world = Planted(n_train=n_train, noise=1, n_channels=64)
@@ -38,7 +42,7 @@ def test_there_are_none_where_training_cannot_tell(n_train, repetitions, covered
     decoder = brainalign.fit(*world.layers(), epochs=epochs).decoder()
     tables = {count: first_choices(decoder, world, count) for count in (1, 4, 80)}
     assert [count for count, table in tables.items() if "probability" in table] == covered
-    assert note is None or note in tables[80].attrs["notes"][-1]
+    assert note in tables[80].attrs["notes"][-1]
 
 
 def test_a_run_scores_its_queries_as_decode_does_whatever_their_trials():

@@ -56,6 +56,8 @@ def write_days(study, later=lambda signals: 5 * signals, images=slice(None)):
 def test_nothing_of_a_test_session_reaches_the_weights(cli, study, whiten_by, seen):
     words = *LAB, *LEARN, "--data.test_sessions=[2]", f"--data.whiten_by={whiten_by}"
     words += ("--data.allow_seen_images=true",) * seen
+    # The second day has another gain, and too few test trials to calibrate it.
+    words += ("--data.robust=false",) * (whiten_by == "subject" and not seen)
     write_days(study)
     run = cli.fit(*words)
     assert run.metrics["pairwise"] > 0.8 and run.metrics["zero_shot"] != seen

@@ -11,7 +11,7 @@ from torch import Tensor
 from brainalign.caveats import Caveat
 from brainalign.data.preprocessing.averaging import LEFT_OVER, Averager, averaged
 from brainalign.data.preprocessing.fitted import Preprocessing
-from brainalign.data.preprocessing.levels import TRIALS_JUDGED, Moments
+from brainalign.data.preprocessing.levels import FLAT, TRIALS_JUDGED, Moments
 from brainalign.data.preprocessing.sessions import AS_THEY_ARE, FEWEST_TO_CALIBRATE, SessionFit
 from brainalign.data.preprocessing.treatment import REJECTED, Treatment
 from brainalign.data.preprocessing.whitening import Whitening
@@ -180,7 +180,7 @@ class _Conversion:
             self._notes += fit.notes
         self._sessions[session] = whitening
         for name, trials in recordings.items():
-            own = whitening.apart.get(name, whitening)
+            own = whitening.of_recordings.get(name, whitening)
             if side == "test":
                 own = self._for_test_trials(name, trials, own)
             if not self._whitens_only[trials.numbers].all():
@@ -228,18 +228,25 @@ class _Conversion:
         steps, table = self._preprocessing, self._selection.trials
         file, session = table[["file", "session"]].iloc[trials.numbers[0]]
         trained = table["file"][(table["side"] == "train") & (table["session"] == session)]
-        if not (steps.treatment.robust and whitening.level) or (trained == file).any():
+        if not (steps.treatment.robust and whitening.level):
             return whitening
         moments = Moments.of(steps.some_signals(trials, whitening, TRIALS_JUDGED))
         if not (how := whitening.level.difference(moments, len(set(trials.images)))):
             return whitening
+        if (trained == file).any():
+            self._caveats.append(Caveat("unlike_test_trials", recording=name, how=how))
+            return whitening
         # Within a session of training, nothing tells another gain from averages, say.
-        can_calibrate = steps.treatment.whitening != "none" and len(moments) >= FEWEST_TO_CALIBRATE
+        can_calibrate = (
+            steps.treatment.whitening != "none"
+            and how != FLAT
+            and len(moments) >= FEWEST_TO_CALIBRATE
+        )
         if len(trained) or not can_calibrate:
             remedy = ", or name it as a session of its own" * can_calibrate
             raise UserError(
                 f"Compared with the training trials, the signals of {name} {how}, and it has only "
-                f"test trials.\nBring them to the same unit and level{remedy}. {AS_THEY_ARE}"
+                f"test trials.\nBring them to the same unit and offset{remedy}. {AS_THEY_ARE}"
             )
         self._caveats.append(Caveat("whitened_by_test_trials", recording=name))
         return SessionFit(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import exp, log
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +17,9 @@ _WILD = 3.0
 _SLACK = 2.0
 # Departures this small always pass, in the order of `_departures`. They cost a few points at most.
 _HARMLESS = (log(1.25), log(1.25), log(1.25), 0.5)
+FLAT = "are flat"
 _FEWEST_STRETCHES, _MOST_STRETCHES = 8, 512
-_SHORTEST_PART, _N_PARTS = 32, 10
+_SHORTEST_STRETCH, _N_STRETCHES = 32, 10
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Level:
     Attributes:
         centre: Each channel's mean (channels,).
         power: Its mean square about that (channels,).
-        wander: The part of that power which lies in the trials' means (channels,).
+        offset_power: The part of that power which lies in the trials' means (channels,).
         median_size: The median of the trials' `sizes`.
         wild_ratio: A trial is wild if it is this many times as large as the median.
         tolerances: How far 1, 2, 4 and so on trials may depart (counts, 4), as in `_departures`.
@@ -70,7 +72,7 @@ class Level:
 
     centre: Tensor
     power: Tensor
-    wander: Tensor
+    offset_power: Tensor
     median_size: float = 1.0
     wild_ratio: float = _WILD
     tolerances: Tensor | None = None
@@ -136,27 +138,62 @@ class Level:
         sizes = self.sizes(moments)
         calm = moments[sizes <= self.wild_ratio * sizes.median()].about(self.centre)
         if self.power.any() and not sizes.any():
-            return "are flat"
+            return FLAT
         found = self._departures(calm.means.mean(0), calm.powers.mean(0))
         row = min(max(1, min(n_images, len(calm))).bit_length(), len(self.tolerances)) - 1
         averaging = torch.tensor([0, 1, 1, 0]) * log(n_averaged) / 2
         is_larger, is_smaller, is_uneven, is_shifted = found > self.tolerances[row] + averaging
         if is_larger or is_smaller:
-            level = ", or lie at another level" if is_larger and is_shifted else ""
-            return f"are {exp(found[0]):.3g} times as large{level}"
+            offset = ", or have another offset" if is_larger and is_shifted else ""
+            return f"are {exp(found[0]):.3g} times as large{offset}"
         if is_shifted:
-            return "lie at another level"
-        return "have another scale in some channels" if is_uneven else ""
+            return "have another offset"
+        return "have another gain in some channels" if is_uneven else ""
 
-    def odd_part(self, moments: Moments) -> tuple[slice, float] | None:
-        """Find a long stretch of trials that are far larger or smaller, and their relative size."""
-        sizes, length = self.sizes(moments), max(_SHORTEST_PART, len(moments) // _N_PARTS)
-        if len(sizes) < 2 * length or not sizes.median():
+    def step_in_gain(self, moments: Moments, limit: float) -> tuple[slice, float] | None:
+        """Find a long stretch of trials that are `limit` times larger or smaller than the others.
+
+        Returns the stretch and its relative size, or None if there is none.
+        """
+        length = max(_SHORTEST_STRETCH, len(moments) // _N_STRETCHES)
+        starts = [*range(0, len(moments) - length, length // 2), len(moments) - length]
+        if len(moments) < 2 * length:
             return None
-        ratios = sizes.unfold(0, length, length // 2).median(1).values / sizes.median()
-        start = length // 2 * int(worst := ratios.log().abs().argmax())
-        is_odd = not 1 / self.wild_ratio < ratios[worst] < self.wild_ratio
-        return (slice(start, start + length), float(ratios[worst])) if is_odd else None
+        parts = [moments[start : start + length] for start in starts]
+        # Drift moves trials away from the centre, and strong responses spread them about their own
+        # mean. Only another gain does both.
+        sizes = torch.tensor([[self.sizes(part).median(), self._own_size(part)] for part in parts])
+        usual = sizes.median(0).values
+        ratios = (sizes / usual.where(usual > 0, sizes.amax(0))).nan_to_num(1)
+        worst = int(ratios.log().abs().amin(1).argmax())
+        if (ratios[worst].log().abs() < log(limit)).any():
+            return None
+        return slice(starts[worst], starts[worst] + length), float(ratios[worst, 1])
+
+    def flat_channels(self, moments: Moments) -> Tensor:
+        """Mark (channels,) those that varied in training, and do not vary in these trials."""
+        is_still = (moments.variances == 0).all(0) & (moments.means == moments.means[:1]).all(0)
+        return is_still & (self.power > 0)
+
+    def sparing_responses(self, moments: Moments, images: Sequence[str]) -> Self:
+        """Raise the limit if the wild trials come with their images each time, as responses do."""
+        sizes, numbers = (
+            self.sizes(moments),
+            torch.from_numpy(np.unique(images, return_inverse=True)[1]),
+        )
+        is_wild, counts = self.is_wild(moments), numbers.bincount()
+        is_always_wild = (numbers.bincount(is_wild) == counts) & (counts > 1)
+        if is_always_wild.sum() < 3 or is_always_wild[numbers].sum() < 0.75 * is_wild.sum():
+            return self
+        return replace(
+            self,
+            wild_ratio=2 * float(sizes[is_always_wild[numbers]].quantile(0.9)) / self.median_size,
+        )
+
+    def _own_size(self, moments: Moments) -> Tensor:
+        """Measure the median trial within itself, or if it has one value about the trials' mean."""
+        centre = moments.means if moments.variances.any() else moments.means.median(0).values
+        return replace(self, centre=centre).sizes(moments).median()
 
     def _with_limit(self, moments: Moments) -> Self:
         """Set the limit for wild trials, which is wider where ordinary ones vary much in size."""
@@ -172,14 +209,16 @@ class Level:
         """Measure (..., 4) how sets of trials depart, from their means and powers (..., channels).
 
         The four are the log of their gain, its negative, the spread of the channels' own log gains,
-        and the shift of the level in units of its usual wandering.
+        and their offset in units of how far single trials' means spread.
         """
         is_live = (self.power > 0) & (powers > 0)
         gains = ((powers / self.power).log() / 2).where(is_live, torch.nan)
         gain = gains.nanmedian(-1, keepdim=True).values
         # A channel that has gone quiet does less harm than one that has grown.
         unevenness = (gains - gain).clamp_min(-1).square().nanmean(-1, keepdim=True).sqrt()
-        shifts = (means.square() / self.wander.maximum(0.01 * self.power)).where(is_live, torch.nan)
+        shifts = (means.square() / self.offset_power.maximum(0.01 * self.power)).where(
+            is_live, torch.nan
+        )
         shift = shifts.nanmean(-1, keepdim=True).sqrt()
         return torch.cat([gain, -gain, unevenness, shift], -1).nan_to_num()
 
@@ -187,7 +226,7 @@ class Level:
         """Find out how far stretches of 1, 2, 4 and so on of these very trials depart."""
         rows, calm = [], moments[~self.is_wild(moments)]
         for power in range(max(1, (len(calm) // _FEWEST_STRETCHES).bit_length())):
-            # Only a lone wild trial has no others to be told from.
+            # Among several trials a wild one is left out. A single trial has to count as it is.
             centred, length = (calm if power else moments).about(self.centre), 2**power
             step = max(1, length // 4, len(centred) // _MOST_STRETCHES)
             stretches = (

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from brainalign.data.preprocessing.fitted import Preprocessing
-from brainalign.data.preprocessing.levels import Level, Moments, most_typical
+from brainalign.data.preprocessing.levels import FLAT, Level, Moments, most_typical
 from brainalign.data.preprocessing.whitening import ESTIMATORS, Whitening, typical_spread
 from brainalign.data.readers.source import Trials
 from brainalign.data.selection import FEWEST_TO_WHITEN
@@ -19,6 +19,7 @@ from brainalign.errors import UserError
 _MOST_VALUES_HELD = 2**28
 # With fewer, a trial's own response would be a large part of what it is measured against.
 FEWEST_TO_CALIBRATE = 30
+_MOST_STEP_IN_GAIN = 2.5
 AS_THEY_ARE = "To take them as they are, set --data.robust false."
 
 
@@ -30,7 +31,7 @@ class SessionFit:
         unfitted: The channels to read, from `Preprocessing.unfitted`.
 
     Attributes:
-        whitening: With a further one in `apart` for each recording that is unlike the others.
+        whitening: With a further one for each recording that is unlike the others.
         notes: A sentence on each of those recordings.
     """
 
@@ -62,8 +63,8 @@ class SessionFit:
                 self._moments[name] = Moments.joined(map(Moments.of, self.timed(name)))
         unlike = self._unlike_the_rest() if len(self._moments) > 1 else []
         whitening = self._whitening_of([name for name in self._recordings if name not in unlike])
-        apart = {name: self._whitening_of([name]) for name in unlike}
-        self.whitening = replace(whitening, apart=apart)
+        own = {name: self._whitening_of([name]) for name in unlike}
+        self.whitening = replace(whitening, of_recordings=own)
 
     def _unlike_the_rest(self) -> list[str]:
         typical = list(self._moments)[most_typical(list(self._moments.values()))]
@@ -73,15 +74,17 @@ class SessionFit:
             if name == typical or not how:
                 continue
             finding = f"Compared with {typical}, the signals of {name} {how}."
+            if how == FLAT:
+                raise UserError(f"{finding}\nLeave that recording out, as with --data.ignore.")
             if self._steps.treatment.whitening == "none":
                 raise UserError(
-                    f"{finding}\nBring them to one unit and level, or set --data.whitening zscore. "
-                    f"{AS_THEY_ARE}"
+                    f"{finding}\nBring them to one unit and offset, or set --data.whitening "
+                    f"zscore. {AS_THEY_ARE}"
                 )
             if len(trials.images) < FEWEST_TO_WHITEN:
                 raise UserError(
                     f"{finding} It has too few training trials for a whitening of its own.\n"
-                    f"Bring them to one unit and level, or leave it out. {AS_THEY_ARE}"
+                    f"Bring them to one unit and offset, or leave it out. {AS_THEY_ARE}"
                 )
             self.notes.append(f"{finding} It gets a whitening of its own.")
             unlike.append(name)
@@ -94,9 +97,12 @@ class SessionFit:
         pieces: Iterable[Tensor] = chain.from_iterable(map(self.timed, names))
         if steps.treatment.robust:
             level = Level.of(moments := Moments.joined(self._moments[name] for name in names))
+            images = [image for name in names for image in self._recordings[name].images]
+            level = level.sparing_responses(moments, images)
             pieces = _without(pieces, level.is_wild(moments))
             for name in names:
-                check_even(level, self._moments[name], self._recordings[name], AS_THEY_ARE)
+                own = self._moments[name], self._recordings[name]
+                check_one_gain(level, *own, _MOST_STEP_IN_GAIN, AS_THEY_ARE)
         else:
             level = Level.of(Moments.of(some))
         whitening = replace(unfitted, spread=typical_spread(some), level=level)
@@ -118,14 +124,16 @@ class SessionFit:
         return block.split(sizes)
 
 
-def check_even(level: Level, moments: Moments, trials: Trials, remedy: str) -> None:
-    """Refuse trials of which a long stretch seems to come from a recording of another scale."""
-    if odd := level.odd_part(moments):
-        images, ratio = trials.images[odd[0]], odd[1]
+def check_one_gain(
+    level: Level, moments: Moments, trials: Trials, limit: float, remedy: str
+) -> None:
+    """Refuse trials of which a long stretch seems to come from a recording of another gain."""
+    if step := level.step_in_gain(moments, limit):
+        start, end = (round(100 * at / len(moments)) for at in (step[0].start, step[0].stop))
         raise UserError(
-            f"{trials.path}: from {images[0]} to {images[-1]}, the signals are {ratio:.3g} times "
-            "as large as elsewhere.\nIf that is another recording, give it a file or a `session` "
-            f"of its own. If it is an artefact, drop those trials. {remedy}".strip()
+            f"{trials.path}: around {start} to {end} % of the way through its trials, the signals "
+            f"are {step[1]:.3g} times as large as elsewhere.\nIf that is another recording, give "
+            f"it a file or a `session` of its own. If it is an artefact, drop it. {remedy}"
         )
 
 

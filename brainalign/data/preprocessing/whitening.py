@@ -27,7 +27,7 @@ class Whitening:
         bad: The channels that were bad in the trials that it was fitted on.
         spread: Those trials' `typical_spread` (channels,), by which another unit shows.
         level: What was usual for those trials, or None if a checkpoint does not say.
-        apart: By name, the whitening of each of the session's recordings that is unlike the rest.
+        of_recordings: By name, the own whitening of each recording that is unlike the rest.
     """
 
     channels: list[str]
@@ -36,7 +36,7 @@ class Whitening:
     bad: list[str] = field(default_factory=list)
     spread: Tensor | None = None
     level: Level | None = None
-    apart: dict[str, "Whitening"] = field(default_factory=dict)
+    of_recordings: dict[str, "Whitening"] = field(default_factory=dict)
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Whitening":
@@ -45,15 +45,15 @@ class Whitening:
             for name in ("matrix", "offset", "spread")
             if record.get(name) is not None
         }
-        stored = record.get("apart", {}).items()
-        values["apart"] = {name: cls.from_record(other) for name, other in stored}
+        stored = record.get("of_recordings", {}).items()
+        values["of_recordings"] = {name: cls.from_record(other) for name, other in stored}
         values["level"] = record.get("level") and Level.from_record(record["level"])
         return cls(**record | values)
 
     def record(self) -> dict[str, Any]:
         """Return tensors and plain values to store."""
-        apart = {name: other.as_lists() for name, other in self.apart.items()}
-        return vars(self) | {"level": self.level and self.level.record(), "apart": apart}
+        others = {name: other.as_lists() for name, other in self.of_recordings.items()}
+        return vars(self) | {"level": self.level and self.level.record(), "of_recordings": others}
 
     def as_lists(self) -> dict[str, Any]:
         return {k: v.tolist() if isinstance(v, Tensor) else v for k, v in self.record().items()}
@@ -67,8 +67,8 @@ class Whitening:
 
     def agrees_with(self, other: "Whitening") -> bool:
         """Tell whether two whitenings are the same, but for another machine's rounding."""
-        if self.apart.keys() != other.apart.keys() or not all(
-            own.agrees_with(other.apart[name]) for name, own in self.apart.items()
+        if self.of_recordings.keys() != other.of_recordings.keys() or not all(
+            own.agrees_with(other.of_recordings[name]) for name, own in self.of_recordings.items()
         ):
             return False
         if self.matrix is None or other.matrix is None:

@@ -104,9 +104,12 @@ data:
     rows: null
     trials_from: table
     codes: null
+    trigger_mask: null
     onset_unit: s
     onsets_from: auto
     order: as_shown
+    sample_bits: null
+    compensation: null
     exclude: auto
     filter: null
     notch: null

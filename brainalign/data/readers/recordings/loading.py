@@ -57,8 +57,8 @@ def open_files(
     _check_options_apply(found, reading)
     opened = {file: open_file(file, reading) for file in found.files}
     files = [with_trials(file, signals, tables[file]) for file, signals in opened.items()]
-    grades = {compensation_of(file.info): file.file.path.name for file in files}
-    if len(grades := {grade: name for grade, name in grades.items() if grade is not None}) > 1:
+    graded = ((compensation_of(file.info), file.file.path.name) for file in files)
+    if len(grades := {grade: name for grade, name in graded if grade is not None}) > 1:
         named = listing(f"{grade} in {name}" for grade, name in grades.items())
         remedy = f"Bring them to one with --data.compensation {max(grades)}."
         for file in files:
