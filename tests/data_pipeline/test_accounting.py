@@ -106,7 +106,7 @@ def test_a_button_that_hides_an_image_is_refused_until_its_bit_is_masked(world):
     with pytest.raises(UserError, match=r"(?s)from 256 to 261.*--data.trigger_mask 255"):
         rows(**BY_CODE)
     assert sum(n_trials(**BY_CODE, trigger_mask=255)) == 40
-    with pytest.raises(UserError, match="needs --data.trials_from triggers"):
+    with pytest.raises(UserError, match=r"needs --data.trials_from triggers"):
         lab(trigger_mask=255)
 
 

@@ -45,7 +45,7 @@ def assert_planted(study, data, subject=1, tolerance=1e-5):
 )
 def test_formats_and_names(study, root, name, table, tolerance):
     save(*recording(study, first_samp=777), root / name, table)
-    assert_planted(study, lab(), tolerance=tolerance)
+    assert_planted(study, lab(onsets_from="file"), tolerance=tolerance)
 
 
 @pytest.mark.parametrize("whitening", ["auto", "mvnn"])
@@ -197,7 +197,7 @@ def test_an_enormous_table_is_refused_unread(tmp_path):
 def test_a_truncated_recording(study, root, name):
     save(*recording(study), root / name)
     (root / name).write_bytes((root / name).read_bytes()[:-9000])
-    with pytest.raises(UserError, match=f"{name} cannot be read"):
+    with pytest.raises(UserError, match=f"(?s){name} .*truncated"):
         lab().prepare()
 
 

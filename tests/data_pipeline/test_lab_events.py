@@ -341,7 +341,7 @@ def test_a_table_for_epochs_without_metadata(recorded):
         write("sub-01-epo.fif", epochs, listed, "sub-01.tsv")
         assert_gives(expected, table="*.tsv")
     write("sub-01-epo.fif", epochs, table[3:], "sub-01.tsv")
-    with pytest.raises(UserError, match=r"37 rows and .* 39 epochs"):
+    with pytest.raises(UserError, match=r"37 rows, and there are 39 epochs"):
         rows(table="*.tsv")
 
 

@@ -92,7 +92,7 @@ def test_neuroscans_files_of_either_width(world, bits):
     expected = rows()
     path.unlink()
     Path("lab/sub-01.cnt").write_bytes(bytes(header) + samples + struct.pack("<Bii", 1, 0, 0))
-    with pytest.raises(UserError, match="--data.sample_bits 16 or 32"):
+    with pytest.raises(UserError, match=r"--data.sample_bits 16 or 32"):
         rows()
     assert_alike(rows(sample_bits=bits), expected, 0.02)
 
@@ -209,7 +209,7 @@ def test_electrodes_of_a_wrong_type_are_used_by_name_or_without_their_table(worl
     write("sub-01_raw.fif", *world.recording())
     expected = rows()
     write("sub-01_channels.none", table=pd.DataFrame({"name": NAMES, "type": "MISC"}))
-    with pytest.raises(UserError, match="name them in --data.channels"):
+    with pytest.raises(UserError, match=r"name them in --data.channels"):
         rows()
     assert_alike(rows(channels=NAMES), expected)
     assert_alike(rows(ignore="*_channels.tsv"), expected)
@@ -247,7 +247,7 @@ def test_ctf_runs_of_two_grades_are_refused_until_one_is_chosen(world):
 def test_a_cropped_file_that_both_clocks_fit_is_refused(world):
     raw, table = world.recording()
     write("sub-01_raw.fif", mne.concatenate_raws([raw.copy(), raw]).crop(10), table)
-    with pytest.raises(UserError, match="--data.onsets_from"):
+    with pytest.raises(UserError, match=r"--data.onsets_from"):
         rows()
     stored = lab()
     stored.adopt({}, refuses_leaks=False)

@@ -108,10 +108,6 @@ def test_images_in_one_folder_are_each_a_concept(study, tmp_path):
     ("change", "message"),
     [
         (lambda t: None, "has no column named image"),
-        (
-            lambda t: t.assign(image=t["image"].where(np.arange(len(t)) != 3)),
-            "image is empty in row 4",
-        ),
         (lambda t: t.assign(split="val"), "split must be train or test, not val"),
         (lambda t: t.assign(split="train"), "no test trials for sub-01"),
         (lambda t: t.assign(concept="one"), "concepts overlap: one"),
@@ -123,6 +119,12 @@ def test_unusable_metadata(study, tmp_path, change, message):
     study.write_epochs(tmp_path / "lab", with_metadata(change))
     with pytest.raises(UserError, match=message):
         lab().prepare()
+
+
+def test_an_epoch_without_an_image_is_counted(study, tmp_path):
+    catch = with_metadata(lambda t: t.assign(image=t["image"].where(np.arange(len(t)) != 3)))
+    study.write_epochs(tmp_path / "lab", catch)
+    assert lab().prepare().responses[1].dropped == {"event without an image": 1}
 
 
 @pytest.mark.parametrize("kept", [0.01, 0.5, 0.95])

@@ -67,7 +67,8 @@ def find_events(
         marks["onset"], listed["onset"] = np.split(clock.onsets, [len(marks)])
         spans = pd.concat([spans, listed.dropna()], ignore_index=True)
         notes, doubts = clock.notes, clock.doubts
-        if not clock.is_moved and len(late := marks["onset"][marks["onset"] > timeline.duration]):
+        late = marks["onset"][marks["onset"] > timeline.duration]
+        if len(late) and not (clock.is_moved or doubts):
             raise UserError(
                 f"{table.path} has an onset at {late.iloc[0]:g} s, but {timeline.path.name} lasts "
                 f"{timeline.duration:g} s.\n{_UNITS} Or is the recording cut short?"

@@ -124,7 +124,7 @@ class Timeline:
         # BIDS counts from the first sample that the file holds.
         if is_bids or np.nanmax(moved.onsets, initial=0) > self.duration:
             return as_given
-        if np.nanmax(onsets) > self.duration:
+        if np.nanmax(onsets) > self.duration and np.nanmin(moved.onsets, initial=0) >= 0:
             return moved
         doubt = Doubt(
             f"{self.path.name} lacks parts of its acquisition, which were cropped or cut out, and "

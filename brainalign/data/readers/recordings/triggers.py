@@ -1,6 +1,8 @@
 """The marks on a trigger line, as hardware writes them."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pandas as pd
@@ -48,10 +50,12 @@ def overlap_in(marks: pd.DataFrame, is_wanted: Callable[[int], bool]) -> str:
     changes = list(zip(joined["before"].tolist(), joined["code"].tolist(), strict=True))
     # Codes that simply follow each other would not always keep, or only lose, all their bits.
     only_overlaps = all(before & code in (before, code) for before, code in changes)
+    image_bits = reduce(or_, filter(is_wanted, marks["code"].unique().tolist()), 0)
     for before, code in changes:
-        added = code & ~before
-        hides = before & code == before and not is_wanted(code) and is_wanted(added)
-        if (hides and not is_wanted(before)) or (only_overlaps and is_wanted(code)):
+        hides = before & code == before and not is_wanted(code) and is_wanted(code & ~before)
+        # The image's code was there already, under bits that no image has.
+        uncovers = before & image_bits == code and is_wanted(code)
+        if ((hides or uncovers) and not is_wanted(before)) or (only_overlaps and is_wanted(code)):
             return f"goes from {before} to {code} without returning to zero"
     return ""
 
