@@ -13,13 +13,14 @@ from brainalign.linear.ridge import evenly
 
 _FEWEST_IMAGES, _MOST_IMAGES = 4, 400
 _SPLITS, _PERMUTATIONS = 8, 999
+_FITTING_STEPS = 60
 
 
 def representational_similarity(run: RunLike) -> pd.DataFrame:
     """For each `subject` and `view`, the `correlation` of the similarities between test images.
 
     A similarity is the inner product of two mean responses, or of two unit-length features, about
-    the mean of all. `p_value` permutes the concepts, and leaves out the likeness that comes with
+    the mean of all. `p_value` permutes the concepts, after undoing the likeness that comes with
     being shown close in time. `ceiling` is the correlation that the noise-free responses would
     reach, and needs repetitions. The run's model plays no part.
     """
@@ -35,12 +36,14 @@ def representational_similarity(run: RunLike) -> pd.DataFrame:
         of_image = [(targets == image).nonzero()[:, 0].numpy() for image in images]
         measured, ceiling = similarities_and_ceiling(trials.signals, of_image)
         shown = probe.presentation.of_queries([who == subject for who in probe.stage.subjects])
-        lags, concepts = _lag_classes(shown, images.numpy()), shown.concepts[images]
+        means = torch.stack([torch.from_numpy(trials.signals[rows].mean(0)) for rows in of_image])
+        whitener = drift_whitener(means.flatten(1), shown, images.numpy()).to(means)
+        without_drift, concepts = _similarities(whitener @ means.flatten(1)), shown.concepts[images]
         for role, features in probe.stage.features.items():
             directions = functional.normalize(torch.from_numpy(features)[images].flatten(1).float())
             sides = measured, _similarities(directions)
             correlation = float(torch.cosine_similarity(sides[0].ravel(), sides[1].ravel(), 0))
-            p = mantel_p_value(_within(sides[0], lags), _within(sides[1], lags), concepts)
+            p = mantel_p_value(without_drift, _similarities(whitener @ directions), concepts)
             found = {"images": len(images), "correlation": correlation, "p_value": p}
             rows.append({"subject": subject, "view": role, **found, "ceiling": ceiling})
     return run.with_caveats(pd.DataFrame(rows), plain=True)
@@ -82,25 +85,48 @@ def _similarities(points: Tensor) -> Tensor:
     return (products - mean).fill_diagonal_(0)
 
 
-def _lag_classes(shown: Presentation, images: np.ndarray) -> Tensor:
-    """Class each two images (images, images) by the least lag between their trials.
+def drift_whitener(responses: Tensor, shown: Presentation, images: np.ndarray) -> Tensor:
+    """Estimate the matrix (images, images) that undoes the likeness of responses close in time.
 
-    The lags' classes double in width. An image with itself is in class 0, and pairs of unknown
-    order are in class 1.
+    Drift makes neighbouring images' responses (images, values) alike, and a permutation test needs
+    them to be exchangeable. Their covariance is taken as a mixture of white noise and of drifts of
+    several speeds, whose weights are fitted by maximum likelihood.
     """
-    of_trial = shown.targets[shown.query_of_trial]
-    least = np.full((len(images), len(shown.concepts)), np.inf)
-    for row, image in zip(least, images, strict=True):
-        lags = np.abs(shown.positions[of_trial == image, None] - shown.positions)
-        np.minimum.at(row, of_trial, lags.min(0, initial=np.inf))
-    classes = np.nan_to_num(2 + 2 * np.log2(least[:, images].clip(1)), posinf=1)
-    return torch.from_numpy(classes).long().fill_diagonal_(0)
+    identity = torch.eye(len(images), dtype=torch.float64)
+    if not len(shown.positions):
+        return identity
+    centring = identity - 1 / len(images)
+    kernels = centring @ torch.cat([identity[None], _drift_kernels(shown, images)]) @ centring
+    centred = centring @ responses.double()
+    observed = centred @ centred.T / centred.square().sum(1).mean().clamp_min(1e-300)
+    weights = torch.full((len(kernels),), 1 / len(kernels), dtype=torch.float64)
+    for _ in range(_FITTING_STEPS):
+        # Centring leaves no variance along the mean, so some is put there to keep an inverse.
+        covariance = torch.tensordot(weights, kernels, 1) + 1 / len(images) + 1e-9 * identity
+        inverse = covariance.inverse()
+        found = torch.tensordot(kernels, inverse @ observed @ inverse)
+        weights *= found / torch.tensordot(kernels, inverse).clamp_min(1e-12)
+    variances, axes = torch.linalg.eigh(covariance)
+    return axes * variances.rsqrt() @ axes.T
 
 
-def _within(similarities: Tensor, classes: Tensor) -> Tensor:
-    """Take each class's mean off its similarities."""
-    sums, counts = (classes.flatten().bincount(w) for w in (similarities.flatten(), None))
-    return similarities - (sums / counts)[classes]
+def _drift_kernels(shown: Presentation, images: np.ndarray) -> Tensor:
+    """Compute the covariances (speeds, images, images) of mean responses under pure drift."""
+    of_trial = pd.Index(images).get_indexer(shown.targets[shown.query_of_trial])
+    order = shown.positions.argsort()
+    order = order[of_trial[order] >= 0]
+    positions, owners = shown.positions[order], of_trial[order]
+    memories = 4.0 ** np.arange(1 + np.log2(max(1, np.ptp(positions))) / 2)[:, None]
+    # `echoes` holds how much is left, by now, of each image's earlier trials.
+    echoes = np.zeros((len(memories), len(images)))
+    sums = np.zeros((len(memories), len(images), len(images)))
+    for gap, owner in zip(np.diff(positions, prepend=positions[0]), owners, strict=True):
+        echoes *= np.exp(-gap / memories)
+        sums[:, owner] += echoes
+        echoes[:, owner] += 1
+    counts = np.bincount(owners, minlength=len(images)).clip(1)
+    sums = sums + sums.swapaxes(1, 2) + np.diag(counts)
+    return torch.from_numpy(sums / np.outer(counts, counts))
 
 
 def mantel_p_value(first: Tensor, second: Tensor, concepts: np.ndarray) -> float:

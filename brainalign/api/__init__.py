@@ -115,12 +115,7 @@ def trials(*layers: Layer, epochs: Any = None) -> pd.DataFrame:
         layers: As for `fit`.
         epochs: As for `fit`.
     """
-    data = Setup(_with_epochs(layers, epochs), "trials").data
-    opened = data.open()
-    for source in opened.files.sources.values():
-        for doubt in source.doubts():
-            raise UserError("\n".join(doubt))
-    return opened.table(data.split_options)
+    return Setup(_with_epochs(layers, epochs), "trials").data.list_trials()
 
 
 @quiet_libraries()

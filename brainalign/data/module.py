@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
@@ -345,6 +346,21 @@ class BrainData(Plugin, LightningDataModule):
     @property
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    def list_trials(self) -> pd.DataFrame:
+        """List every trial with its role, or why it cannot be used, without reading any signal."""
+        opened = self.open()
+        for source in opened.files.sources.values():
+            for doubt in source.doubts():
+                raise UserError("\n".join(doubt))
+        table = opened.table(self.split_options)
+        for subject, source in opened.files.sources.items():
+            if source.continuous:
+                of_subject = opened.trials[opened.trials["subject"] == subject]
+                reasons = source.unusable(of_subject, self._treatment_of(source).span)
+                table.loc[reasons.index, "dropped"] = reasons
+                table.loc[reasons.index, table.columns.str.startswith("role")] = ""
+        return table
 
     def _treatment_of(self, source: Source) -> Treatment:
         treatment = Treatment.for_source(source, self.reader.prewhitened, **self.treatment_options)

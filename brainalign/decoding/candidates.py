@@ -4,7 +4,7 @@ import os
 import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -145,18 +145,31 @@ class FeatureFile(Candidates):
                 yield check_finite(rows.astype(np.float32), ids, self._path)
 
 
+def by_name(pictures: Any) -> dict[Any, Any]:
+    """Name several pictures by their keys, or else by their positions."""
+    shape = getattr(pictures, "shape", ())
+    is_one = len(shape) == 2 or (len(shape) == 3 and shape[2] in (3, 4))
+    if is_one or not isinstance(pictures, Iterable):
+        raise UserError("The candidates must be several pictures, as in a list or a dictionary.")
+    return dict(pictures.items() if hasattr(pictures, "items") else enumerate(pictures))
+
+
 def saved_in(folder: Path, pictures: Mapping[Any, Any]) -> list[Path]:
     """Write pictures that are in memory to files, from which they are read like any others."""
     paths = [folder / f"{number}.png" for number in range(len(pictures))]
     for (name, picture), path in zip(pictures.items(), paths, strict=True):
         image = picture if isinstance(picture, Image.Image) else _as_image(picture, name)
+        try:
+            image.load()
+        except (AssertionError, ValueError, OSError) as error:
+            raise UserError(f"The picture {name} cannot be read. Is its file closed?") from error
         as_seen(image, f"The picture {name}").save(path, compress_level=0)
     return paths
 
 
 def _as_image(picture: Any, name: object) -> Image.Image:
     values = np.asarray(picture)
-    is_fraction = values.dtype.kind in "fb" and ((values >= 0) & (values <= 1)).all()
+    is_fraction = values.dtype.kind in "fbiu" and ((values >= 0) & (values <= 1)).all()
     is_level = values.dtype.kind in "iu" and ((values >= 0) & (values <= 255)).all()
     has_shape = values.size and (values.ndim == 2 or values.shape[2:] in ((3,), (4,)))
     if not (has_shape and (is_fraction or is_level)):

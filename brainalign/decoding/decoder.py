@@ -22,7 +22,7 @@ from brainalign.data.copies import KnownPictures
 from brainalign.data.features import Computation
 from brainalign.decoding.accuracy import Accuracy
 from brainalign.decoding.calibration import SessionWhitenings
-from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles, saved_in
+from brainalign.decoding.candidates import Candidates, FeatureFile, ImageFiles, by_name, saved_in
 from brainalign.decoding.gallery import Gallery
 from brainalign.decoding.inputs import SignalOptions
 from brainalign.decoding.model_input import ModelInput, Training
@@ -201,7 +201,7 @@ class Decoder:
                 return
             images, others = files_under(absolute(images))
         how = Computation(self._run.backbone(), self._cache_dir, self.model.device)
-        named = images if isinstance(images, Mapping) else dict(enumerate(images))
+        named = by_name(images)
         if not isinstance(images, Mapping) and all(
             isinstance(one, str | Path) for one in named.values()
         ):

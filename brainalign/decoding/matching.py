@@ -1,6 +1,7 @@
 """Bring new trials to the band, reference, baseline and times of training, or refuse them."""
 
 from dataclasses import replace
+from functools import partial
 from math import isclose
 
 import numpy as np
@@ -9,7 +10,7 @@ from brainalign.data.preprocessing.channels import positions_in
 from brainalign.data.preprocessing.filtering import Filter, notch_frequencies
 from brainalign.data.preprocessing.fitted import Preprocessing
 from brainalign.data.preprocessing.recorded import has_average_reference
-from brainalign.data.preprocessing.timing import TimeAxis, covers
+from brainalign.data.preprocessing.timing import TimeAxis, against_aliases, covers, may_alias
 from brainalign.data.preprocessing.treatment import Band
 from brainalign.data.readers.source import Provenance, Span, Trials
 from brainalign.errors import UserError
@@ -153,10 +154,28 @@ class Matching:
             treatment.baseline[0] + shift,
             treatment.baseline[1] + shift,
         )
+        if len(times) < len(trials.times) and rate and self._was_resampled_with_margins(rate):
+            from scipy.ndimage import convolve1d
+
+            low_pass = partial(
+                convolve1d, weights=against_aliases(trials.rate, rate), mode="mirror"
+            )
+            trials = trials.changed(low_pass, is_alias_free=True)
         self.trials = trials.changed(lambda epochs: epochs[..., crop], times=times + shift)
         self._set(baseline=baseline, rate=rate, window=(wanted[0], wanted[-1]))
         if rate and not isclose(trials.rate, rate, rel_tol=1e-6):
             self.notes.append(f"The epochs were resampled from {trials.rate:g} to {rate:g} Hz.")
+
+    def _was_resampled_with_margins(self, rate: float) -> bool:
+        """Tell whether training filtered against aliases beyond an epoch's ends."""
+        treatment, recorded = self.steps.treatment, self.steps.recorded
+        provenance = recorded.provenance if recorded else None
+        return (
+            treatment.continuous
+            and treatment.resampling == "exact"
+            and provenance is not None
+            and may_alias(self.trials.rate, rate, provenance.lowpass)
+        )
 
     def _set(self, **options: object) -> None:
         self.steps = replace(self.steps, treatment=replace(self.steps.treatment, **options))  # type: ignore[arg-type]

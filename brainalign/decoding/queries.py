@@ -1,13 +1,14 @@
 """The given trials as queries, singly or averaged, and which of them get probabilities."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from brainalign.data.readers.tables import column_name
+from brainalign.data.readers.tables import cells, column_name
 from brainalign.decoding.model_input import ModelInput
 from brainalign.errors import UserError, suggestion
 from brainalign.evaluation.probabilities import Probabilities
@@ -86,7 +87,8 @@ def _groups(table: pd.DataFrame, numbers: np.ndarray, column: str) -> tuple[np.n
     if column_name(column) not in table:
         hint = suggestion(column, table.columns) if len(table.columns) else ""
         raise UserError(f"average_by: the epochs' metadata have no column {column}. {hint}".strip())
-    groups, labels = pd.factorize(table[column_name(column)].iloc[numbers].replace("", None))
+    is_blank = cells(table, column_name(column), Path("The table")) == ""
+    groups, labels = pd.factorize(table[column_name(column)].mask(is_blank).iloc[numbers])
     if (groups < 0).any():
         raise UserError(
             f"average_by: epoch {numbers[groups.argmin()]} has no {column}. Fill it in or drop it."

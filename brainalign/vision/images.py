@@ -60,7 +60,7 @@ def as_seen(stored: Image.Image, name: object) -> Image.Image:
         visible = pixels[pixels[..., 3] > 0]
         # White shapes would vanish on white, and cannot have been shown on it.
         is_lost = (
-            pixels[..., 3].min() < 255 and (visible[:, :3].min(1) >= 250).sum() > len(visible) / 4
+            pixels[..., 3].min() < 255 and (visible[:, :3].min(1) >= 230).sum() > len(visible) / 4
         )
         image = Image.alpha_composite(
             Image.new("RGBA", image.size, "gray" if is_lost else "white"), image
@@ -75,7 +75,14 @@ def _grey_levels(values: np.ndarray, stored: Image.Image, name: object) -> np.nd
     else:
         ranges = [255, 2**16 - 1] if stored.mode == "I" and stored.format != "PPM" else [2**16 - 1]
     low, high = values.min(), values.max()
-    if not (fitting := [white for white in ranges if low >= -1e-3 and high <= white + 1e-3]):
+    # Levels just past one range would come out nearly black in the next.
+    past = [0, *(16 * white for white in ranges)]
+    fitting = [
+        white
+        for white, least in zip(ranges, past, strict=False)
+        if low >= -1e-3 and least <= high <= white + 1e-3
+    ]
+    if not fitting:
         kind = "floating-point" if stored.mode == "F" else "32-bit"
         raise UserError(
             f"{name} has {kind} grey levels from {low:g} to {high:g}, so it is not clear which are "

@@ -116,7 +116,7 @@ def test_codes_that_the_table_lacks_are_shown(world):
         with_line(np.repeat([0, 77, 0, 78, 0], 300)),
         pd.DataFrame({"trigger": [1], "image": world.images[:1]}),
     )
-    with pytest.raises(UserError, match="1 of 77, 1 of 78"):
+    with pytest.raises(UserError, match="1 x 77, 1 x 78"):
         rows(**BY_CODE)
 
 
@@ -221,3 +221,103 @@ def test_an_annotation_that_names_a_badger_is_a_trial(world):
         table,
     )
     assert not responses().dropped and not responses(trials_from="annotations").dropped
+
+
+def pulses():
+    line = np.zeros(42000)
+    for number in range(40):
+        line[1000 + 1000 * number :][:50] = number + 1
+    return line
+
+
+def write_lines(world, **lines):
+    noise = np.random.default_rng(0).normal(0, 1e-5, (len(NAMES), 42000))
+    info = mne.create_info([*NAMES, *lines], 1000, ["eeg"] * len(NAMES) + ["stim"] * len(lines))
+    raw = mne.io.RawArray(np.vstack([noise, *lines.values()]), info, verbose="error")
+    write("sub-01_raw.fif", raw, pd.DataFrame({"trigger": range(1, 41), "image": world.images}))
+
+
+def assert_as_planted(world, **options):
+    kept = table_of_trials(**BY_CODE | options).query("dropped == ''")
+    assert kept["image"].tolist() == world.images and kept["onset"].tolist() == [*range(1, 41)]
+
+
+@pytest.mark.parametrize(
+    ("samples", "level"),
+    [(slice(7000, 7003), 6), (4020, 0), (5500, 8)],
+    ids=["slow bits", "bounce", "spike"],
+)
+def test_a_glitch_is_refused_until_brief_levels_are_passed_over(world, samples, level):
+    line = pulses()
+    line[samples] = level
+    write_lines(world, STI=line)
+    with pytest.raises(UserError, match=r"--data\.shortest_trigger"):
+        rows(**BY_CODE)
+    assert_as_planted(world, shortest_trigger=0.005)
+
+
+def test_a_response_box_on_another_line_adds_no_trials(world):
+    write_lines(world, UPPT001=pulses(), UPPT002=np.roll(pulses() == 9, 500))
+    with pytest.raises(UserError, match="have codes in common"):
+        rows(**BY_CODE)
+    assert_as_planted(world, trials_from="UPPT001")
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_lost_trial_is_not_made_up_for_by_a_catch_trial(world, is_cut):
+    raw, table = world.recording()
+    raw.set_annotations(mne.Annotations(table["onset"].drop(2), 0, "7"))
+    log = table.drop(columns="onset").assign(target=table.index == 30)
+    if is_cut:
+        write("sub-01-epo.fif", mne.Epochs(raw, tmax=0.3, preload=True, verbose="error"), log)
+    else:
+        write("sub-01_raw.fif", raw, log)
+    options = {"rows": "target == 0"} | ({} if is_cut else {"trials_from": "annotations"})
+    with pytest.raises(UserError, match="only without the rows 31"):
+        rows(**options)
+    assert sum(n_trials(**options, codes=7)) == 39
+
+
+@pytest.mark.parametrize("separator", ["\t", ","])
+def test_stray_quotes_in_rows_that_end_early(separator):
+    text = 'image|note|a|b\nw|"hm\nx|no\ny|so"\n' + "z|no||\n" * 5
+    (path := Path("t.csv")).write_text(text.replace("|", separator))
+    if separator == ",":
+        with pytest.raises(UserError, match="never closed"):
+            read_table(path, ["image"])
+    else:
+        assert read_table(path, ["image"])["note"].tolist()[:3] == ['"hm', "no", 'so"']
+
+
+def test_a_letter_of_another_encoding_matters_only_where_it_is_used(world):
+    raw, table = world.recording()
+    path = write("sub-01_raw.fif", raw).with_suffix(".csv")
+    table.assign(note="Käse").to_csv(path, index=False, encoding="cp1252")
+    assert sum(n_trials()) == 40
+    with pytest.raises(UserError, match="note has a letter that is not in UTF-8, in row 1"):
+        rows(rows="note == Käse")
+
+
+def test_numbers_that_differ_in_their_zeros_are_different_labels(world):
+    raw, table = world.recording()
+    write("sub-01_raw.fif", raw, table.assign(v=["001", "1", "1.0", "02"] * 10))
+    for value, count in ("001", 10), ("1", 20), ("2", 10):
+        listed = lab(rows=f"v == {value}", columns={"split": "onset > 30"}).list_trials()
+        assert (listed["dropped"] == "").sum() == count
+
+
+@pytest.mark.parametrize("name", ["sub-01_raw.fif", "sub-01.vhdr"])
+def test_the_list_of_trials_shows_bad_spans_before_any_signal_is_read(world, name):
+    raw, table = world.recording()
+    write(name, raw.set_annotations(mne.Annotations(table["onset"][:5] + 0.1, 0.1, "BAD_x")), table)
+    listed = lab().list_trials()
+    assert listed["dropped"].tolist() == ["BAD_x"] * 5 + [""] * 35
+    assert listed["role"].tolist() == lab().prepare().trials()["role"].tolist()
+
+
+def test_a_cropped_copy_that_has_forgotten_its_start_is_pointed_out(world):
+    raw, table = world.recording()
+    write(
+        "sub-01.vhdr", raw.set_annotations(mne.Annotations(table["onset"], 0, "7")).crop(2.5), table
+    )
+    assert "s from the onsets" in " ".join(lab().prepare().notes)

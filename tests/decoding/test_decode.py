@@ -103,7 +103,7 @@ def test_epochs_that_drift_keep_their_stored_whitening(cli, study):
     drift(epochs)
     for some in epochs, epochs[0]:
         notes = decoder.rank(some, "data/recordings/images").attrs["notes"]
-        assert notes == ["Whitening is that of sub-01 in training."]
+        assert notes[1:] == ["Whitening is that of sub-01 in training."] and "STI" in notes[0]
 
 
 def test_continuous_recordings_get_their_baseline_and_rate(cli, study):
@@ -119,7 +119,8 @@ def test_continuous_recordings_get_their_baseline_and_rate(cli, study):
     events[:, 0] = raw.time_as_index(table["onset"], use_rounding=True)
     cut = {"metadata": table, "baseline": None, "verbose": "error"}
     decoder = brainalign.load(run.path)
-    longer = mne.Epochs(raw, events, tmin=-0.22, tmax=0.06, **cut)
+    # These reach as far beyond the window as the filter against aliases does.
+    longer = mne.Epochs(raw, events, tmin=-0.34, tmax=0.18, **cut)
     found = decoder.rank(longer, "candidates/test_images", 99, average_by="image", subject=1)
     assert_reproduces(found, np.load(run.path / "scores.npz"))
     with pytest.raises(brainalign.UserError, match=r"-0\.2 to 0 s for their baseline"):

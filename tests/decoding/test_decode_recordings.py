@@ -61,7 +61,7 @@ def test_a_recording_reproduces_its_runs_scores(cli, world, words):
         and top1 > 0.2
     )
     assert "filtered as in training" in said and "Not decoded: 60 not among the chosen rows" in said
-    assert "not zero-shot: 60 show" in cli("decode", "run", f"--recording={path}", *FILES)
+    assert "not zero-shot: 60 of those" in cli("decode", "run", f"--recording={path}", *FILES)
 
     decoder = brainalign.load("run")
     expected, events = scores(decoder, path), cut(raw, table).events

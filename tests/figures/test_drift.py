@@ -13,10 +13,13 @@ from designs import DESIGNS, Design, Experiment
 
 import brainalign
 from brainalign import analysis
+from brainalign.analysis.similarity import _similarities, drift_whitener, mantel_p_value
 from brainalign.evaluation.presentation import Presentation, Scored
 from brainalign.evaluation.significance import against_chance, cluster_p_values, pairings
 
 READY = {"data.features": "features.npz", "data.views": {"image": "Original"}}
+# Here drift alone identifies nearly every image, which leaves no room for a response to show.
+ONE_IN_A_BLOCK = "one test image in a block"
 
 
 def findings(experiment):
@@ -33,12 +36,33 @@ def test_drift_alone_holds_the_level(design):
     assert min(verdict.p_value for verdict, _ in found) > 1e-4
 
 
-@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("design", [name for name in DESIGNS if name != ONE_IN_A_BLOCK])
 def test_a_planted_response_is_found_where_it_is(design):
     for seed in range(3):
         verdict, clusters = findings(Experiment(DESIGNS[design], seed, response=1))
         assert verdict.p_value < 0.05 and not verdict.is_mostly_drift
         assert (clusters[2:4] < 0.05).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("design", DESIGNS)
+def test_representational_similarity_holds_the_level_too(design):
+    def is_found(experiment):
+        shown, tested = experiment.scored().shown, experiment.is_tested
+        by_image = experiment.trials[experiment.shown.argsort()].reshape(len(tested), -1, 160)
+        responses = torch.tensor(by_image.mean(1)[tested])
+        whitener = drift_whitener(responses, shown, np.arange(tested.sum()))
+        sides = responses, torch.tensor(experiment.features[tested])
+        matrices = (_similarities(whitener @ side) for side in sides)
+        return mantel_p_value(*matrices, shown.concepts) < 0.05
+
+    assert sum(is_found(Experiment(DESIGNS[design], seed)) for seed in range(100)) <= 10
+    assert is_found(Experiment(DESIGNS[design], 0, response=1))
+
+
+def test_a_response_that_drift_could_explain_is_said_to_be_so():
+    verdict = against_chance(Experiment(DESIGNS[ONE_IN_A_BLOCK], 0, response=1).scored())
+    assert verdict.is_mostly_drift and verdict.pairwise_from_drift > 0.9
 
 
 def test_without_its_order_the_same_drift_would_pass():
@@ -87,11 +111,16 @@ def test_nothing_shows_drift_as_above_chance(cli, name):
     assert codes(run.metrics) == ["drift"] and "drift alone could give" in cli("evaluate", "run")
     assert not analysis.accuracy_over_time(run, width=0.02)["significant"].any()
     assert not analysis.masked_channels(run)["matters"].any()
-    assert analysis.representational_similarity(run)["p_value"][0] > 0.05
     cli("report", "run", "--analyses=none")
     assert "Decoding cannot be told from drift" in next(Path("run").rglob("*.html")).read_text()
     other = brainalign.fit("encoding.yaml", READY, epochs=recorded(DESIGNS[name]))
     assert brainalign.ensemble(run, other).metrics["p_value"] > 0.05
+
+
+@pytest.mark.parametrize("response", [0, 1])
+def test_nor_does_representational_similarity(response):
+    run = brainalign.fit("ridge.yaml", READY, epochs=recorded(Design(), response))
+    assert (analysis.representational_similarity(run)["p_value"][0] < 0.05) == bool(response)
 
 
 @pytest.mark.parametrize("response", [0, 1])

@@ -80,6 +80,11 @@ def check_same_times(
         )
 
 
+def may_alias(rate: float, new_rate: float, lowpass: float) -> bool:
+    """Tell whether signals hold frequencies that are too high for a new rate."""
+    return new_rate < rate and lowpass > 0.4 * new_rate
+
+
 def against_aliases(rate: float, new_rate: float) -> np.ndarray:
     """Design the low-pass (an odd number of taps,) that must come before a lower rate."""
     from scipy.signal import firwin

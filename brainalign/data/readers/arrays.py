@@ -9,6 +9,8 @@ import pandas as pd
 from brainalign.data.readers.epochs import PLAIN_RESPONSES
 from brainalign.errors import UserError
 
+_HARMLESS_SHIFT = 0.005
+
 
 def epochs_from_array(
     signals: Any,
@@ -26,13 +28,16 @@ def epochs_from_array(
         trials: A table with a row for each trial, whose columns are `image` and any others of a
             lab's table. It may be anything that `pandas.DataFrame` takes.
         rate: Samples per second. It is needed if there are several.
-        start: The seconds from the stimulus to the first sample.
+        start: The seconds from the stimulus to the first sample. As in MNE, it is rounded to a
+            whole number of samples, though by 5 ms at most.
         channels: Their names. Default: 1, 2 and so on.
     """
     import mne
 
     try:
-        values, table = np.asarray(signals, float), pd.DataFrame(trials).reset_index(drop=True)
+        values = np.ma.array(signals, dtype=float, copy=True).filled(np.nan)
+        table, start = pd.DataFrame(trials).reset_index(drop=True), float(start)
+        rate = None if rate is None else float(rate)
     except (TypeError, ValueError) as error:
         raise UserError(f"This needs an array of numbers and a table of trials: {error}") from error
     values = values[..., None] if values.ndim == 2 else values
@@ -48,8 +53,8 @@ def epochs_from_array(
         raise UserError(f"channels needs {values.shape[1]:,} different names, one for each.")
     # MNE puts the first sample at a whole number of periods from the stimulus.
     rate = rate or 1000.0
-    if abs(start * rate - round(start * rate)) > 1e-3:
-        raise UserError(f"start must be a whole number of samples, which are {1 / rate:g} s apart.")
+    if abs(start - (nearest := round(start * rate) / rate)) > _HARMLESS_SHIFT:
+        raise UserError(f"start must be a whole number of samples, such as {nearest:g} s.")
     info = mne.create_info(names, rate, "misc")
     info["description"] = PLAIN_RESPONSES
     return mne.EpochsArray(values, info, tmin=start, metadata=table, verbose="error")

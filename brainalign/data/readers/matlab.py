@@ -48,7 +48,21 @@ def eeglab_epochs(path: Path) -> Any:
     import mne
 
     with reading_with_mne(path, "EEGLAB's epochs"):
-        return with_eeglab_types(mne.read_epochs_eeglab(path), path)
+        epochs = with_eeglab_types(mne.read_epochs_eeglab(path), path)
+        if any("/" in name for name in epochs.event_id):
+            _name_by_own_events(epochs, _eeglab_header(path, path.stat().st_mtime_ns)["epoch"])
+        return epochs
+
+
+def _name_by_own_events(epochs: Any, listed: dict[str, list[Any]]) -> None:
+    """Name each epoch after its event at time 0, where MNE joins the names of all that it holds."""
+    names = []
+    for types, latencies in zip(listed["eventtype"], listed["eventlatency"], strict=True):
+        distances = np.abs(np.array(latencies, float).ravel())
+        own = np.array(types, object).ravel()[distances == distances.min()]
+        names.append("/".join(f"{one:g}" if isinstance(one, float) else str(one) for one in own))
+    epochs.event_id = {name: number for number, name in enumerate(dict.fromkeys(names), 1)}
+    epochs.events[:, 2] = [epochs.event_id[name] for name in names]
 
 
 def fieldtrip_epochs(path: Path) -> Any:
@@ -70,7 +84,12 @@ def fieldtrip_epochs(path: Path) -> Any:
                 f"{path} has trials of different lengths or starts.\nCut them alike with "
                 "ft_redefinetrial or ft_selectdata."
             )
+        if "fsample" not in content[names[0]]:
+            raise UserError(f"{path} lacks its sampling rate.\nSet {names[0]}.fsample in MATLAB.")
         epochs = mne.read_epochs_fieldtrip(path, None, names[0])
+        if np.shape(spans := content[names[0]].get("sampleinfo")) == (len(trials), 2):
+            # The trials may have been sorted, and only this tells their order of showing.
+            epochs.selection = epochs.events[:, 0] = spans[:, 0].argsort(kind="stable").argsort()
         if epochs.metadata is not None and len(epochs.metadata) == len(trials):
             epochs.metadata = epochs.metadata.rename(columns=lambda at: f"trialinfo_{int(at) + 1}")
         # Without the sensors' places MNE gives no channel a type. Their names are checked later.
@@ -96,10 +115,10 @@ def _structures_in(path: Path) -> list[str]:
 
 @lru_cache(maxsize=256)
 def _eeglab_header(path: Path, modified: int) -> dict[str, Any]:
-    """Read `trials` and `chanlocs`, which older files hold inside a structure named EEG."""
+    """Read `trials`, `chanlocs` and `epoch`, which older files hold in a structure named EEG."""
     from pymatreader import read_mat
 
     with warnings.catch_warnings(action="ignore"):
-        content = read_mat(path, ["trials", "chanlocs", "EEG"], ignore_fields=["data"])
+        content = read_mat(path, ["trials", "chanlocs", "epoch", "EEG"], ignore_fields=["data"])
     fields = content.get("EEG", content)
-    return {name: fields.get(name) for name in ("trials", "chanlocs")}
+    return {name: fields.get(name) for name in ("trials", "chanlocs", "epoch")}

@@ -187,6 +187,10 @@ class Source(ABC):
         """List the guesses that reading has made, for which a new run is refused."""
         return []
 
+    def unusable(self, trials: pd.DataFrame, span: Span) -> pd.Series:
+        """Give the reason for each of its trials whose epoch cannot be cut, without reading any."""
+        return pd.Series(dtype=object)
+
     def faults(self, trials: pd.DataFrame, span: Span) -> list[Caveat]:
         """List the reasons for which a new run must not use these rows of the table."""
         return []

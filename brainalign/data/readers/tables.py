@@ -51,7 +51,8 @@ def read_table(path: Path, expected: Collection[str] = ()) -> pd.DataFrame:
 
 
 def _text(path: Path, expected: Collection[str]) -> Cells:
-    text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
+    # A letter of another encoding matters only in a column that is used, where `cells` refuses it.
+    text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="replace")
     # Excel's own first line, which names the separator.
     text = re.sub(r'\A"?sep=."?\s*\n', "", text)
 
@@ -66,15 +67,18 @@ def _text(path: Path, expected: Collection[str]) -> Cells:
         # Spaces separate only where nothing else does, since names have spaces in them.
         return n_expected, delimiter != " " and len(top[at]) > 1, len(top[at]) * (delimiter != " ")
 
-    return list(_records(lines, max(_DELIMITERS, key=fit), strict=True))
+    return list(_records(lines, max(_DELIMITERS, key=fit), path))
 
 
-def _records(lines: list[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
+def _records(lines: list[str], delimiter: str, path: Path | None = None) -> Iterator[list[str]]:
     """Split lines into rows of cells, in such a way that no stray quote swallows any row.
 
-    A TSV file's stray quote is text. In a CSV file it is a fault, which is refused if `strict`.
+    A TSV file's stray quote is text. A CSV file's is refused, if its `path` is given.
     """
     n_delimiters, at = median_low(line.count(delimiter) for line in lines[:-2] or lines), 0
+    # In prose a space follows each comma, which tells it from a separator in most files.
+    is_spaced = median_low(line.count(f"{delimiter} ") for line in lines) >= n_delimiters
+    separator = re.compile(re.escape(delimiter) + ("" if is_spaced else "(?! )"))
     while at < len(lines):
         rest = (lines[number] for number in range(at, len(lines)))
         reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True)
@@ -82,16 +86,27 @@ def _records(lines: list[str], delimiter: str, strict: bool = False) -> Iterator
             row, taken = next(reader), lines[at : at + reader.line_num]
         except csv.Error:
             row, taken = [], lines[at:]
-        is_open = len(taken) > 1 and at + len(taken) == len(lines)
-        # A cell may run over several lines, but those do not each look like a whole row.
-        is_stray = is_open or sum(line.count(delimiter) >= n_delimiters for line in taken) > 1
+        is_stray = len(taken) > 1 and (
+            at + len(taken) == len(lines) or _holds_rows(row, separator, n_delimiters)
+        )
         plain = lines[at].rstrip("\r\n").split(delimiter)
         if delimiter == "\t" and (is_stray or (len(taken) == 1 and len(plain) == n_delimiters + 1)):
             row, taken = list(map(_unquoted, plain)), taken[:1]
-        elif is_stray and strict:
-            raise ValueError(f"a quote in line {at + 1} is never closed in its row")
+        elif is_stray and path:
+            raise UserError(
+                f"{path}: a quote in line {at + 1} is never closed in its row.\nClose or remove it."
+            )
         yield row
         at += len(taken)
+
+
+def _holds_rows(row: list[str], separator: re.Pattern[str], n_delimiters: int) -> bool:
+    """Tell whether a cell of several lines has the separators that lead up to its own column."""
+    return any(
+        len(cell.splitlines(keepends=True)) + cell.endswith(("\n", "\r")) > 1
+        and len(separator.findall(cell)) >= (min(column, n_delimiters) or n_delimiters)
+        for column, cell in enumerate(row)
+    )
 
 
 def _unquoted(cell: str) -> str:
@@ -144,6 +159,11 @@ def cells(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
     if values.dtype.kind == "f" and (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53:
         values = values.astype("Int64")
     values = values.astype("string").fillna("").str.normalize("NFC").str.strip()
+    if len(garbled := values[values.str.contains("\ufffd", regex=False)]):
+        raise UserError(
+            f"{path}: {column} has a letter that is not in UTF-8, in row {garbled.index[0]}.\n"
+            "Save it as CSV UTF-8, or as .xlsx."
+        )
     # Fixed-width exports pad with NULs.
     values = values.str.strip("\0")
     return values.mask(values.str.casefold().isin(["n/a", "na", "nan", "#n/a"]), "")

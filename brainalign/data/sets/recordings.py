@@ -31,6 +31,7 @@ class Recordings(BrainData):
         codes: The annotations or triggers that are trials, as codes, ranges or patterns.
         trigger_mask: The bits of a trigger line that hold the images' codes, such as 255 for the
             lowest eight. The others, a button's say, are left out.
+        shortest_trigger: The seconds that a trigger line's level must last to count.
         onset_unit: The unit of a table's onsets.
         onsets_from: Whether they count from the file's first sample or from the start of the
             acquisition, if the file lacks parts of that. auto goes by the recording's own marks.
@@ -68,8 +69,9 @@ class Recordings(BrainData):
         columns: Annotated[dict[str, str] | None, _FINDS] = None,
         rows: Annotated[list[str] | str | None, _FINDS] = None,
         trials_from: Annotated[str, _FINDS] = "table",
-        codes: Annotated[list[int | str] | None, _FINDS] = None,
+        codes: Annotated[list[int | str] | int | str | None, _FINDS] = None,
         trigger_mask: Annotated[int | None, _FINDS] = None,
+        shortest_trigger: Annotated[float | None, _FINDS] = None,
         onset_unit: Annotated[OnsetUnit, _FINDS] = "s",
         onsets_from: Annotated[Clock, _FINDS] = "auto",
         order: Literal["as_shown", "unknown"] = "as_shown",
@@ -105,6 +107,7 @@ class Recordings(BrainData):
             onsets_from=onsets_from,
             exclude=exclude,
             trigger_mask=trigger_mask,
+            shortest_trigger=shortest_trigger,
             sample_bits=sample_bits,
             compensation=compensation,
             channels=self.treatment_options["channels"],

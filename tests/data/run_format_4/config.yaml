@@ -105,6 +105,7 @@ data:
     trials_from: table
     codes: null
     trigger_mask: null
+    shortest_trigger: null
     onset_unit: s
     onsets_from: auto
     order: as_shown

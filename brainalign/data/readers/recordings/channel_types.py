@@ -25,7 +25,9 @@ _NOT_BRAIN = re.compile(
     r"|temp|d?trig(ger)?s?|trg|stim?|stimulus|status|mark(er)?s?|mrk|events?|dig|din|ttl|sync|photo"
     r"|(photo)?diode|audio|aux|misc|erg|acc(el)?|gyro?|mot|cq|eq|counter|interpolated|battery"
     r"|timestamps?|time|packet|buffer|flag|flex|dir|sao|spo"
-    r"|gaze[xy]?|pupil[a-z]*|sacc(ade)?s?|blinks?|fixations?|[xy]pos|eyelink|tobii|eyetrack[a-z]*"
+    r"|photo(cell|sensor)|light|mic|sound|respiration|breath|temperature|accelerometer|hr|bvp|scr"
+    r"|chin|buttons?|responses?|joystick|u?adc|io|lo|so|et[xy]?|[lr]eye"
+    r"|[lrxy]?gaze[xy]?|[lr]?pupil[a-z]*|sacc(ade)?s?|blinks?|fixations?|[xy]pos|eyelink|tobii|eyetrack[a-z]*"
 )
 # The names that the EYE-EEG toolbox gives, such as L-AREA, and EyeLink's input port.
 _EYE_TRACKER = re.compile(
@@ -73,7 +75,7 @@ def channel_types(info: Any, path: Path, table: Path | None, reading: Reading) -
     else:
         excluded, reason = _matching(as_list(reading.exclude), kinds, info, path), "--data.exclude"
     if excluded:
-        notes.append(f"Channels left out ({reason}): {listing(excluded, limit=12)}.")
+        notes.append(f"Channels left out ({reason}): {listing(excluded, limit=40)}.")
     kinds = {name: kind for name, kind in kinds.items() if name not in excluded}
     if not kinds:
         lacking = reading.modality.upper() if reading.modality in _MODALITIES else "EEG or MEG"

@@ -13,6 +13,7 @@ from brainalign.errors import UserError
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _FORM = re.compile(r"\s*([^<>=!]+?)\s*(==|!=|<=|>=|<|>|=|\snot in\s|\sin\s)\s*([^<>=]+?)\s*")
+_PADDED = r"0\d"
 _SAME = {"true": "1", "false": "0", "n/a": ""}
 
 
@@ -57,7 +58,10 @@ class Condition:
                 )
             return _ORDERS[self.relation](numbers, wanted[0])
         matching = [cell for cell in typed.unique() if any(fnmatchcase(cell, v) for v in values)]
-        equal = typed.isin([*matching, *values]) | numbers.isin(wanted.dropna())
+        # 1 is 1.0, and also 001 unless the column has both, which then are different labels.
+        is_typed, is_padded = values.isin(typed), values.str.match(_PADDED)
+        equal = typed.isin([*matching, *values]) | numbers.isin(wanted[~is_typed].dropna())
+        equal |= numbers.isin(wanted[~is_padded].dropna()) & ~typed.str.match(_PADDED)
         return ~equal if self.relation in ("!=", "not in") else equal
 
 

@@ -15,12 +15,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from brainalign.data.readers.recordings.options import Reading
 from brainalign.data.readers.recordings.trial_table import TrialTable
+from brainalign.data.readers.source import Doubt
 from brainalign.errors import UserError, listing
 
 NOT_IN_LOG = "mark that is not in the log"
 NOT_CHOSEN = "mark that --data.codes does not choose"
-NEVER_SHOWN = "row whose code never came"
+NEVER_SHOWN = "in the log but not among the marks"
 
 
 class Entries:
@@ -32,6 +34,7 @@ class Entries:
 
     Attributes:
         trials: The `onset` of each trial, by its row, in the order of the marks.
+        unmarked_rows: The rows that were passed over in joining, and so have no mark.
         others: The `origin` (rows, marks or codes), `number`, `onset` and `dropped` of the rest.
     """
 
@@ -42,6 +45,7 @@ class Entries:
         reasons[(reasons == "") & ~reasons.index.isin(of_row.index)] = "row without a mark"
         rows = pd.DataFrame({"onset": of_row["onset"].reindex(reasons.index), "dropped": reasons})
         self.trials = of_row["onset"][reasons[of_row.index] == ""]
+        self.unmarked_rows = table.rows.index.difference(of_row.index)
         others = {
             "rows": rows[reasons != ""],
             "marks": marks.loc[marks["row"] == 0, ["onset", "dropped"]],
@@ -123,6 +127,24 @@ def join_in_order(
     return False
 
 
+def doubts_about_join(entries: Entries, log: TrialTable, reading: Reading) -> list[Doubt]:
+    """Doubt a join in order that passes over images' rows, and rests on two counts alone."""
+    # Marks that `--data.codes` leaves out account for the rows that `--data.rows` does.
+    if reading.codes or log.is_named("code") or not (len(entries.trials) and log.has("image")):
+        return []
+    rows, joined = entries.unmarked_rows, entries.trials.index
+    rows = rows[(log.values("image")[rows] != "") & (joined.min() < rows) & (rows < joined.max())]
+    finding = (
+        f"{log.path.name} fits its signals only without the rows {listing(rows)}, which name "
+        "images. If other trials are the missing ones, the labels are shifted."
+    )
+    remedy = (
+        "Name the log's column of codes, as in --data.columns '{code: COLUMN}'. If the signals "
+        "lack just those rows, confirm it by giving the other rows' codes in --data.codes."
+    )
+    return [Doubt(finding, remedy)] if len(rows) else []
+
+
 def counted(codes: pd.Series) -> str:
-    """Say how often each code comes, as in "120 of 7, 3 of 255"."""
-    return listing((f"{count:,} of {code}" for code, count in codes.value_counts().items()), 8)
+    """Say how often each code comes, as in "120 x 7, 3 x 255"."""
+    return listing((f"{count:,} x {code}" for code, count in codes.value_counts().items()), 8)

@@ -65,7 +65,8 @@ def _join(marks: pd.DataFrame, kept: pd.Index, log: TrialTable, with_images: boo
     if not kept.is_monotonic_increasing:
         raise UserError(
             f"{log.path} may follow the epochs as they were recorded, or as they have since been "
-            "sorted.\nPut its columns into the epochs' metadata before sorting them."
+            "sorted.\nPut its columns into the epochs' metadata before sorting them, or list "
+            "each code once and name that column, as in --data.columns '{code: COLUMN}'."
         )
     usable = marks.index[marks["dropped"] == ""]
     were_cut = marks.index[

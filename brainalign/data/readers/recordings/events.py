@@ -13,6 +13,7 @@ from brainalign.data.readers.recordings.entries import (
     NOT_CHOSEN,
     Entries,
     counted,
+    doubts_about_join,
     drop,
     join_in_order,
     logged_codes,
@@ -30,6 +31,16 @@ from brainalign.errors import UserError, listing
 
 # No screen shows images faster, so onsets that are closer are in another unit.
 _LEAST_INTERVAL = 0.004
+# BrainVision puts this beside the stimulus of each segment.
+_SEGMENT_ZERO = "Time 0/"
+_FOR_A_BUTTON = (
+    "Give a mask of the bits that hold the images' codes, as in --data.trigger_mask 255 for the "
+    "lowest eight. If each level is a code of its own, give 65535, which keeps them all."
+)
+_FOR_A_GLITCH = (
+    "If the line bounces or settles slowly, pass over its brief levels, as in "
+    "--data.shortest_trigger 0.005 for those under 5 ms. If they are all images, give 0."
+)
 _UNITS = "If they are not seconds from its start, give --data.onset_unit ms or samples."
 
 
@@ -68,16 +79,20 @@ def find_events(
         spans = pd.concat([spans, listed.dropna()], ignore_index=True)
         notes, doubts = clock.notes, clock.doubts
         late = marks["onset"][marks["onset"] > timeline.duration]
-        if len(late) and not (clock.is_moved or doubts):
+        is_cropped = reading.onsets_from != "auto" and 2 * len(late) < len(marks)
+        if len(late) and not (clock.is_moved or doubts or is_cropped):
             raise UserError(
                 f"{table.path} has an onset at {late.iloc[0]:g} s, but {timeline.path.name} lasts "
-                f"{timeline.duration:g} s.\n{_UNITS} Or is the recording cut short?"
+                f"{timeline.duration:g} s.\n{_UNITS} If the recording was cut short or "
+                "cropped, give --data.onsets_from file or acquisition."
             )
         drop(marks, marks["onset"].isna(), "cut out of the recording")
     else:
         marks, doubts = marks_of(timeline, reading, table)
         _join(marks, table, timeline, with_images)
     entries = Entries(table, marks, with_images)
+    if reading.trials_from != "table":
+        doubts += doubts_about_join(entries, table, reading)
     onsets = entries.trials.sort_values()
     samples = (onsets.to_numpy(float) * timeline.rate).round().astype(int)
     if len(repeated := onsets[pd.Index(samples).duplicated()]):
@@ -108,8 +123,10 @@ def marks_of(
 
 
 def is_chosen(code: str, reading: Reading) -> bool:
-    """Tell whether `--data.codes` takes a code. Without that option, all are taken."""
-    return any(_matches(code, pattern) for pattern in as_list(reading.codes or "*"))
+    """Tell whether `--data.codes` takes a code. Without that option, nearly all are taken."""
+    if reading.codes is None or reading.codes == []:
+        return code != _SEGMENT_ZERO
+    return any(_matches(code, pattern) for pattern in as_list(reading.codes))
 
 
 def _matches(code: str, pattern: str) -> bool:
@@ -128,22 +145,34 @@ def _triggers(
     def is_wanted(code: int) -> bool:
         return is_chosen(str(code), reading) and (in_log is None or str(code) in in_log)
 
-    lines, doubts = [], []
-    for name, line in timeline.trigger_lines(reading.trials_from, reading.trigger_mask).items():
+    lines, doubts = {}, []
+    options = reading.trials_from, reading.trigger_mask, reading.shortest_trigger
+    for name, line in timeline.trigger_lines(*options).items():
         # The user may know the codes by the levels that other programs show.
         if not any(map(is_wanted, line["code"].unique())):
             line = line.assign(code=line["as_recorded"], before=0)
-        lines.append(line := triggers.without_returns(line, is_wanted))
+        line = triggers.without_returns(line, is_wanted)
+        lines[name] = line = line.assign(is_wanted=line["code"].map(is_wanted).astype(bool))
+        where = f"In {timeline.path.name}, {name}"
+        glitch = triggers.glitch_in(line[line["is_wanted"]], timeline.rate)
+        if glitch and reading.shortest_trigger is None:
+            doubts.append(Doubt(f"{where} {glitch}.", _FOR_A_GLITCH))
         if reading.trigger_mask is None and (overlap := triggers.overlap_in(line, is_wanted)):
-            remedy = (
-                "Give the bits of the images' codes, as in --data.trigger_mask 255 for the lowest "
-                "eight. If each level is a code of its own, give all the bits: 65535."
-            )
-            finding = f"In {timeline.path.name}, {name} {overlap}, as if a button were held."
-            doubts.append(Doubt(finding, remedy))
-    found = (
-        pd.concat(lines).drop_duplicates(["sample", "code"]).sort_values("sample", kind="stable")
-    )
+            doubts.append(Doubt(f"{where} {overlap}, as if a button were held.", _FOR_A_BUTTON))
+    found = pd.concat(lines, names=["line", None]).reset_index("line")
+    found = found.drop_duplicates(["sample", "code"]).sort_values("sample", kind="stable")
+    wanted = found[found["is_wanted"]]
+    if (together := wanted["sample"].duplicated(keep=False)).any():
+        raise UserError(
+            f"In {timeline.path.name}, {listing(wanted['line'][together].unique())} change at one "
+            "moment, as if each held one bit of a code.\nAdd them up into one channel, or name "
+            "the one that marks the images in --data.trials_from."
+        )
+    if (shared := wanted.groupby("code")["line"].transform("nunique") > 1).any():
+        names = wanted["line"][shared].unique()
+        finding = f"In {timeline.path.name}, the channels {listing(names)} have codes in common."
+        remedy = f"Name the one that marks the images, as in --data.trials_from '{names[0]}'."
+        doubts.append(Doubt(finding, remedy))
     marks = new_marks(found["sample"] / timeline.rate, found["code"].astype(str))
     drop(marks, found["sample"] == 0, triggers.ALREADY_ON)
     return marks, doubts
@@ -152,13 +181,14 @@ def _triggers(
 def _stimuli(codes: pd.Series, reading: Reading, table: TrialTable | None) -> set[str]:
     """Find the codes that begin with bad and name what was shown, as a badger's picture does."""
     unclear = {code for code in codes.unique() if code.lower().startswith("bad")}
-    if not (unclear := {code for code in unclear if not is_span(code)}):
-        return set()
     named = {code for code in unclear if reading.codes and is_chosen(code, reading)}
-    if table and table.names_images():
-        shown = table.rows[table.values("image") != ""]
-        named |= unclear.intersection(shown.astype(str).to_numpy().ravel())
-    return named
+    logged = set[str]()
+    if unclear and table and table.names_images():
+        is_shown = table.values("image") != ""
+        named |= unclear.intersection(table.rows[is_shown].astype(str).to_numpy().ravel())
+        if table.is_named("code"):
+            logged = unclear.intersection(table.values("code")[is_shown])
+    return {code for code in named if not is_span(code)} | logged
 
 
 def _join(marks: pd.DataFrame, log: TrialTable, timeline: Timeline, with_images: bool) -> None:
@@ -207,7 +237,8 @@ def _table_spans(table: TrialTable) -> pd.DataFrame:
     has_image = table.values("image") != "" if table.has("image") else onsets != onsets
     for name in rows.columns.intersection(["value", "description", "trial_type"]):
         codes = cells(rows, name, table.path).astype(object)
-        listed = spans_among(pd.DataFrame({"code": codes, "duration": 1.0}), set(codes[has_image]))
+        stimuli = {code for code in codes[has_image].unique() if not is_span(code)}
+        listed = spans_among(pd.DataFrame({"code": codes, "duration": 1.0}), stimuli)
         lengths = (
             cells(rows.loc[listed.index], "duration", table.path) if "duration" in rows else None
         )

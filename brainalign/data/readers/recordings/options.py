@@ -29,13 +29,14 @@ class Reading:
     columns: dict[str, str] = field(default_factory=dict)
     rows: list[str] | str | None = None
     trials_from: str = "table"
-    codes: list[int | str] | None = None
+    codes: list[int | str] | int | str | None = None
     onset_unit: OnsetUnit = "s"
     onsets_from: Clock = "auto"
     exclude: list[str] | str | None = "auto"
     # Channels that were asked for by name are not excluded for it.
     channels: list[str] | str | None = None
     trigger_mask: int | None = None
+    shortest_trigger: float | None = None
     sample_bits: int | None = None
     compensation: int | None = None
 
@@ -52,17 +53,18 @@ class Reading:
                 "--data.subject_pattern must be a regular expression with one group in brackets, "
                 r"which is the subject: 'P(\d+)', say."
             )
-        if self.trigger_mask is not None:
-            check_range("--data.trigger_mask", self.trigger_mask, 1, 2**32)
-            if self.trials_from in ("table", "annotations"):
-                raise UserError("--data.trigger_mask needs --data.trials_from triggers. Add it.")
+        for name, low, high in ("trigger_mask", 1, 2**32), ("shortest_trigger", 0, 1):
+            if (value := getattr(self, name)) is not None:
+                check_range(f"--data.{name}", value, low, high)
+                if self.trials_from in ("table", "annotations"):
+                    raise UserError(f"--data.{name} needs --data.trials_from triggers. Add it.")
         if self.trials_from != "table" and (self.onset_unit != "s" or "onset" in self.columns):
             option = "columns" if "onset" in self.columns else "onset_unit"
             raise UserError(f"--data.{option}: --data.trials_from gives the onsets. Drop one.")
 
     def key(self) -> dict[str, Any]:
         """Return the options for a digest. Stored runs know those up to `channels` in any case."""
-        later = "trigger_mask", "sample_bits", "compensation"
+        later = "trigger_mask", "shortest_trigger", "sample_bits", "compensation"
         return {k: v for k, v in asdict(self).items() if k not in later or v is not None}
 
     def ignores(self, path: Path) -> bool:

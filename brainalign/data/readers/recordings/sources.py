@@ -107,6 +107,13 @@ class LabFiles(Source):
     def read(self, file: str, trials: pd.DataFrame, span: Span) -> Trials:
         return self._files[file].file.trials(*_wanted(trials), span)
 
+    def unusable(self, trials: pd.DataFrame, span: Span) -> pd.Series:
+        reasons = pd.Series("", trials.index, dtype=object)
+        for name, (file, _) in self._files.items():
+            positions = trials[_POSITION][(trials["file"] == name) & (trials[_POSITION] >= 0)]
+            reasons[positions.index] = file.unusable(span)[positions.astype(int)]
+        return reasons[reasons != ""]
+
     def faults(self, trials: pd.DataFrame, span: Span) -> list[Caveat]:
         if len(self._files) < 2:
             return []

@@ -27,8 +27,8 @@ def spans_among(marks: pd.DataFrame, stimuli: Collection[str]) -> pd.DataFrame:
     codes = [
         code
         for code in marks["code"].unique()
-        if is_span(code)
-        or (code.lower().startswith("bad") and code not in stimuli and not _is_picture(code))
+        if (BREAK.match(code) or code.lower().startswith("bad"))
+        and not (code in stimuli or _is_picture(code))
     ]
     spans = marks[marks["code"].isin(codes)]
     return spans.assign(duration=spans["duration"].mask(is_among(spans["code"], _MOMENT), 0))

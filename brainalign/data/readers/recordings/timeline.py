@@ -17,6 +17,9 @@ from brainalign.data.readers.source import Doubt
 from brainalign.errors import UserError, suggestion
 
 _SAME_MOMENT = 0.02
+# MNE writes its bad spans to BrainVision as comments.
+_AS_COMMENT = re.compile(r"^Comment/(?=BAD|[Bb]ad_|EDGE boundary)")
+_LONGEST_DELAY = 0.2
 # A system that has one of these channels sums its other trigger lines in it.
 _COMBINED_LINES = ("STI101", "STI 014")
 
@@ -49,11 +52,12 @@ class Timeline:
     def annotations(self) -> pd.DataFrame:
         """List the annotations, with the columns `onset`, `duration` and `code`."""
         marks = self.raw.annotations
+        codes = [_AS_COMMENT.sub("", code) for code in marks.description.tolist()]
         return pd.DataFrame(
             {
                 "onset": marks.onset - self.raw.first_time,
                 "duration": np.nan_to_num(marks.duration),
-                "code": pd.Series(marks.description.tolist(), dtype=object),
+                "code": pd.Series(codes, dtype=object),
             }
         )
 
@@ -66,7 +70,9 @@ class Timeline:
             )
         return self.annotations()
 
-    def trigger_lines(self, source: str, mask: int | None) -> dict[str, pd.DataFrame]:
+    def trigger_lines(
+        self, source: str, mask: int | None = None, shortest: float | None = None
+    ) -> dict[str, pd.DataFrame]:
         """Find `triggers.marks_on` a named channel, or on each of those that hold `triggers`."""
         raw, found = self.raw, {}
         kinds = dict(zip(raw.ch_names, raw.get_channel_types(), strict=True))
@@ -88,7 +94,7 @@ class Timeline:
                 levels = np.nan_to_num(raw.get_data([raw.ch_names.index(name)])[0])
             if kinds[name] != "stim" and np.abs(levels).max() < 0.5:
                 levels *= 1e6  # MNE has taken the codes for microvolts.
-            found[name] = marks_on(levels.round(), self.rate, mask)
+            found[name] = marks_on(levels.round(), self.rate, mask, shortest)
         return found
 
     def on_file_clock(self, onsets: np.ndarray, clock: Clock, table: Path, is_bids: bool) -> Timed:
@@ -104,7 +110,7 @@ class Timeline:
         note = "Onsets count from the start of the acquisition, and not of the file."
         moved = Timed(self._from_acquisition(onsets), True, [note])
         if not paused and np.array_equal(moved.onsets, onsets, equal_nan=True):
-            return as_given
+            return Timed(onsets, notes=as_given.notes + self._note_on_shift(onsets, table))
         if clock == "acquisition" and not paused:
             return moved
         n_given, n_moved = self._n_marked(onsets), 0 if paused else self._n_marked(moved.onsets)
@@ -134,6 +140,25 @@ class Timeline:
         )
         return Timed(onsets, notes=as_given.notes, doubts=[doubt])
 
+    def _note_on_shift(self, onsets: np.ndarray, table: Path) -> list[str]:
+        """Tell of annotations that fit the onsets only after a shift, as in a cropped copy."""
+        marks, known = np.sort(self.annotations()["onset"]), np.sort(onsets[np.isfinite(onsets)])
+        if min(len(marks), len(known)) < 16:
+            return []
+        some = known[np.linspace(len(known) // 4, 3 * len(known) // 4, 16).astype(int)]
+        shifts = marks - some[0]
+        first, last = (
+            marks.searchsorted(some + shifts[:, None] + side)
+            for side in (-_SAME_MOMENT, _SAME_MOMENT)
+        )
+        shift = min(shifts[(last > first).all(1)], key=abs, default=0)
+        note = (
+            f"The annotations of {self.path.name} lie {shift:+.3g} s from the onsets in "
+            f"{table.name}. If it was cropped and they mark the images, use --data.trials_from "
+            "annotations."
+        )
+        return [note] * bool(abs(shift) > _LONGEST_DELAY)
+
     def _removed(self) -> pd.DataFrame:
         """List EEGLAB's boundaries, whose duration is that of the stretch that was cut out."""
         marks = self.annotations()
@@ -158,7 +183,7 @@ class Timeline:
         if not has_pauses(self.path):
             listed = self.annotations()
             marks += listed["onset"].drop(spans_among(listed, ()).index).tolist()
-        for line in self.trigger_lines("triggers", None).values() if "stim" in self.raw else ():
+        for line in self.trigger_lines("triggers").values() if "stim" in self.raw else ():
             marks += (line["sample"] / self.rate).tolist()
         first, last = (
             np.searchsorted(sorted(marks), onsets + side) for side in (-_SAME_MOMENT, _SAME_MOMENT)

@@ -13,10 +13,10 @@ import pandas as pd
 from brainalign._utils.checksums import stamps
 from brainalign.data.names import session_label
 from brainalign.data.preprocessing.filtering import Filter, FilteredRecording
-from brainalign.data.preprocessing.timing import against_aliases
+from brainalign.data.preprocessing.timing import against_aliases, may_alias
 from brainalign.data.readers.epochs import as_trials, parts_of, provenance_of, reading_with_mne
 from brainalign.data.readers.recordings.channel_types import channel_types, stepping_channels
-from brainalign.data.readers.recordings.entries import Entries
+from brainalign.data.readers.recordings.entries import Entries, doubts_about_join
 from brainalign.data.readers.recordings.epoch_marks import (
     BEYOND,
     marks_of_epochs,
@@ -86,6 +86,10 @@ class TrialFile(ABC):
     def as_recorded(self, names: pd.Series, numbers: np.ndarray, span: Span) -> Trials:
         """Open the same trials as `trials` does, before any cleaning."""
 
+    def unusable(self, span: Span) -> np.ndarray:
+        """Give the reason why each trial's epoch cannot be cut, or "" if it can."""
+        return np.full(len(self.rows), "", object)
+
     def particulars(self) -> list[str]:
         """Name whatever its signals depend on besides its options and its trials' labels."""
         return []
@@ -109,6 +113,7 @@ class EpochsFile(TrialFile):
         super().__init__(file, epochs.info, table, reading)
         marks = marks_of_epochs(epochs, table, reading, with_images, is_own=log is None)
         self._epochs, self.entries = epochs, Entries(table, marks, with_images)
+        self.doubts += doubts_about_join(self.entries, table, reading)
         position_of_row = marks[marks["row"] > 0].set_index("row")["position"]
         positions = position_of_row[self.entries.trials.index].sort_values()
         self.rows, self.positions = positions.index, positions.to_numpy()
@@ -195,7 +200,7 @@ class ContinuousFile(TrialFile):
 
         Only here are the samples beyond an epoch's ends at hand, which such a filter needs.
         """
-        if new_rate < self.rate and self._provenance.lowpass > 0.4 * new_rate:
+        if may_alias(self.rate, new_rate, self._provenance.lowpass):
             self._against_aliases = against_aliases(self.rate, new_rate)
 
     @property
@@ -279,9 +284,8 @@ class ContinuousFile(TrialFile):
         read: Callable[[int, int], np.ndarray],
     ) -> Trials:
         offsets = np.arange(round(span[0] * self.rate), round(span[1] * self.rate) + 1)
-        starts = self._events.samples[names.index] + offsets[0]
-        reasons = self._faults(starts, starts + len(offsets))
-        starts = starts[reasons == ""]
+        reasons = self.unusable(span)[names.index]
+        starts = self._events.samples[names.index][reasons == ""] + offsets[0]
 
         def epochs(piece: slice) -> np.ndarray:
             cut = [read(start, start + len(offsets)) for start in starts[piece]]
@@ -303,8 +307,9 @@ class ContinuousFile(TrialFile):
             sfreq=self.rate,
         )
 
-    def _faults(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """Give the reason why each of these epochs cannot be used, or "" if it can."""
+    def unusable(self, span: Span) -> np.ndarray:
+        starts = self._events.samples + round(span[0] * self.rate)
+        stops = self._events.samples + round(span[1] * self.rate) + 1
         reasons = np.full(len(starts), "", object)
         for onset, duration, code in self._events.spans[::-1].itertuples(index=False):
             # A break lies between two samples, and its time may be rounded.

@@ -9,14 +9,19 @@ import pandas as pd
 
 # A line's bits settle within this many seconds, or within one sample.
 _SETTLING = 0.002
+# Among slower ones, two images this many seconds apart are more likely one pulse in two parts.
+_NEAREST = 0.05
 ALREADY_ON = "trigger that was on at the first sample"
 
 
-def marks_on(levels: np.ndarray, rate: float, mask: int | None) -> pd.DataFrame:
+def marks_on(
+    levels: np.ndarray, rate: float, mask: int | None, shortest: float | None = None
+) -> pd.DataFrame:
     """Find each change to a code in a line's levels (samples,).
 
     The table has the `sample` at which a change begins, the `code` that the line settles at, the
-    code `before` it, and the level `as_recorded`, with any bits that are always set.
+    code `before` it, the level `as_recorded`, with any bits that are always set, and how many
+    `seconds` it lasts. A level that lasts less than `shortest` seconds counts for nothing.
     """
     levels = levels.astype(np.int64)
     if -(2**15) <= levels.min(initial=0) < 0:
@@ -30,9 +35,11 @@ def marks_on(levels: np.ndarray, rate: float, mask: int | None) -> pd.DataFrame:
     # While the bits change one by one, the level has only bits of the codes on either side.
     is_between = ((codes & ~(before | after)) == 0) & ((before & after & ~codes) == 0)
     is_ramp = is_between & (codes != 0) & (lengths <= max(1, round(_SETTLING * rate)))
-    settled = np.flatnonzero(~is_ramp)
+    settled = np.flatnonzero(~is_ramp & (lengths >= (shortest or 0) * rate - 1e-6))
     begins = starts[np.r_[0, settled[:-1] + 1][: len(settled)]]
-    found = pd.DataFrame({"sample": begins, "code": codes[settled]})
+    found = pd.DataFrame(
+        {"sample": begins, "code": codes[settled], "seconds": lengths[settled] / rate}
+    )
     found = found.assign(before=found["code"].shift(fill_value=0), as_recorded=values[settled])
     return found[(found["code"] != 0) & (found["code"] != found["before"])].reset_index(drop=True)
 
@@ -57,6 +64,20 @@ def overlap_in(marks: pd.DataFrame, is_wanted: Callable[[int], bool]) -> str:
         uncovers = before & image_bits == code and is_wanted(code)
         if ((hides or uncovers) and not is_wanted(before)) or (only_overlaps and is_wanted(code)):
             return f"goes from {before} to {code} without returning to zero"
+    return ""
+
+
+def glitch_in(marks: pd.DataFrame, rate: float) -> str:
+    """Describe a mark that is far nearer to the last, or far shorter, than the others, if any."""
+    if len(marks) < 3:
+        return ""
+    times, lengths = marks["sample"].to_numpy() / rate, marks["seconds"].to_numpy()
+    gaps = np.diff(times, prepend=-np.inf)
+    usual_gap = np.quantile(gaps[1:], 0.9)
+    if len(near := np.flatnonzero(gaps < min(_NEAREST, usual_gap / 10))):
+        return f"has two images' codes {1000 * gaps[near[0]]:.3g} ms apart, at {times[near[0]]:g} s"
+    if len(short := np.flatnonzero(lengths <= min(_SETTLING, np.median(lengths) / 10))):
+        return f"has a code of only {1000 * lengths[short[0]]:.3g} ms, at {times[short[0]]:g} s"
     return ""
 
 
