@@ -147,7 +147,7 @@ class FeatureFile(Candidates):
 
 def by_name(pictures: Any) -> dict[Any, Any]:
     """Name several pictures by their keys, or else by their positions."""
-    shape = getattr(pictures, "shape", ())
+    shape: tuple[int, ...] = getattr(pictures, "shape", ())
     is_one = len(shape) == 2 or (len(shape) == 3 and shape[2] in (3, 4))
     if is_one or not isinstance(pictures, Iterable):
         raise UserError("The candidates must be several pictures, as in a list or a dictionary.")

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from labs import NAMES, World, cut, lab, responses, rows, write
 from PIL import Image
-from scipy.io import savemat
+from scipy.io import loadmat, savemat
 
 import brainalign
 from brainalign import UserError
@@ -45,6 +45,31 @@ def test_eeglabs_epochs(as_fif):
     assert_alike(rows(), expected)
 
 
+def as_structures(records):
+    return pd.DataFrame(records).astype(object).to_records(index=False)
+
+
+def test_an_eeglab_epoch_is_named_by_its_event_at_time_zero(as_fif):
+    epochs, expected = as_fif
+    epochs.events[:, 2], epochs.event_id = np.arange(1, 41), {str(n): n for n in range(1, 41)}
+    write("sub-01.set", epochs, epochs.metadata.assign(code=np.arange(1, 41))[::-1])
+    stored = loadmat("lab/sub-01.set", simplify_cells=True)
+    events, listed = [], []
+    for event in stored["event"]:
+        events += [event, event | {"type": "press", "latency": event["latency"] + 20}]
+        listed.append(
+            {
+                "event": np.array([len(events) - 1, len(events)]),
+                "eventlatency": np.array([0, 200], object),
+                "eventtype": np.array([event["type"], "press"], object),
+            }
+        )
+    changed = {"event": events, "epoch": listed, "chanlocs": stored["chanlocs"]}
+    kept = {name: value for name, value in stored.items() if not name.startswith("_")}
+    savemat("lab/sub-01.set", kept | {name: as_structures(changed[name]) for name in changed})
+    assert_alike(rows(columns={"code": "code"}), expected)
+
+
 def as_fieldtrip(epochs, **fields):
     trial, time = np.empty((2, 1, len(epochs)), object)
     for number, values in enumerate(epochs.get_data()):
@@ -67,6 +92,17 @@ def test_fieldtrips_epochs_with_a_table_or_their_trialinfo(as_fif):
     content["time"][0, 3] = content["time"][0, 3] + 0.1
     savemat("lab/sub-01_clean.mat", {"cleaned": content})
     with pytest.raises(UserError, match="different lengths or starts"):
+        rows()
+
+
+def test_a_log_beside_fieldtrips_sorted_trials_is_refused(as_fif):
+    epochs, expected = as_fif
+    epochs.metadata.to_csv("lab/sub-01.csv", index=False)
+    spans = 100.0 * np.arange(40)[:, None] + [1, 51]
+    savemat("lab/sub-01.mat", {"data": as_fieldtrip(epochs, sampleinfo=spans)})
+    assert_alike(rows(), expected)
+    savemat("lab/sub-01.mat", {"data": as_fieldtrip(epochs[::-1], sampleinfo=spans[::-1])})
+    with pytest.raises(UserError, match="since been sorted"):
         rows()
 
 
@@ -186,6 +222,15 @@ def test_spike_counts_need_not_pose_as_eeg(world):
         brainalign.epochs_from_array(counts, {"image": ["a"]})
 
 
+def test_an_array_is_copied_and_its_start_is_rounded():
+    signals, table = np.ones((2, 3, 60)), {"image": ["a", "b"]}
+    epochs = brainalign.epochs_from_array(signals, table, rate=256, start=-0.2)
+    signals[:] = 0
+    assert epochs.get_data().min() == 1 and epochs.tmin == -51 / 256
+    with pytest.raises(UserError, match="whole number of samples"):
+        brainalign.epochs_from_array(signals, table, rate=20, start=0.025)
+
+
 def test_eeglabs_own_types_and_a_trackers_names(world):
     raw, table = world.recording(names=[*NAMES, "X1", "X2", "Pupil_left", "R-AREA", "A1"])
     types = ["EEG"] * 5 + ["", "EYE", "ET", "EEG", "", "REF"]
@@ -302,7 +347,9 @@ def test_pictures_that_cannot_be_shown_one_way_are_refused():
     Image.fromarray(np.linspace(-1, 1, 16, dtype="f4").reshape(4, 4)).save("contrast.tif")
     frames = [Image.new("L", (4, 4), level) for level in (0, 255)]
     frames[0].save("film.gif", save_all=True, append_images=frames[1:])
-    for name, message in ("contrast.tif", "from -1 to 1"), ("film.gif", "an animation"):
+    Image.fromarray(np.linspace(0, 1.5, 16, dtype="f4").reshape(4, 4)).save("over.tif")
+    refusals = {"contrast.tif": "-1 to 1", "over.tif": "0 to 1.5", "film.gif": "an animation"}
+    for name, message in refusals.items():
         with pytest.raises(UserError, match=message):
             read_image(Path(name), [4])
 
@@ -359,3 +406,6 @@ def test_candidates_may_be_in_memory_and_other_files_among_them_are_named():
         assert ("shown/" + table["image"] + ".png").tolist() == expected["image"].tolist()
     with pytest.raises(UserError, match=r"shape \(3, 8, 8\)"):
         decoder.rank(epochs, [np.zeros((3, 8, 8))])
+    for one in pictures[0], np.asarray(pictures[0]):
+        with pytest.raises(UserError, match="several pictures"):
+            decoder.rank(epochs, one)

@@ -154,7 +154,8 @@ def write_alljoined(study, root=Path("data/alljoined"), spelt=lambda concept: co
     for split, name in zip(SPLITS, ("training", "test"), strict=True):
         eeg = np.stack(kept["eeg"][kept["partition"] == f"stim_{split}"].tolist()).astype(float)
         stored = {"preprocessed_eeg_data": eeg, "ch_names": CHANNELS, "configs": {}}
-        content = pickle.dumps(stored | {"times": np.arange(N_TIMES) / 250}, 5)
+        # Its authors resample from 256 Hz, which leaves the times a fifth of a sample late.
+        content = pickle.dumps(stored | {"times": 0.00078125 + np.arange(N_TIMES) / 250}, 5)
         (folder / f"preprocessed_eeg_{name}_flat.npy").write_bytes(content)
     study.write_images(Path("named"))
     (root / "stimuli" / "images").mkdir(parents=True)

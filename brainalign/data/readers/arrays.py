@@ -35,7 +35,7 @@ def epochs_from_array(
     import mne
 
     try:
-        values = np.ma.array(signals, dtype=float, copy=True).filled(np.nan)
+        values: np.ndarray = np.ma.array(signals, dtype=float, copy=True).filled(np.nan)
         table, start = pd.DataFrame(trials).reset_index(drop=True), float(start)
         rate = None if rate is None else float(rate)
     except (TypeError, ValueError) as error:
