@@ -231,7 +231,7 @@ def test_active_shielding_is_not_called_damage(world):
         ({"notch": 50}, "already cut into epochs"),
         ({"onset_unit": "ms"}, "epochs need no onsets"),
         ({"trials_from": "triggers"}, "epochs need no onsets"),
-        ({"codes": [1]}, "codes need --data.trials_from"),
+        ({"codes": [99]}, "40 mark that --data.codes does not choose"),
         ({"ignore": "old"}, "nothing under .* matches old"),
         ({"exclude": ["Fp1"]}, "has no channel Fp1"),
         ({"columns": {"imgae": "stim"}}, "Did you mean image"),
