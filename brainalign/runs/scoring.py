@@ -20,7 +20,7 @@ from brainalign.evaluation.metrics import FIGURES
 from brainalign.evaluation.results import Result, bystanders_in, caveat_entries, caveats_in
 from brainalign.registry import to_recipe
 from brainalign.runs import option_checks
-from brainalign.runs.folder import RunFolder, checkpoint_at
+from brainalign.runs.folder import FORMAT_VERSION, RunFolder, checkpoint_at
 from brainalign.runs.reopening import StoredRun
 from brainalign.runs.setup import Setup, new_trainer
 from brainalign.training.callbacks import LastCheckpoint
@@ -28,6 +28,11 @@ from brainalign.training.checkpoint import read_checkpoint
 from brainalign.training.cluster import without_hpc_checkpoints
 from brainalign.training.compatibility import caveats_of, check_fits
 from brainalign.training.method import Method
+
+_READ_DIFFERENTLY = (
+    "An earlier release made this run. If its files are unchanged, this one reads them "
+    "differently, as the changelog describes. Fit it again."
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,13 @@ def evaluate(run: StoredRun, plugins: Any, accelerator: str) -> Evaluation:
         enable_progress_bar=False,
     )
     data.prepare(trainer.strategy.root_device)
+    is_earlier = folder.format_version < FORMAT_VERSION
+    lacking = sorted(set(model.record["spec"]["channels"]) - set(data.prepared.spec.channels))
+    if lacking and is_earlier:
+        raise UserError(
+            f"{folder.path} was trained on channels that are not read now: {listing(lacking)}.\n"
+            f"{_READ_DIFFERENTLY}"
+        )
     check_fits(model.record, model, data, run.checkpoint_file, "test")
     result, validation = score(trainer, model, data), validate(trainer, model, data)
     if stored is None:
@@ -70,13 +82,16 @@ def evaluate(run: StoredRun, plugins: Any, accelerator: str) -> Evaluation:
             folder.finish(result, validation)
         return Evaluation(folder.metrics(), True, [])
     metrics = result.metrics() | (validation.as_validation() if validation else {})
-    return _compared(stored, metrics, folder.metrics_file)
+    return _compared(stored, metrics, folder.metrics_file, is_earlier)
 
 
-def _compared(stored: dict[str, Any], now: dict[str, Any], file: Path) -> Evaluation:
+def _compared(
+    stored: dict[str, Any], now: dict[str, Any], file: Path, is_earlier: bool
+) -> Evaluation:
     remarks = []
     if changed := changed_parts(stored["data"]["test"], now["data"]["test"]):
         remarks.append(f"The test {listing(changed)} differ from those behind {file}.")
+        remarks += [_READ_DIFFERENTLY] * is_earlier
     is_repeated = all(math.isclose(stored[name], now[name], abs_tol=1e-9) for name in FIGURES)
     if not is_repeated:
         remarks.append(

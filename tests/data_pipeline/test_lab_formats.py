@@ -15,7 +15,9 @@ from scipy.io import loadmat, savemat
 
 import brainalign
 from brainalign import UserError
+from brainalign.data.readers.recordings import channel_types
 from brainalign.errors import reading
+from brainalign.runs import folder
 from brainalign.vision.images import read_image
 
 TINY = "ridge.yaml", {"data.backbone": "TinyBackbone"}
@@ -409,3 +411,16 @@ def test_candidates_may_be_in_memory_and_other_files_among_them_are_named():
     for one in pictures[0], np.asarray(pictures[0]):
         with pytest.raises(UserError, match="several pictures"):
             decoder.rank(epochs, one)
+
+
+def test_an_earlier_run_whose_channels_are_read_differently_says_so(world, monkeypatch):
+    write("sub-01_raw.fif", *world.recording(names=[*NAMES, "Pupil"]))
+    views = {"image": {"class_path": "Stored", "init_args": {"name": "fovea_blur_51"}}}
+    options = {"data.root": "lab", "data.features": "features.npz", "data.views": views}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(channel_types, "_not_brain", lambda kinds: [])
+        earlier.setattr(folder, "FORMAT_VERSION", 3)
+        run = brainalign.fit("ridge.yaml", "recordings.yaml", options, run_dir="run")
+    assert brainalign.open("run").metrics == run.metrics
+    with pytest.raises(UserError, match=r"(?s)not read now: Pupil.*reads them differently"):
+        brainalign.open("run").evaluate(cache_dir="other cache")
