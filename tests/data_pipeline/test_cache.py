@@ -143,8 +143,8 @@ together(counted, counted, counted)
 def test_no_room_then_a_kill_then_three_processes_at_once(things, tmp_path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
     shown = subprocess.check_output([sys.executable, "-c", WRITER], env=environment, text=True)
-    # One process saves each side's signals and trials, and the others wait for it.
-    assert shown == "[7]\n[-9]\nsaved saved saved saved [0, 0, 0]\n"
+    # One process saves each side's four arrays, and the others wait for it.
+    assert shown == "[7]\n[-9]\n" + "saved " * 8 + "[0, 0, 0]\n"
     assert not list((tmp_path / "cache").rglob("*.partial"))
     identities = [
         ThingsEEG2(**options(cache_dir=name)).identity("train") for name in ("cache", "new")
