@@ -69,6 +69,8 @@ SENTENCES = {
     "in_training": "In training: {caveat}",
     "in_pre_training": "In pre-training: {caveat}",
     "pre_trained": "Training started from weights that had been trained on {subjects}.",
+    "borrowed": "The model borrowed from models that had been trained on {subjects}.",
+    "in_lender": "In a model that it borrowed from: {caveat}",
     "pre_trained_on_unknown": (
         "Training started from weights that may have met the test subjects."
     ),

@@ -69,8 +69,8 @@ def study(
         seeds: Default: 0.
         protocol: Default: the preset's.
         folds: Cross-validate over this many folds of the concepts, and pool them for each subject.
-        fine_tune: For calibration curves: the shares of each left-out subject's training images on
-            which their model is trained further, and another from scratch.
+        fine_tune: For calibration curves: shares of the new recording's training images. On each,
+            one model builds on other subjects, sessions or runs, and another starts from scratch.
         choose_by: val_top1, val_top5, val_pairwise or val_mrr. Every variant is trained, and only
             the one with the best mean of this figure is tested.
         devices: How many GPUs or CPU workers, or a list of GPUs. Default: every GPU.

@@ -70,6 +70,8 @@ class BrainData(Plugin, LightningDataModule):
             folds of the concepts. A study sets it for each run.
         test_fraction: The share of concepts held out for testing, where no split is given.
         test_sessions: Test on these sessions, and train on the others.
+        train_sessions: With test_sessions, train only on these. They may be among the test
+            sessions, whose other concepts then train.
         allow_seen_images: With test_sessions, train and test on all the images. With a split, let
             it test on concepts that it trains on. The result is then marked as not zero-shot.
         val_fraction: The share of training concepts held out for validation.
@@ -121,6 +123,7 @@ class BrainData(Plugin, LightningDataModule):
         fold: Annotated[tuple[int, int] | int | str | None, _CHOOSES] = None,
         test_fraction: Annotated[float, _CHOOSES] = USUAL_TEST_FRACTION,
         test_sessions: Annotated[list[int | str] | None, _CHOOSES] = None,
+        train_sessions: Annotated[list[int | str] | None, _CHOOSES] = None,
         allow_seen_images: Annotated[bool, _CHOOSES] = False,
         val_fraction: float = 0.0,
         train_fraction: Annotated[float, Effect.TRAINING] = 1.0,
@@ -153,8 +156,9 @@ class BrainData(Plugin, LightningDataModule):
         check_span("baseline", None if baseline == "auto" else baseline)
         if seconds_per_trial is not None:
             check_range("--data.seconds_per_trial", seconds_per_trial, 0.001, 600)
-        if test_sessions == []:
-            raise UserError("--data.test_sessions is empty. Fill it in, or drop it.")
+        for side, sessions in {"test": test_sessions, "train": train_sessions}.items():
+            if sessions == []:
+                raise UserError(f"--data.{side}_sessions is empty. Fill it in, or drop it.")
         if not group_by_image and any(step.needs_groups for step in augmentations or ()):
             raise UserError("Mixing between subjects needs --data.group_by_image true.")
 
@@ -170,6 +174,7 @@ class BrainData(Plugin, LightningDataModule):
             fold=_fold_named(fold),
             test_fraction=test_fraction,
             test_sessions=sorted(set(map(session_label, test_sessions or []))),
+            train_sessions=sorted(set(map(session_label, train_sessions or []))),
             allow_seen_images=allow_seen_images,
             without_concepts=concepts_in(without_concepts),
             val_fraction=val_fraction,

@@ -33,6 +33,7 @@ from brainalign.registry import classes_in, from_recipe
 from brainalign.runs.reopening import StoredRun
 from brainalign.spec import DataSpec, Features
 from brainalign.training.compatibility import check_scale, code_caveats
+from brainalign.training.file_names import NamedPictures
 from brainalign.vision.images import files_under
 
 log = logging.getLogger(__name__)
@@ -147,12 +148,7 @@ class Decoder:
             notes.append("Each query is ranked alone, without the run's calibration.")
         table.attrs["notes"] = notes + unsure
         if any(queries.true_images):
-            # An image counts as met if the concept that its table gives it was trained on.
-            trained, given = set(self._record["trained_concepts"]), responses.given
-            pairs = zip(given.true_images or (), given.true_concepts or (), strict=False)
-            trained |= {image for image, concept in pairs if concept in trained}
-            copies = gallery.copies_among(accuracy.column_of.values(), self._known_pictures)
-            trained |= {image for image, column in accuracy.column_of.items() if column in copies}
+            trained = self._met(responses, gallery, accuracy.column_of)
             table.attrs["accuracy"] = accuracy.summary(trained)
         return table
 
@@ -250,6 +246,19 @@ class Decoder:
             order.append(some)
             points.append(self.model.embed_responses(signals, torch.full((len(some),), subject)))
         return queries, torch.cat(points)[np.concatenate(order).argsort()]
+
+    def _met(self, responses: ModelInput, gallery: Gallery, column_of: dict[str, int]) -> set[str]:
+        """Return the concepts that were trained on, and the true images that show one of them."""
+        history, given = self.model.history, responses.given
+        trained = set(history.trained_concepts)
+        if not trained.isdisjoint(column_of):
+            sketches = gallery.sketches_of([*column_of.values()])
+            shown = {kind: [NamedPictures([*column_of], rows)] for kind, rows in sketches.items()}
+            trained -= history.reused_names(shown)
+        pairs = zip(given.true_images or (), given.true_concepts or (), strict=False)
+        trained |= {image for image, concept in pairs if concept in trained}
+        copies = gallery.copies_among(column_of.values(), self._known_pictures)
+        return trained | {image for image, column in column_of.items() if column in copies}
 
     @cached_property
     def _known_pictures(self) -> dict[str, KnownPictures]:

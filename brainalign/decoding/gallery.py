@@ -1,10 +1,11 @@
 """Candidate images as a model's points, cached on disk and scored a piece at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -54,18 +55,19 @@ class Gallery:
             iter(self._held) if self._held else (load_file(file)["points"] for file in self._files)
         )
 
+    def sketches_of(self, columns: list[int]) -> dict[str, Tensor]:
+        """Return some images' sketches (columns, width) by kind."""
+        return {kind: sketches[columns] for kind, sketches in self._sketches.items()}
+
     def copies_among(self, columns: Iterable[int], known: Mapping[str, KnownPictures]) -> set[int]:
         """Find those of some images that are copies of the pictures that the model has met."""
         columns = set(columns)
-        new, start = np.array(sorted(columns - self._is_copy.keys()), np.int64), 0
-        for arrays in map(load_file, self._files) if len(new) else ():
-            end = start + len(arrays["points"])
-            some = new[(start <= new) & (new < end)]
-            self._is_copy |= dict.fromkeys(some.tolist(), False)
-            for kind in known.keys() & arrays.keys() if len(some) else ():
-                pairs = known[kind].pairs(arrays[kind].numpy()[some - start])
-                self._is_copy |= {int(some[row]): True for row, _ in pairs}
-            start = end
+        if new := sorted(columns - self._is_copy.keys()):
+            self._is_copy |= dict.fromkeys(new, False)
+            sketches = self.sketches_of(new)
+            for kind in known.keys() & sketches.keys():
+                pairs = known[kind].pairs(sketches[kind].numpy())
+                self._is_copy |= {new[row]: True for row, _ in pairs}
         return {column for column in columns if self._is_copy[column]}
 
     def scores(
@@ -89,3 +91,12 @@ class Gallery:
                 )
                 column += len(points)
             yield rows, scores
+
+    @cached_property
+    def _sketches(self) -> dict[str, Tensor]:
+        pieces: dict[str, list[Tensor]] = {}
+        for file in self._files:
+            with safe_open(file, "pt") as arrays:
+                for kind in set(arrays.keys()) - {"points"}:
+                    pieces.setdefault(kind, []).append(arrays.get_tensor(kind))
+        return {kind: torch.cat(of_kind) for kind, of_kind in pieces.items()}

@@ -1,5 +1,7 @@
 """Means over bins of time, which keep a linear model's size in bounds."""
 
+from statistics import fmean
+
 from torch import Tensor
 from torch.nn import functional
 
@@ -13,6 +15,11 @@ def binned(signals: Tensor, width: int) -> Tensor:
 
 def count_bins(spec: DataSpec, width: int) -> int:
     return -(-spec.n_times // width)
+
+
+def bin_centres(spec: DataSpec, width: int) -> list[float]:
+    """List the time of each bin's middle, in seconds."""
+    return [fmean(spec.times[start : start + width]) for start in range(0, spec.n_times, width)]
 
 
 def finest_width(spec: DataSpec, most_values: int) -> int:

@@ -1,5 +1,6 @@
 """The image features that a response is predicted from, and how much each of them counts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -48,11 +49,31 @@ class Design:
             scales.append(variance.rsqrt().where(variance > 0, 0))
         return cls(views, cells, takes_root, torch.cat(means), torch.cat(scales))
 
-    def rows(self, images: Tensor) -> Tensor:
-        """(images, features)."""
+    def with_view(self, inputs: Tensor, scale: float) -> "Design":
+        """Add further inputs (images, width), which are only multiplied by `scale`."""
+        zeros = inputs.new_zeros(inputs.shape[1])
+        return Design(
+            [*self.views, inputs],
+            [*self.cells, 1],
+            torch.cat([self.takes_root, self.takes_root.new_zeros(1)]),
+            torch.cat([self.mean, zeros]),
+            torch.cat([self.scale, zeros + scale]),
+        )
+
+    def centred(self, images: Tensor) -> Tensor:
+        """Return some images' compressed features about their mean, as (images, features)."""
         pairs = zip(self.views, self.takes_root, strict=True)
         joined = torch.cat([compressed(view[images], root) for view, root in pairs], 1)
-        return joined.sub_(self.mean).mul_(self.scale)
+        return joined.sub_(self.mean)
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """Apply a function to all the images' `centred` features, a piece at a time."""
+        pieces = torch.arange(len(self.views[0])).split(_ROWS_AT_ONCE)
+        return torch.cat([function(self.centred(piece)) for piece in pieces])
+
+    def rows(self, images: Tensor) -> Tensor:
+        """Return some images' weighted features, as (images, features)."""
+        return self.centred(images).mul_(self.scale)
 
     def reduced(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         """The rows, or if too large their coordinates, with the axes (features, dimensions)."""

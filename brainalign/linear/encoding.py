@@ -1,26 +1,34 @@
 """Identification by an encoding model (Kay et al. 2008; Gifford et al. 2022)."""
 
+import logging
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from brainalign._utils.layers import in_full_precision
+from brainalign.data import BrainData
+from brainalign.data.names import subject_label
 from brainalign.errors import UserError
 from brainalign.evaluation.probabilities import FEWEST_HELD_OUT, Probabilities
 from brainalign.geometries import Euclidean
-from brainalign.linear import search
-from brainalign.linear.bins import binned, count_bins, finest_width
+from brainalign.linear import borrowing, search
+from brainalign.linear.bins import bin_centres, binned, count_bins, finest_width
+from brainalign.linear.blending import blend_for
 from brainalign.linear.closed_form import ClosedFormMethod
 from brainalign.linear.design import Design, compressed
-from brainalign.linear.likelihood import N_ANCHORS, log_likelihood, precisions, sharpness_at
+from brainalign.linear.fitted_map import FittedMap
+from brainalign.linear.lender import Findings, Layout, Lender
 from brainalign.linear.observed import Observed, observe
-from brainalign.linear.readout import N_COMPONENTS
+from brainalign.linear.stored_lenders import lenders_in
 from brainalign.linear.training_set import TrainingSet
 from brainalign.registry import register
 from brainalign.spec import DataSpec
 from brainalign.training.method import Measure
+
+log = logging.getLogger(__name__)
 
 _MOST_VALUES = 8192
 
@@ -37,13 +45,14 @@ class EncodingModel(ClosedFormMethod):
         views: The roles in data.views to predict from. A run leaves the others out. Default: all.
     """
 
-    chooses_views = True
+    chooses_views = borrows = True
     takes_root: Tensor
     maps: Any
 
     def __init__(self, views: list[str] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._reads_all = views is None
+        self._lenders: list[Lender] = []
         self.view_roles, self.geometry = tuple(views or ()), Euclidean()
         if views is not None and len(set(views)) < max(1, len(views)):
             raise UserError(f"--model.views needs one or more different roles, not {views}.")
@@ -54,6 +63,7 @@ class EncodingModel(ClosedFormMethod):
 
     def build(self, spec: DataSpec) -> None:
         self._bin_width = finest_width(spec, _MOST_VALUES)
+        self._layout = Layout(spec.channels, bin_centres(spec, self._bin_width))
         self.register_buffer("takes_root", torch.zeros(len(self.view_roles), dtype=torch.bool))
         self.spec = spec
         self._make_maps(1)
@@ -66,22 +76,22 @@ class EncodingModel(ClosedFormMethod):
         features = [train.features[role] for role in self.view_roles]
         design = Design.of(features, [train.cells.get(role, 1) for role in self.view_roles])
         self.takes_root.copy_(design.takes_root)
+        assert self.spec
         everyone = train.subjects.unique().tolist()
         groups = [everyone]
         if len(everyone) > 1 and not train.tests_other_subjects:
             groups = [[subject] for subject in everyone] + groups
         self._make_maps(len(groups))
-        assert self.spec
-        probabilities = self.record["probabilities"] = {}
-        for subjects, fitted in zip(groups, self.maps, strict=True):
-            observed, factors = observe(train, subjects, self._bin_width)
-            solution = search.solve(design, observed)
-            fitted.take(solution, factors, observed.trials_in_row)
-            self.report_choices(self._choices(solution, observed.images))
-            if len(subjects) == 1 and solution.n_held_out >= FEWEST_HELD_OUT:
-                probabilities[self.spec.subjects[subjects[0]]] = asdict(
-                    _probabilities(observed, solution)
-                )
+        given = [lender.to(design.mean) for lender in self._lenders]
+        # Each subject is first fitted alone, to have something to lend to the others.
+        peers = [self._as_lender(design, train, subject) for (subject,) in groups[:-1]]
+        self.record |= {"probabilities": {}, "findings": []}
+        for number, subjects in enumerate(groups):
+            others = [*peers[:number], *peers[number + 1 :]] if len(subjects) == 1 else []
+            self._fit_map(self.maps[number], design, train, subjects, others + given)
+
+    def borrow(self, path: Path, checkpoint: dict[str, Any], data: BrainData) -> None:
+        self._lenders.extend(lenders_in(checkpoint, path, self.view_roles, data))
 
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
         responses = binned(signals, self._bin_width).flatten(1)
@@ -118,6 +128,44 @@ class EncodingModel(ClosedFormMethod):
             scores[rows] = self.maps[number].score(brain[rows, :-1], images[:, number], counts)
         return scores
 
+    def _fit_map(
+        self,
+        fitted: FittedMap,
+        design: Design,
+        train: TrainingSet,
+        subjects: list[int],
+        lenders: list[Lender],
+    ) -> None:
+        """Fit one map on some subjects, and record its findings and its probabilities."""
+        assert self.spec
+        observed, factors = observe(train, subjects, self._bin_width)
+        if lenders:
+            solution, shares = borrowing.solve(design, observed, self._layout, lenders)
+            pairs = zip(lenders, shares, strict=True)
+            lent = ", ".join(f"{share:.0%} from {lender.name}" for lender, share in pairs)
+            log.info("Of the predicted variance, borrowed as it is: %s", lent)
+        else:
+            solution = search.solve(design, observed)
+        fitted.take(solution, factors, observed.trials_in_row)
+        if blend := blend_for(lenders, design, observed, factors, self._layout):
+            fitted.blend_in(blend)
+        self.report_choices(self._choices(solution, observed.images))
+        self.record["findings"].append(
+            Findings.of(solution, design.scale, observed, self._layout).record()
+        )
+        if len(subjects) == 1 and solution.n_held_out >= FEWEST_HELD_OUT:
+            subject = self.spec.subjects[subjects[0]]
+            self.record["probabilities"][subject] = asdict(_probabilities(observed, solution))
+
+    def _as_lender(self, design: Design, train: TrainingSet, subject: int) -> Lender:
+        """Fit a subject alone."""
+        assert self.spec
+        observed, _ = observe(train, [subject], self._bin_width)
+        solution = search.solve(design, observed)
+        findings = Findings.of(solution, design.scale, observed, self._layout)
+        weights = solution.design.scale[:, None] * solution.weights[:, : len(findings.spreads)]
+        return Lender(subject_label(self.spec.subjects[subject]), design.mean, weights, findings)
+
     def _choices(self, solution: search.Solution, images: Tensor) -> dict[str, float]:
         """List the chosen settings, and each view's share in the weighted features' variance."""
         assert self.spec
@@ -137,7 +185,7 @@ class EncodingModel(ClosedFormMethod):
         assert self.spec
         n_values = self.spec.n_chans * count_bins(self.spec, self._bin_width)
         n_features = sum(self.spec.views[role] for role in self.view_roles)
-        self.maps = nn.ModuleList(_Map(n_values, n_features) for _ in range(count))
+        self.maps = nn.ModuleList(FittedMap(n_values, n_features) for _ in range(count))
         self.maps.to(self.device, self.dtype)
 
 
@@ -150,54 +198,3 @@ def _probabilities(observed: Observed, solution: search.Solution) -> Probabiliti
     n_components = int(solution.readout.any(0).sum())
     reach = (len(observed.images) / 50) ** 2 * min(1, n_components / 64)
     return Probabilities(1.0, fewest=1, most=max(1.25, reach) * observed.trials_in_row)
-
-
-class _Map(nn.Module):
-    """One fitted map, from responses to components and from features to their predictions.
-
-    `usual_trials` is what a training row averages, and the rest is as in `search.Solution`.
-    """
-
-    readout: Tensor
-    mean: Tensor
-    weights: Tensor
-    offset: Tensor
-    noise_shares: Tensor
-    usual_trials: Tensor
-    sharpness: Tensor
-
-    def __init__(self, n_values: int, n_features: int) -> None:
-        super().__init__()
-        self.register_buffer("readout", torch.zeros(n_values, N_COMPONENTS))
-        self.register_buffer("mean", torch.zeros(n_features))
-        self.register_buffer("weights", torch.zeros(n_features, N_COMPONENTS))
-        self.register_buffer("offset", torch.zeros(N_COMPONENTS))
-        self.register_buffer("noise_shares", torch.zeros(N_COMPONENTS))
-        self.register_buffer("usual_trials", torch.ones(()))
-        self.register_buffer("sharpness", torch.ones(N_ANCHORS))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return (inputs - self.mean) @ self.weights + self.offset
-
-    def score(self, observed: Tensor, predicted: Tensor, repetitions: Tensor | None) -> Tensor:
-        """Score components (n, k), which average so many trials (n,), against predictions."""
-        if repetitions is None or not self.noise_shares.any():
-            return self.sharpness[-1] * log_likelihood(observed, predicted)
-        weights = precisions(self.noise_shares, self.usual_trials, repetitions)
-        sharpness = sharpness_at(repetitions, self.usual_trials, self.sharpness)
-        # About the mean prediction, the squares in a distance cancel least.
-        centre = self.offset
-        return sharpness[:, None] * log_likelihood(observed - centre, predicted - centre, weights)
-
-    def take(self, solution: search.Solution, factors: Tensor, usual_trials: float) -> None:
-        """Store a solution, with the binning and the factors (n_chans, 1) in its readout."""
-        n_bins = len(self.readout) // len(factors)
-        binning = binned(torch.eye(n_bins).to(factors)[None], solution.settings.bin_width)[0]
-        readout = binning @ solution.readout.view(len(factors), -1, N_COMPONENTS)
-        self.readout.copy_((factors[..., None] * readout).flatten(0, 1))
-        self.mean.copy_(solution.design.mean)
-        self.weights.copy_(solution.design.scale[:, None] * solution.weights)
-        self.offset.copy_(solution.offset)
-        self.noise_shares.copy_(solution.noise_shares)
-        self.usual_trials.fill_(usual_trials)
-        self.sharpness.copy_(torch.tensor(solution.sharpness))

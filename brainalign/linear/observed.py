@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from brainalign.linear.bins import binned
+from brainalign.linear.readout import ReadoutPrior
 from brainalign.linear.training_set import TrainingSet, check_enough
 
 # Fewer samples of a trial's noise would not tell its size well enough.
@@ -23,6 +24,8 @@ class Observed:
         rows: One response to each, as noisy as a query of one subject (images, n_chans, bins).
         trials_in_row: How many trials one of `rows` averages, as the harmonic mean.
         noise: Samples (n, n_chans, bins) of a single trial's noise, if repetitions tell it.
+        expected: The part of each mean (images, n_chans, bins) that lenders' time courses predict.
+        prior: What lenders tell of the signal and the noise, if the fit borrows.
     """
 
     images: Tensor
@@ -31,6 +34,14 @@ class Observed:
     rows: Tensor
     trials_in_row: float = 1.0
     noise: Tensor | None = None
+    expected: Tensor | None = None
+    prior: ReadoutPrior | None = None
+
+    def unexpected(self, images: Tensor) -> Tensor:
+        """Return some images' means (n, n_chans, bins), less what is `expected` of them."""
+        if self.expected is None:
+            return self.means[images]
+        return self.means[images] - self.expected[images]
 
 
 def observe(train: TrainingSet, subjects: list[int], bin_width: int) -> tuple[Observed, Tensor]:

@@ -41,7 +41,7 @@ class Ridge:
             vectors = columns.T @ self._right
         self.basis = vectors
         self.judged = whole_groups(groups, _MOST_ROWS_JUDGED)
-        self._blocks = _blocks_by_size(groups[self.judged])
+        self._groups, self._blocks = groups, _blocks_by_size(groups[self.judged])
 
     def weights(self, targets: Tensor, penalty: float) -> Tensor:
         """Return the weights (d, k) in the prediction `(x - mean) @ weights + targets.mean(0)`."""
@@ -51,6 +51,16 @@ class Ridge:
         duals = self.basis @ shrunk
         return ((duals - duals.mean(0)).T @ self._wide).T
 
+    def products_with(self, inputs: Tensor) -> Tensor:
+        """Express other inputs (m, d) for `predicted`, as (m, rank). That spares the weights."""
+        if self._wide is None:
+            return (inputs - self.mean) @ self._right * self.spectrum
+        return (inputs - self.mean) @ self._wide.T @ (self.basis - self.basis.mean(0))
+
+    def predicted(self, products: Tensor, targets: Tensor, penalty: float) -> Tensor:
+        """Predict targets (m, k) about their mean, from what `products_with` gave."""
+        return products / (self.spectrum + penalty) @ self.rotated(targets)
+
     def rotated(self, targets: Tensor) -> Tensor:
         """Express the centred targets in the basis, as (rank, k)."""
         return self.basis.T @ targets - self.basis.sum(0)[:, None] * targets.mean(0)
@@ -58,10 +68,27 @@ class Ridge:
     def left_out(self, targets: Tensor, penalty: float, rotated: Tensor | None = None) -> Tensor:
         """Predict each judged row from a fit without its group, as (judged, k)."""
         rotated = self.rotated(targets) if rotated is None else rotated
-        basis, true = self.basis[self.judged], targets[self.judged]
+        return self._left_out(targets, penalty, rotated, self.judged, self._blocks)
+
+    def all_left_out(self, targets: Tensor, penalty: float) -> Tensor:
+        """Predict every row from a fit without its group, as (n, k)."""
+        rotated, predicted = self.rotated(targets), torch.empty_like(targets)
+        numbers = self._groups.unique(return_inverse=True)[1]
+        n_pieces = -(-len(targets) // _MOST_ROWS_JUDGED)
+        for piece in range(min(n_pieces, int(numbers.max()) + 1)):
+            rows = (numbers % n_pieces == piece).nonzero()[:, 0]
+            blocks = _blocks_by_size(numbers[rows])
+            predicted[rows] = self._left_out(targets, penalty, rotated, rows, blocks)
+        return predicted
+
+    def _left_out(
+        self, targets: Tensor, penalty: float, rotated: Tensor, wanted: Tensor, blocks: list[Tensor]
+    ) -> Tensor:
+        """Predict the `wanted` rows, which are whole groups. `blocks` has their places in it."""
+        basis, true = self.basis[wanted], targets[wanted]
         shrunk = basis * (self.spectrum / (self.spectrum + penalty))
         errors = true - targets.mean(0) - shrunk @ rotated
-        for rows in self._blocks:
+        for rows in blocks:
             if rows.shape[1] == 1:  # LAPACK would be called once for each.
                 errors[rows] /= 1 - ((shrunk * basis).sum(1) + 1 / len(targets))[rows, None]
             elif rows.shape[1] > basis.shape[1] + 1:

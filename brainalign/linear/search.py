@@ -1,8 +1,11 @@
 """Fit an encoding model, with each of its settings chosen on held-out training concepts."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +22,10 @@ _N_FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 5, 150, 1000
 _MOST_IMAGES_FOR_WEIGHTS, _MOST_ROUNDS, _COMPONENTS_FOR_WEIGHTS = 1600, 5, 64
 _USUAL_BINS, _MOST_VALUES_FOR_FULL = 32, 2200
 _NOISIER_QUERIES, _MOST_DISTRACTORS = 1000, 100
+# By how much a setting must raise the held-out images' log-probability, in nats.
+_CLEAR_GAIN = 2.0
 _RANKS = (N_COMPONENTS, 64, 32, 16, 8, 4)
+_FULL_SHARES, _PENALTY_FACTORS = (0.2, 0.5, 0.8), (0.1, 0.3, 3)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,9 @@ class Solution:
         sharpness: The factors that make log-probabilities of `log_likelihood`, at each of
             `anchors`.
         n_held_out: The number of images that those were fitted on.
+        information: By how many nats it identified those better than chance does, in all.
+        left_out: Each training image's components (images, components), as a fit without its
+            concept predicts them.
     """
 
     design: Design
@@ -51,16 +60,19 @@ class Solution:
     noise_shares: Tensor
     sharpness: list[float]
     n_held_out: int
+    information: float
     rounds: int
+    left_out: Tensor
 
 
 class _Fit:
-    """Ridge from `inputs` (images, d) on some images. `solve` leaves their `components`."""
+    """Ridge from `inputs` (images, d) on some images. `read_out` leaves their `components`."""
 
     def __init__(self, inputs: Tensor, observed: Observed, fitted: Tensor) -> None:
         self._observed = observed
         self.ridge = Ridge(inputs, observed.concepts[fitted])
-        self._means, self._rows = observed.means[fitted], observed.rows[fitted[self.ridge.judged]]
+        self._judged = fitted[self.ridge.judged]
+        self._means, self._rows = observed.unexpected(fitted), observed.rows[self._judged]
         self.penalty = self.ridge.best_penalty(
             binned(self._means, usual_width(observed)).flatten(1)
         )
@@ -69,28 +81,33 @@ class _Fit:
     def _rotated(self) -> Tensor:
         return self.ridge.rotated(self._means.flatten(1)).view(-1, *self._means.shape[1:])
 
-    def solve(self, settings: Settings) -> tuple[Tensor, Tensor, Tensor]:
-        """The readout, the weights (d, components) and the offset (components,)."""
-        width, penalty = settings.bin_width, self.penalty * settings.penalty_factor
+    def penalty_for(self, settings: Settings) -> float:
+        return self.penalty * settings.penalty_factor
+
+    def read_out(self, settings: Settings) -> Tensor:
+        """Find the readout (values, components) from the left-out predictions."""
+        width, penalty = settings.bin_width, self.penalty_for(settings)
         means, rows = binned(self._means, width).flatten(1), binned(self._rows, width)
         rotated = binned(self._rotated, width).flatten(1)
         predicted = self.ridge.left_out(means, penalty, rotated).view_as(rows)
-        axes = readout(predicted, rows - predicted, settings.full_share)
+        expected, prior = self._observed.expected, self._observed.prior
+        if expected is not None:
+            predicted += binned(expected[self._judged], width)
+        prior = prior and prior.binned(width)
+        axes = readout(predicted, rows - predicted, settings.full_share, prior)
         self.components = means @ axes
         self._left_out = rows, predicted
-        weights = self.ridge.weights(self.components, penalty)
-        weights[:, settings.rank :] = 0
-        return axes, weights, self.components.mean(0) - self.ridge.mean @ weights
+        return axes
 
     def left_out(self, settings: Settings, axes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the latest solution's rows (n, k) about their mean, and left-out predictions."""
+        """Return the latest readout's rows (n, k) about their mean, and left-out predictions."""
         mean = self.components.mean(0)
         observed, predicted = (rows.flatten(1) @ axes - mean for rows in self._left_out)
         predicted[:, settings.rank :] = 0
         return observed, predicted
 
     def misses(self, settings: Settings, axes: Tensor) -> tuple[Misses, Tensor]:
-        """Measure the latest solution's misses, and return samples (n, k) of a trial's noise."""
+        """Measure the latest readout's misses, and return samples (n, k) of a trial's noise."""
         observed, predicted = self.left_out(settings, axes)
         assert self._observed.noise is not None
         noise = binned(self._observed.noise, settings.bin_width).flatten(1) @ axes
@@ -106,7 +123,8 @@ class _Fold:
     """A fit, and the images that it has not seen."""
 
     def __init__(self, fit: _Fit, inputs: Tensor, observed: Observed, held: Tensor) -> None:
-        self.fit, self.held, self._inputs, self._observed = fit, held, inputs, observed
+        self.fit, self.held, self._observed = fit, held, observed
+        self._products = fit.ridge.products_with(inputs)
 
     def judge(self, settings: Settings) -> list[float]:
         """Return each rank's loss on the held-out images, at its best sharpness."""
@@ -116,10 +134,17 @@ class _Fold:
         scores = (log_likelihood(observed, predicted * (kept < rank)) for rank in _RANKS)
         return [least_log_loss(of_rank.cpu(), torch.arange(len(of_rank))) for of_rank in scores]
 
+    def information(self, settings: Settings) -> float:
+        """Return by how many nats the held-out images are identified better than by chance."""
+        loss = self.judge(settings)[_RANKS.index(settings.rank)]
+        return len(self.held) * (math.log(len(self.held)) - loss)
+
     def predict(self, settings: Settings) -> tuple[Tensor, Tensor]:
         """Return the readout, and the held-out images' predictions (images, components)."""
-        axes, weights, _ = self.fit.solve(settings)
-        return axes, (self._inputs - self.fit.ridge.mean) @ weights
+        fit, axes = self.fit, self.fit.read_out(settings)
+        predicted = fit.ridge.predicted(self._products, fit.components, fit.penalty_for(settings))
+        predicted[:, settings.rank :] = 0
+        return axes, predicted + _expected_components(self._observed, self.held, settings, axes)
 
     def components(self, responses: Tensor, settings: Settings, axes: Tensor) -> Tensor:
         """Read out the held-out ones among all images' responses, about the training mean."""
@@ -136,22 +161,54 @@ def solve(design: Design, observed: Observed) -> Solution:
             _Fold(_Fit(inputs[fitted], observed, fitted), inputs[held], observed, held)
             for fitted, held in splits
         ]
-    settings = _choose(folds, observed)
+    settings = (_choose_cautiously if observed.prior else _choose)(folds, observed)
     optimism, sharpness = _calibrate(folds, observed, settings)
     n_held_out = sum(len(fold.held) for fold in folds)
+    information = sum(fold.information(settings) for fold in folds)
     del folds
     final = _Fit(inputs, observed, torch.arange(len(inputs)))
-    to_components, weights, offset = final.solve(settings)
+    to_components, penalty = final.read_out(settings), final.penalty_for(settings)
+    weights = final.ridge.weights(final.components, penalty)
+    weights[:, settings.rank :] = 0
+    offset = final.components.mean(0) - final.ridge.mean @ weights
     weights = weights if axes is None else axes @ weights
     shares = torch.zeros_like(offset)
     if observed.noise is not None:
         shares = final.misses(settings, to_components)[0].noise_shares(optimism)
-    fitted_map = to_components, weights, offset
-    return Solution(design, settings, *fitted_map, shares, sharpness, n_held_out, rounds)
+    left_out = final.ridge.all_left_out(final.components, penalty)
+    left_out += _expected_components(observed, torch.arange(len(inputs)), settings, to_components)
+    return Solution(
+        design=design,
+        settings=settings,
+        readout=to_components,
+        weights=weights,
+        offset=offset,
+        noise_shares=shares,
+        sharpness=sharpness,
+        n_held_out=n_held_out,
+        information=information,
+        rounds=rounds,
+        left_out=left_out,
+    )
+
+
+def _expected_components(
+    observed: Observed, images: Tensor, settings: Settings, axes: Tensor
+) -> Tensor:
+    """Read out what lenders' time courses predict for some images, as (images, components)."""
+    if observed.expected is None:
+        return axes.new_zeros(len(images), N_COMPONENTS)
+    components = binned(observed.expected[images], settings.bin_width).flatten(1) @ axes
+    components[:, settings.rank :] = 0
+    return components
 
 
 def usual_width(observed: Observed) -> int:
     return 2 ** ((observed.means.shape[-1] - 1) // _USUAL_BINS).bit_length()
+
+
+def _bin_widths(n_bins: int) -> list[int]:
+    return [2**power for power in range((n_bins - 1).bit_length() + 1)]
 
 
 def _splits(concepts: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -208,10 +265,45 @@ def _choose(folds: list[_Fold], observed: Observed) -> Settings:
         return min(losses, key=losses.__getitem__)
 
     n_chans, n_bins = observed.means.shape[1:]
-    best = best_with([Settings(2**power) for power in range((n_bins - 1).bit_length() + 1)])
+    best = best_with([Settings(width) for width in _bin_widths(n_bins)])
     if n_bins > best.bin_width and n_chans * n_bins / best.bin_width <= _MOST_VALUES_FOR_FULL:
-        best = best_with([replace(best, full_share=share) for share in (0.2, 0.5, 0.8)])
-    return best_with([replace(best, penalty_factor=factor) for factor in (0.1, 0.3, 3)])
+        best = best_with([replace(best, full_share=share) for share in _FULL_SHARES])
+    return best_with([replace(best, penalty_factor=factor) for factor in _PENALTY_FACTORS])
+
+
+def _choose_cautiously(folds: list[_Fold], observed: Observed) -> Settings:
+    """Start from the usual settings, and change one only where held-out images clearly favour it.
+
+    Borrowing is for few images, and among many candidates those would pick one by chance.
+    """
+    n_held_out = sum(len(fold.held) for fold in folds)
+
+    @cache
+    def losses_by_rank(settings: Settings) -> Tensor:
+        return torch.tensor([fold.judge(settings) for fold in folds]).mean(0)
+
+    def loss(settings: Settings) -> float:
+        by_rank = losses_by_rank(replace(settings, rank=N_COMPONENTS))
+        return n_held_out * by_rank[_RANKS.index(settings.rank)].item()
+
+    n_chans, n_bins = observed.means.shape[1:]
+    best = Settings(usual_width(observed))
+    # The rank comes first too, or else the others would be chosen to make up for it.
+    candidates: list[tuple[str, Sequence[Any]]] = [
+        ("rank", _RANKS),
+        ("bin_width", _bin_widths(n_bins)),
+        ("full_share", _FULL_SHARES),
+        ("penalty_factor", (*_PENALTY_FACTORS, 30)),
+        ("rank", _RANKS),
+    ]
+    for name, values in candidates:
+        n_values = n_chans * n_bins / best.bin_width
+        if name == "full_share" and not n_chans < n_values <= _MOST_VALUES_FOR_FULL:
+            continue
+        other = min((replace(best, **{name: value}) for value in values), key=loss)
+        if loss(other) < loss(best) - _CLEAR_GAIN:
+            best = other
+    return best
 
 
 def _calibrate(

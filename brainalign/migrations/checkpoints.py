@@ -83,10 +83,15 @@ def _from_format_4(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
         record["probabilities"] = dict.fromkeys(record["spec"]["subjects"], calibrated)
 
 
+def _from_format_5(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
+    record["file_names"] = {}
+
+
 # By the format that each reads. It takes our record, and the checkpoint around it, to the next.
 MIGRATIONS: dict[int, Callable[[dict[str, Any], dict[str, Any]], None]] = {
     1: _from_format_1,
     2: _from_format_2,
     3: _from_format_3,
     4: _from_format_4,
+    5: _from_format_5,
 }

@@ -17,7 +17,8 @@ def upgraded_plan(plan: dict[str, Any], study_format: int) -> dict[str, Any]:
         numbered = enumerate(variants(plan["grid"]), start=1)
         folders = [folder_name(number, variant) for number, variant in numbered]
         plan = plan | {"folds": None, "fine_tune": None, "folders": folders}
-    return {"choose_by": None, "chosen": None} | plan
+    head_start = plan["fine_tune"] and "other subjects"
+    return {"choose_by": None, "chosen": None, "head_start": head_start} | plan
 
 
 def listed_runs(plan: dict[str, Any], results_file: Path) -> list[dict[str, Any]]:

@@ -14,6 +14,7 @@ from brainalign.errors import UserError, listing
 from brainalign.evaluation.results import caveats_in, marks, p_text
 from brainalign.evaluation.statistics import ALPHA, wilson
 from brainalign.registry import from_recipe
+from brainalign.studies.savings import curves_in
 from brainalign.studies.summary import Summary, VariantSummary
 from brainalign.vision.layers import backbone_names
 
@@ -76,7 +77,7 @@ def of_study(summary: Summary) -> list[str]:
         count = len(summary.variants)
         sentences.append(f"Of {count} variants, only the best in {summary.choose_by} was tested.")
     if not summary.curve.empty:
-        return sentences + _of_curves(summary)[: 2 * _MOST_VARIANTS_NAMED]
+        return sentences + _of_curves(summary)[: 3 * _MOST_VARIANTS_NAMED]
     ranked = sorted(whole, key=lambda variant: -variant.estimate("top1").mean)
     if len(ranked) > _MOST_VARIANTS_NAMED:
         sentences.append(f"Of {len(ranked)} variants, these had the highest and the lowest top-1:")
@@ -94,11 +95,16 @@ def _of_curves(summary: Summary) -> list[str]:
         amount = f"{row['minutes']:.3g} minutes" if known else f"a share of {row['share']}"
         return f"{row['top1']:.1%} with {amount}"
 
-    return [
-        f"{', '.join([*labels[:-1], f'From {labels[-1]}'])}, top-1 goes from {point(rows.iloc[0])} "
-        f"of a person's own recording to {point(rows.iloc[-1])}."
-        for labels, rows in summary.curve.groupby(summary.axes[:-1], sort=False)
-    ]
+    sentences = []
+    for curves in curves_in(summary.curve, summary.axes):
+        for start, rows in curves.by_start.items():
+            name = ", ".join([*curves.labels, f"From {start}"])
+            first, last = point(rows.iloc[0]), point(rows.iloc[-1])
+            sentences.append(f"{name}, top-1 goes from {first} of the new recording to {last}.")
+        if (best := curves.best_from_scratch) and len(curves.by_start) > 1:
+            needs = (f"From {start}: {curves.needed(start, best)}." for start in curves.by_start)
+            sentences.append(f"What does it take to reach {best:.1%}? {' '.join(needs)}")
+    return sentences
 
 
 def _of_variant(variant: VariantSummary, named: bool) -> str:

@@ -31,7 +31,8 @@ from brainalign.migrations.options import (
 )
 from brainalign.runs import option_checks
 from brainalign.runs.folder import RunFolder, checkpoint_at
-from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
+from brainalign.runs.inputs import Inputs, check_current, checksum_of_starts
+from brainalign.runs.options import EARLIER_RUNS
 from brainalign.runs.scoring import score, validate
 from brainalign.runs.setup import Setup
 from brainalign.runs.tracking import apart_if_transductive, finishing_wandb
@@ -44,7 +45,7 @@ from brainalign.training.compatibility import (
 )
 from brainalign.training.loop import DivergedError
 from brainalign.training.method import load_model
-from brainalign.training.transfer import start_from
+from brainalign.training.transfer import borrow_from, start_from
 
 # How the processes that DDP starts learn the name of a new folder.
 _SHARED_FOLDER = "BRAINALIGN_DDP_RUN_DIR"
@@ -71,7 +72,7 @@ def fit(
         option_checks.check_new_run(setup)
     prepared = setup.data.prepare_from(memory, probe.strategy.root_device)
     now = Inputs(
-        prepared.identities, code_digests(setup.classes), checksum_of_start(start_of(setup))
+        prepared.identities, code_digests(setup.classes), checksum_of_starts(starts_of(setup))
     )
     if planned and (changed := now.changed_since(planned)):
         raise UserError(f"While the study was running, {changed}. Undo that, and repeat it.")
@@ -100,10 +101,11 @@ def prepare(setup: Setup) -> str:
     return summarise(setup.data)
 
 
-def start_of(setup: Setup) -> Path | None:
-    """Return another run's checkpoint, if this one begins with its weights."""
-    named = setup.config.ckpt_path or setup.config.init_from
-    return checkpoint_at(named) if named else None
+def starts_of(setup: Setup) -> list[Path]:
+    """List the other runs' checkpoints that this one begins with, or borrows from."""
+    config = setup.config
+    named = as_list(config.ckpt_path or config.init_from or config.borrow_from)
+    return [checkpoint_at(path) for path in named]
 
 
 def check_folder(setup: Setup, folder: RunFolder, option: str = "--run_dir") -> None:
@@ -121,8 +123,12 @@ def check_folder(setup: Setup, folder: RunFolder, option: str = "--run_dir") -> 
     # For a place, the content is compared instead.
     unimportant = setup.options_with(Effect.INCIDENTAL | Effect.PLACE)
     unimportant += [*feature_files(), *options_not_compared(version)]
-    if knows_start_by_content(version) and stored.get("init_from") and now["init_from"]:
-        unimportant.append("init_from")
+    if knows_start_by_content(version):
+        unimportant += [
+            name
+            for name in EARLIER_RUNS
+            if len(as_list(stored.get(name))) == len(as_list(now[name]))
+        ]
     if changed := differences(stored, now, unimportant):
         raise UserError(
             f"{folder.config_file} has another configuration (stored -> now):\n{changed}\n"
@@ -179,18 +185,25 @@ def _fit(setup: Setup, folder: RunFolder, probe: Trainer, inputs: Inputs, tests:
 
 def _build(setup: Setup, folder: RunFolder, leading: bool) -> None:
     """Build the model's layers as the weights that it resumes or starts from need them."""
-    model, data, start = setup.model, setup.data, start_of(setup)
+    model, data, config = setup.model, setup.data, setup.config
     if folder.last_checkpoint.is_file():
-        model.set_up_for(data, read_checkpoint(folder.last_checkpoint)[KEY]["model_channels"])
-    elif start and setup.config.ckpt_path:
+        resumed = read_checkpoint(folder.last_checkpoint)
+        model.set_up_for(data, resumed[KEY]["model_channels"])
+        # A fit in one calculation that was not final begins anew, and needs its lenders again.
+        if config.borrow_from and not LastCheckpoint.is_final(resumed):
+            borrow_from(starts_of(setup), model, data)
+    elif config.borrow_from:
+        borrow_from(starts_of(setup), model, data)
+    elif config.ckpt_path:
+        start = checkpoint_at(config.ckpt_path)
         if "optimizer_states" not in (checkpoint := read_checkpoint(start)):
             raise UserError(f"--ckpt_path: {start} has only weights. Give it as --init_from.")
         model.set_up_for(data, checkpoint[KEY]["model_channels"])
         check_fits(checkpoint[KEY], model, data, start, "train")
-    elif start:
-        how = start_from(start, model, data)
+    elif config.init_from:
+        how = start_from(checkpoint_at(config.init_from), model, data)
         if leading:
-            print(f"Starting from the weights in {setup.config.init_from}{how}", flush=True)
+            print(f"Starting from the weights in {config.init_from}{how}", flush=True)
     model.set_up_for(data)
 
 
@@ -208,7 +221,8 @@ def _train_and_test(
         if resumed:
             print(f"Resuming from {path}", flush=True)
     if not (resumed and LastCheckpoint.is_final(resumed)):
-        start = path if resumed else setup.config.ckpt_path and start_of(setup)
+        named = setup.config.ckpt_path
+        start = path if resumed else named and checkpoint_at(named)
         model.note_start(resumed[KEY]["started_from"] if resumed else inputs.started_from or "")
         del resumed
         try:

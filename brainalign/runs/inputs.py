@@ -19,7 +19,7 @@ class Inputs:
     Attributes:
         data: By stage.
         code: Of the user's plug-ins and callbacks, by class name.
-        started_from: Of the checkpoint that it started from, or empty if there was none.
+        started_from: Of the checkpoints that it started or borrowed from, or empty if none.
     """
 
     data: dict[StageName, StageDigests]
@@ -34,13 +34,13 @@ class Inputs:
         ]
         starts = {then.started_from, self.started_from}
         if len(starts) > 1 and None not in starts:
-            changed.append("the weights to start from have changed")
+            changed.append("the weights to start or borrow from have changed")
         return listing(changed, limit=12)
 
 
-def checksum_of_start(path: Path | None) -> str | None:
-    """Return a starting checkpoint's checksum, or None if it is gone, as it may be by now."""
-    return checksum(path) if path and path.is_file() else None
+def checksum_of_starts(paths: list[Path]) -> str | None:
+    """Join the checksums of the checkpoints that a run builds on, or give None if any is gone."""
+    return " ".join(map(checksum, paths)) if paths and all(map(Path.is_file, paths)) else None
 
 
 def inputs_in(metrics: dict[str, Any]) -> Inputs:

@@ -1,5 +1,6 @@
 """Refuse options that would be ignored, or would mislead. A run that exists was accepted once."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from lightning import Trainer
@@ -13,6 +14,7 @@ from brainalign.config.values import as_list
 from brainalign.data import BrainData
 from brainalign.errors import UserError, listing
 from brainalign.runs.folder import RunFolder
+from brainalign.runs.options import EARLIER_RUNS
 from brainalign.runs.setup import Setup
 from brainalign.training.loop import GradientMethod
 from brainalign.training.steps import graphs_need
@@ -29,6 +31,7 @@ def check_new_run(setup: Setup) -> None:
     """Make every check that needs neither the signals nor the model's layers."""
     check_views(setup)
     _check_protocol(setup)
+    _check_earlier_runs(setup)
     if not setup.model.takes_steps:
         _check_no_step_options(setup)
     trainer, data = setup.config.trainer, setup.data
@@ -47,6 +50,24 @@ def check_new_run(setup: Setup) -> None:
         raise UserError("--trainer.model_registry is not supported. Checkpoints stay in the run.")
     if trainer.limit_test_batches == 0:
         raise UserError("--trainer.limit_test_batches cannot be 0, since every run is tested.")
+
+
+def _check_earlier_runs(setup: Setup) -> None:
+    model, config = setup.model, setup.config
+    name = type(model).__name__
+    if config.init_from and model.borrows:
+        raise UserError(f"--init_from: {name} builds on other runs by --borrow_from. Use that.")
+    if config.borrow_from and not model.borrows:
+        remedy = "Use --init_from" if model.takes_steps else "Drop it"
+        raise UserError(f"--borrow_from is for the encoding model, and not {name}. {remedy}.")
+    for folder in map(RunFolder, config.borrow_from or ()):
+        if folder.path.is_dir():
+            folder.check_started()
+            folder.check_finished()
+        elif not folder.path.is_file():
+            raise UserError(
+                f"--borrow_from: {folder.path} does not exist. Write a list as '[A, B]'."
+            )
 
 
 def _check_no_step_options(setup: Setup) -> None:
@@ -79,10 +100,13 @@ def check_views(setup: Setup) -> None:
         )
 
 
-def check_data(data: BrainData, typed: list[str] | None = None) -> None:
+def check_data(
+    data: BrainData, typed: list[str] | None = None, excused: Collection[str] = ()
+) -> None:
     """Refuse options that have no effect on these files: all, or only those in `typed`."""
     for option, reason in data.unused_options().items():
-        if typed is None or any(among(name, [option]) for name in typed):
+        is_meant = typed is None or any(among(name, [option]) for name in typed)
+        if is_meant and option not in excused:
             raise UserError(f"--{option}: {reason}")
 
 
@@ -113,7 +137,7 @@ def check_scoring(setup: Setup, command: str, checkpoint: Path) -> None:
     if folder.started:
         differing = dict(changes(setup.completed(folder.config()), setup.resolved_config()))
     else:
-        differing = dict.fromkeys(("init_from", "select_by", "data.augmentations"), "")
+        differing = dict.fromkeys((*EARLIER_RUNS, "select_by", "data.augmentations"), "")
     for option in typed:
         if among(option, idle) and any(
             among(name, [option]) or among(option, [name]) for name in differing

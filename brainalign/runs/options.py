@@ -48,6 +48,8 @@ class RunOptions:
         plugins: A file or module to import before reading the configuration. May be repeated.
         ckpt_path: The checkpoint to score, or to train on from. Default: the one in --run_dir.
         init_from: Fine-tune: a run's folder or a checkpoint, whose weights a new run starts from.
+        borrow_from: For the encoding model: finished runs or exports of other recordings, whose
+            models it may build on.
         early_stopping: When to stop early, or null for never.
         select_by: Which epoch's weights are tested.
         cuda_graphs: On a GPU, replay each training step from a graph. Default: where that works.
@@ -61,12 +63,16 @@ class RunOptions:
     plugins: Annotated[list[str] | str | None, Effect.INCIDENTAL | Effect.FEATURES] = None
     ckpt_path: Annotated[str | None, Effect.STEPS] = None
     init_from: Annotated[str | None, _FOR_STEPS] = None
+    borrow_from: Annotated[list[str] | str | None, Effect.TRAINING] = None
     early_stopping: Annotated[Stopping | None, _FOR_STEPS] = None
     select_by: Annotated[Literal["last_epoch", "val_loss", "val_top1"], _FOR_STEPS] = "last_epoch"
     cuda_graphs: Annotated[bool | None, _FOR_STEPS | Effect.INCIDENTAL] = None
     keep_optimizer: Annotated[bool | None, Effect.TRAINING | Effect.INCIDENTAL] = None
     wandb: Annotated[Tracking | None, Effect.INCIDENTAL] = None
 
+
+# The options that name other runs, which a new one builds on.
+EARLIER_RUNS = ("init_from", "borrow_from")
 
 # The Trainer is Lightning's class, so its options are declared here. A name may hold a `*`.
 TRAINER_EFFECTS = {

@@ -29,7 +29,7 @@ from brainalign.data import BrainData
 from brainalign.errors import UserError
 from brainalign.migrations.options import UNWRITTEN
 from brainalign.registry import Plugin, mapped, option_parameters, plugins
-from brainalign.runs.options import TRAINER_EFFECTS, RunOptions
+from brainalign.runs.options import EARLIER_RUNS, TRAINER_EFFECTS, RunOptions
 from brainalign.runs.parsing import parse, parser_for
 from brainalign.training.callbacks import EpochProgress
 from brainalign.training.checkpoint import SafeCheckpointIO
@@ -53,6 +53,8 @@ class Setup:
         self.layers, self._parser = layers, parser_for(command)
         self.config = config = self._parsed(layers)
         config.init_from = config.init_from and str(absolute(config.init_from))
+        lenders = (str(absolute(path)) for path in as_list(config.borrow_from))
+        config.borrow_from = [*dict.fromkeys(lenders)] or None
         config.plugins = [*dict.fromkeys([*map(resolved, layers.plugins), *homes_of(self.classes)])]
         self._instantiate()
         views, read = config.data.init_args.views, self.model.training_roles
@@ -153,7 +155,7 @@ class Setup:
 
     def resolved_config(self) -> dict[str, Any]:
         """Return the options in a form that repeats the run from any folder, in any release."""
-        config = deepcopy(self.as_plain) | {"init_from": self.config.init_from}
+        config = deepcopy(self.as_plain) | {name: self.config[name] for name in EARLIER_RUNS}
         _resolve_files(config["data"], self.data)
         return config
 

@@ -30,7 +30,9 @@ from brainalign.training.cluster import requeued_on_signal
 
 
 def drive(plan: Plan, hardware: Hardware) -> None:
-    study, runner = plan.study, Runner(plan.jobs, plan.device, "--study_dir")
+    # The seed draws a calibration curve's shares, though not for its first and last points.
+    used_by_some = ["data.split_seed"] if min(plan.record["fine_tune"] or [1]) < 1 else []
+    study, runner = plan.study, Runner(plan.jobs, plan.device, "--study_dir", used_by_some)
     execute = _executor(plan, hardware, runner)
     with claimed(study.path, "--study_dir"), requeued_on_signal(can_resume=True):
         study.check_plan(plan.record, plan.runs)

@@ -1,4 +1,4 @@
-"""Calibration curves: a left-out subject's model, trained further on shares of their data."""
+"""Calibration curves: accuracy with shares of a new recording, with and without a head start."""
 
 from collections.abc import Iterable
 from copy import deepcopy
@@ -12,7 +12,9 @@ from brainalign.errors import UserError
 from brainalign.runs.setup import Setup
 
 AXES = ("start", "share")
-PRE_TRAINED, SCRATCH = "other subjects", "scratch"
+# What a curve starts from. A study trains the first two itself, and those give the point at 0.
+OTHER_SUBJECTS, OTHER_SESSIONS, EARLIER_RUNS = "other subjects", "other sessions", "earlier runs"
+SCRATCH = "scratch"
 
 
 def checked_shares(shares: Any) -> list[float] | None:
@@ -28,14 +30,53 @@ def checked_shares(shares: Any) -> list[float] | None:
     return sorted(set(map(float, numbers)))
 
 
-def stages_of(variant: Variant, shares: list[float] | None) -> list[Variant]:
-    """List a curve's points: none of the subject's data, and then each start with each share."""
-    if not shares:
+def head_start_of(setups: list[Setup]) -> str:
+    """Name what the curves of a study's variants start from."""
+    first, *others = dict.fromkeys(map(_head_start, setups))
+    if others:
+        raise UserError(
+            f"With --fine_tune, one variant would start from {first} and another from {others[0]}."
+            " Make two studies."
+        )
+    return first
+
+
+def _head_start(setup: Setup) -> str:
+    data, config = setup.data, setup.config
+    choice, split = data.subject_choice, data.split_options
+    if not (setup.model.takes_steps or setup.model.borrows):
+        raise UserError(f"--fine_tune: {type(setup.model).__name__} cannot build on another model.")
+    if choice.leaves_out:
+        return OTHER_SUBJECTS
+    if choice.protocol == "intra" and split.test_sessions and not split.train_sessions:
+        if split.allow_seen_images:
+            raise UserError(
+                "--fine_tune trains on a part of the test sessions, and --data.allow_seen_images "
+                "tests on all of them. Drop one."
+            )
+        return OTHER_SESSIONS
+    if choice.protocol == "intra" and (config.init_from or config.borrow_from):
+        if split.train_fraction < 1:
+            raise UserError("--fine_tune sets --data.train_fraction itself. Drop that.")
+        return EARLIER_RUNS
+    raise UserError(
+        "--fine_tune needs something to start from: other subjects (--protocol loso), other "
+        "sessions (--data.test_sessions), or earlier runs (--borrow_from or --init_from)."
+    )
+
+
+def stages_of(variant: Variant, plan: dict[str, Any]) -> list[Variant]:
+    """List a curve's points: none of the new data, and then each start with each share."""
+    if not (shares := plan["fine_tune"]):
         return [variant]
     for axis in variant.labels.keys() & {*AXES, "minutes"}:
         raise UserError(f"grid: with --fine_tune, {axis} cannot name an axis.")
-    stages = [Variant(variant.labels | {"start": PRE_TRAINED, "share": "0"}, variant.options)]
-    for start in PRE_TRAINED, SCRATCH:
+    head_start, stages = plan["head_start"], []
+    if head_start != EARLIER_RUNS:
+        stages.append(
+            Variant(variant.labels | {"start": head_start, "share": "0"}, variant.options)
+        )
+    for start in head_start, SCRATCH:
         for share in shares:
             options = [*variant.options, ("start", start), ("data.train_fraction", share)]
             stages.append(
@@ -45,38 +86,29 @@ def stages_of(variant: Variant, shares: list[float] | None) -> list[Variant]:
 
 
 def all_variants(plan: dict[str, Any]) -> list[Variant]:
-    return [
-        stage
-        for variant in variants(plan["grid"])
-        for stage in stages_of(variant, plan["fine_tune"])
-    ]
+    return [stage for variant in variants(plan["grid"]) for stage in stages_of(variant, plan)]
 
 
-def on_own_data(pre_training: Setup, stage: Variant) -> Setup:
-    """Set the same method up within subject. Nothing is held out, so every minute counts."""
-    if not pre_training.data.subject_choice.leaves_out or not pre_training.model.takes_steps:
-        raise UserError(
-            "--fine_tune needs a method that trains step by step, with one subject left out."
-        )
-    config, layers = deepcopy(pre_training.as_plain), pre_training.layers
-    alone = [
-        listed
-        for listed, made in zip(
-            config["data"]["init_args"]["augmentations"] or [],
-            pre_training.data.augmentations,
-            strict=True,
-        )
-        if not made.needs_groups
-    ]
-    config["data"]["init_args"] |= {
-        **{"protocol": "intra", "val_fraction": 0.0, "augmentations": alone or None},
-        "train_fraction": stage.options[-1][1],
-    }
-    config |= {"select_by": "last_epoch", "init_from": None}
-    if (stopping := config["early_stopping"]) and stopping["monitor"] != "train_loss":
-        config["early_stopping"] = None
+def on_own_data(given: Setup, stage: Variant, head_start: str) -> Setup:
+    """Set the given method up for one point of a curve, on a share of the new recording."""
+    config = deepcopy(given.as_plain)
+    data = config["data"]["init_args"]
+    data["train_fraction"] = stage.options[-1][1]
+    if head_start == OTHER_SESSIONS:
+        data["train_sessions"] = data["test_sessions"]
+    if head_start == OTHER_SUBJECTS:
+        pairs = zip(data["augmentations"] or [], given.data.augmentations, strict=True)
+        alone = [listed for listed, made in pairs if not made.needs_groups]
+        data |= {"protocol": "intra", "augmentations": alone or None}
+    if head_start != EARLIER_RUNS:
+        # Validation was for the pre-training. Of the new recording, every minute counts.
+        data["val_fraction"] = 0.0
+        config |= {"select_by": "last_epoch", "init_from": None}
+        if (stopping := config["early_stopping"]) and stopping["monitor"] != "train_loss":
+            config["early_stopping"] = None
     if stage.labels["start"] == SCRATCH:
-        config["model"]["init_args"] |= _within_subject_rate(layers)
+        config |= {"init_from": None, "borrow_from": None}
+        config["model"]["init_args"] |= _within_subject_rate(given.layers)
     return Setup(ConfigLayers([config]), "study")
 
 

@@ -29,6 +29,6 @@ def removed_from_plan(stored: dict[str, Any], plan: dict[str, Any]) -> str:
     """Write an indented line for each way in which `plan` is not `stored` with more in it."""
     keys = [key for key in ("seeds", "subjects") if not set(stored[key]) <= set(plan[key])]
     if not set(stored["folders"]) <= set(plan["folders"]):
-        keys += ["grid", "fine_tune"]
+        keys += ["grid", "fine_tune", "head_start"]
     keys += ["folds", "choose_by"]
     return differences(*({key: side[key] for key in keys} for side in (stored, plan)))

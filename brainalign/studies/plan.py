@@ -71,21 +71,25 @@ class Plan:
         self._entries: list[dict[str, Any]] = []
         self._backbones: dict[Path, object] = {}
         shares = fine_tuning.checked_shares(fine_tune)
-        record = {"grid": json.loads(json.dumps(common.grid, default=str)), "fine_tune": shares}
+        listed = variants(common.grid)
+        setups = [Setup(_layers(common, variant, protocol), "study") for variant in listed]
+        record: dict[str, Any] = {
+            "grid": json.loads(json.dumps(common.grid, default=str)),
+            "fine_tune": shares,
+            "head_start": shares and fine_tuning.head_start_of(setups),
+        }
         folders = variant_folders(record, study.plan() if study.started else None)
         waiting = iter(folders)
         begun = {study.name_of(path).split("/")[1] for path in study.started_runs()}
-        for variant in variants(common.grid):
-            name, (_, *later) = next(waiting), fine_tuning.stages_of(variant, shares)
-            setup = Setup(_layers(common, variant, protocol), "study")
+        for variant, setup in zip(listed, setups, strict=True):
+            stages = {next(waiting): stage for stage in fine_tuning.stages_of(variant, record)}
             data = setup.data
             groups = data.subject_choice.for_a_study(data.find_subjects(), data.root)
-            self._check_variant(setup, groups, is_new=name not in begun, seeds=seeds)
-            self._add_runs(setup, name, groups)
-            alone = {label: Subjects(group.test, group.test) for label, group in groups.items()}
-            for stage in later:
-                start = name if stage.labels["start"] == fine_tuning.PRE_TRAINED else None
-                self._add_runs(fine_tuning.on_own_data(setup, stage), next(waiting), alone, start)
+            self._check_variant(setup, groups, is_new=begun.isdisjoint(stages), seeds=seeds)
+            if shares:
+                self._add_curves(setup, stages, groups, record["head_start"])
+            else:
+                self._add_runs(setup, next(iter(stages)), groups)
         tested = (subject for entry in self._entries for subject in entry["subjects"])
         self.record = record | {
             "subjects": list(dict.fromkeys(tested)),
@@ -122,6 +126,20 @@ class Plan:
         if self.choose_by and setup.config.trainer.enable_checkpointing is False:
             raise UserError("--choose_by tests later, so it needs --trainer.enable_checkpointing.")
         self._note_hardware(setup, first=not self.jobs)
+
+    def _add_curves(
+        self, setup: Setup, stages: dict[str, Variant], groups: dict[str, Subjects], head_start: str
+    ) -> None:
+        """Add the runs of a variant's calibration curves, given their points by folder."""
+        alone = {label: Subjects(group.test, group.test) for label, group in groups.items()}
+        pre_training = None
+        for folder, stage in stages.items():
+            if stage.labels["share"] == "0":
+                self._add_runs(setup, pre_training := folder, groups)
+            else:
+                start = None if stage.labels["start"] == fine_tuning.SCRATCH else pre_training
+                own = fine_tuning.on_own_data(setup, stage, head_start)
+                self._add_runs(own, folder, alone, start)
 
     def _add_runs(
         self,

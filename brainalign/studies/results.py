@@ -90,7 +90,7 @@ def _row(
         minutes = [metrics["training_minutes"] for metrics in tested]
         row["minutes"] = pd.Series(minutes, dtype=float).mean()
         # The column `start` says this, and each subject would have a sentence of their own.
-        caveats = without(caveats, "pre_trained")
+        caveats = without(caveats, "pre_trained", "borrowed")
     return row | {
         "simulated": trained[0]["simulated"] if trained else None,
         "transductive": tested[0]["transductive"] if tested else None,

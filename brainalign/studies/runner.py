@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, redirect_stdout
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -13,6 +13,7 @@ import cloudpickle
 import torch
 
 from brainalign.config.plugin_code import code_digests
+from brainalign.config.values import as_list
 from brainalign.data import BrainData
 from brainalign.data.cache import MemoryCache
 from brainalign.data.module import content_key
@@ -21,7 +22,8 @@ from brainalign.evaluation.results import marks
 from brainalign.registry import from_recipe, plugins, to_recipe
 from brainalign.runs import fitting, option_checks
 from brainalign.runs.folder import RunFolder
-from brainalign.runs.inputs import Inputs, check_current, checksum_of_start
+from brainalign.runs.inputs import Inputs, check_current, checksum_of_starts
+from brainalign.runs.options import EARLIER_RUNS
 from brainalign.runs.setup import Setup
 from brainalign.studies.workers import Task
 from brainalign.training.checkpoint import KEY, read_checkpoint
@@ -40,13 +42,13 @@ class SharedSetup:
 
     Attributes:
         code: Digests of the user's classes.
-        start: The checkpoint whose weights they start from, if there is one.
+        starts: The checkpoints that they start or borrow from.
         classes: Pickled. A worker cannot import a notebook's, or know which a call registered.
     """
 
     setup: Setup
     code: dict[str, str]
-    start: Path | None
+    starts: list[Path]
     classes: bytes
 
     @classmethod
@@ -54,7 +56,7 @@ class SharedSetup:
         known = plugins().values()
         sent = [one for one in setup.classes if one in known or one.__module__ == "__main__"]
         code = code_digests(setup.classes)
-        return cls(setup, code, fitting.start_of(setup), cloudpickle.dumps(sent))
+        return cls(setup, code, fitting.starts_of(setup), cloudpickle.dumps(sent))
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Job:
     Attributes:
         options: What it changes in the shared configuration, by the options' full dotted names.
         data_recipe: The recipe of its data.
-        after: The run whose weights it starts from.
+        after: The run that it starts or borrows from.
     """
 
     shared: SharedSetup
@@ -86,7 +88,9 @@ class Job:
         """Make the job whose `data_options` are laid over `data_recipe`, or the shared data's."""
         options = {"run_dir": str(path), **(run_options or {})}
         options |= {f"data.init_args.{name}": value for name, value in data_options.items()}
-        if after:
+        if after and shared.setup.model.borrows:
+            options["borrow_from"] = [str(after.path), *as_list(shared.setup.config.borrow_from)]
+        elif after:
             options["init_from"] = str(after.path)
         recipe = data_recipe or to_recipe(shared.setup.data)
         recipe = recipe | {"options": recipe["options"] | data_options}
@@ -107,13 +111,21 @@ class Runner:
     Args:
         device: Where image features are extracted.
         folder_option: The option that names the jobs' folder, such as --study_dir, for messages.
+        used_by_some: Options that only some of the jobs need to have an effect in.
 
     Attributes:
         most_data_bytes: After `check`, the size of the largest job's data.
     """
 
-    def __init__(self, jobs: list[Job], device: torch.device, folder_option: str) -> None:
+    def __init__(
+        self,
+        jobs: list[Job],
+        device: torch.device,
+        folder_option: str,
+        used_by_some: Collection[str] = (),
+    ) -> None:
         self.jobs, self._device, self._folder_option = jobs, device, folder_option
+        self._used_by_some = used_by_some
         self.most_data_bytes = 0
         self._inputs: dict[Path, Inputs] = {}
         self._history_in = cache(lambda path: History.of(read_checkpoint(path)[KEY]))
@@ -204,7 +216,7 @@ class Runner:
             if (key := (id(job.shared), job.data_key)) not in resolved:
                 resolved[key] = job.setup().resolved_config()
             config = dict(resolved[key])
-            for option in job.options.keys() & {"seed_everything", "init_from"}:
+            for option in job.options.keys() & {"seed_everything", *EARLIER_RUNS}:
                 config[option] = job.options[option]
             if config["wandb"]:
                 config["wandb"] = config["wandb"] | {"name": job.options["wandb.name"]}
@@ -214,16 +226,18 @@ class Runner:
     def _check_inputs(self, data: BrainData, jobs: list[Job]) -> None:
         """Note each job's inputs, and refuse those that do not fit these prepared data."""
         if not any(job.folder.started for job in jobs):
-            option_checks.check_data(data)
+            option_checks.check_data(data, excused=self._used_by_some)
         for job in jobs:
             shared, after = job.shared, job.after
-            start = after.tested_checkpoint if after and after.finished else shared.start
-            inputs = Inputs(data.prepared.identities, shared.code, checksum_of_start(start))
+            starts = shared.starts
+            if after:
+                starts = [after.tested_checkpoint, *starts] if after.finished else []
+            inputs = Inputs(data.prepared.identities, shared.code, checksum_of_starts(starts))
             check_current(job.folder, inputs, self._folder_option)
             job.folder.note_minutes(data.prepared.training_minutes)
             self._inputs[job.folder.path] = inputs
-            if shared.start and not job.folder.started:
-                self._history_in(shared.start).check_unseen(data, "test", shared.start)
+            for start in () if job.folder.started else shared.starts:
+                self._history_in(start).check_unseen(data, "test", start)
 
 
 def _is_done(folder: RunFolder, tests: bool) -> bool:

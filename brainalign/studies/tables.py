@@ -14,8 +14,10 @@ from brainalign._utils import text
 from brainalign._utils.files import atomic_file
 from brainalign.data.names import subject_id, subject_label
 from brainalign.evaluation.results import marks, p_text, unmarked_caveats
+from brainalign.studies.fine_tuning import AXES
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.results import HIDDEN_COLUMNS, METRICS, VALIDATION_METRICS
+from brainalign.studies.savings import curves_in
 from brainalign.studies.summary import Estimate, Summary, VariantSummary
 
 _MOST_COMPARISONS_SHOWN = 30
@@ -125,7 +127,7 @@ def overview(summary: Summary) -> pd.DataFrame:
 
 
 def tables(summary: Summary) -> list[Table]:
-    found = [] if summary.curve.empty else [_curve(summary)]
+    found = [] if summary.curve.empty else [_curve(summary), _recording_needed(summary)]
     if summary.choose_by or any(variant.is_validated for variant in summary.variants):
         found.append(_validation(summary))
     for transductive in False, True:
@@ -219,6 +221,22 @@ def _curve(summary: Summary) -> Table:
         figures = _percent(row["top1"]), _span(row["low"], row["high"]), _percent(row["pairwise"])
         rows.append([*row[summary.axes], minutes, *figures])
     return Table(title, rows)
+
+
+def _recording_needed(summary: Summary) -> Table:
+    starts = summary.curve["start"].unique().tolist()
+    head = [*(axis for axis in summary.axes if axis not in AXES), "top-1"]
+    rows = [[*head, *(f"from {start}" for start in starts)]]
+    for curves in curves_in(summary.curve, summary.axes):
+        for level in curves.levels():
+            cells = (
+                curves.needed(start, level) if start in curves.by_start else "missing"
+                for start in starts
+            )
+            rows.append([*curves.labels, _percent(level), *cells])
+    mark = _mark(summary, any(variant.transductive for variant in summary.variants))
+    title = f"The recording that reaches a top-1 accuracy in %{mark}, "
+    return Table(title + "on straight lines between the measured shares", rows)
 
 
 def _uncertainty(

@@ -24,7 +24,7 @@ from brainalign.registry import classes_in, from_recipe, mapped, to_recipe
 from brainalign.spec import DataSpec
 from brainalign.training.history import History
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 # Our entry in Lightning's checkpoint.
 KEY = "brainalign"
 
@@ -54,7 +54,7 @@ def record_of(
         "trained_on": {
             stage: digests for stage, digests in prepared.identities.items() if stage != "test"
         },
-        **history.after_training_on(data).record(),
+        **history.joined(History.of_training_on(data)).record(),
     }
 
 

@@ -47,6 +47,8 @@ class Method(Plugin, LightningModule, ABC):
     takes_steps = True
     # Whether its options choose among data.views, so that a run leaves the others out.
     chooses_views = False
+    # Whether it can build on the models of other recordings, by `borrow`.
+    borrows = False
 
     def __init__(self, calibration: Annotated[Calibration | None, Effect.TESTING] = None) -> None:
         super().__init__()
@@ -57,7 +59,7 @@ class Method(Plugin, LightningModule, ABC):
         self.channels: tuple[str, ...] | None = None
         # What the weights met before this fit, which must not be in its test set.
         self.history = History()
-        # The checksum of another run's checkpoint, if this one began with its weights.
+        # The checksums of other runs' checkpoints, if this one began with them or borrowed.
         self.started_from: str | None = ""
         # What a checkpoint says of the model and its training data. It is empty until a fit.
         self.record: dict[str, Any] = {}
@@ -211,6 +213,10 @@ class Method(Plugin, LightningModule, ABC):
         """Take another run's weights, together with what they have met."""
         self.load_state_dict(weights)
         self.history = history
+
+    def borrow(self, path: Path, checkpoint: dict[str, Any], data: BrainData) -> None:
+        """Take what a checkpoint can lend to the coming fit on `data`, if the method `borrows`."""
+        raise NotImplementedError
 
     def note_start(self, checksum: str | None) -> None:
         """Have checkpoints record the checksum of the file whose weights training began with."""

@@ -1,4 +1,4 @@
-"""Start a new run from another's weights, also on other channels and another data set."""
+"""Start a new run from other runs' models, also on other channels and another data set."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from brainalign.data.names import subject_label
 from brainalign.errors import UserError, listing
 from brainalign.front_layers import PerSubject
 from brainalign.front_layers.montage import by_name
+from brainalign.spec import Subject
 from brainalign.training.checkpoint import KEY, read_checkpoint
 from brainalign.training.compatibility import mismatch
 from brainalign.training.history import History
@@ -59,6 +60,23 @@ def start_from(path: Path, model: Method, data: BrainData) -> str:
     return remark
 
 
+def borrow_from(paths: list[Path], model: Method, data: BrainData) -> None:
+    """Have the model borrow from checkpoints, and take over all that those have met."""
+    model.set_up_for(data)
+    history, caveats = History(), []
+    for path in paths:
+        checkpoint = read_checkpoint(path)
+        met = History.of(checkpoint[KEY])
+        model.borrow(path, checkpoint, data)
+        met.check_unseen(data, "test", path)
+        history = history.joined(met)
+        of_data = from_records(checkpoint[KEY]["data_caveats"])
+        caveats += [Caveat("in_lender", caveat=one) for one in of_data]
+    borrowed = Caveat("borrowed", subjects=_named(history.trained_subjects))
+    caveats = [borrowed, *dict.fromkeys(caveats + without(history.caveats, "borrowed"))]
+    model.history = replace(history, caveats=caveats)
+
+
 def _means_over_subjects(model: Method, theirs: dict[str, Tensor], count: int) -> dict[str, Tensor]:
     """Start each new subject's layers from the mean of the earlier subjects' layers."""
     means: dict[str, Tensor] = {}
@@ -82,12 +100,16 @@ def _carried_over(
 
 def _caveats(record: dict[str, Any]) -> list[Caveat]:
     """List the caveats of a run that starts from this record's weights."""
-    by_data_set: dict[str, dict[str, None]] = {}
-    for data_set, subject, _ in record["trained_subjects"]:
-        by_data_set.setdefault(data_set, {})[subject_label(subject)] = None
-    who = " and ".join(f"{listing(labels, 12)} of {name}" for name, labels in by_data_set.items())
     earlier = [
         Caveat("in_pre_training", caveat=one) for one in from_records(record["data_caveats"])
     ]
     earlier += without(from_records(record["caveats"]), "pre_trained")
-    return [Caveat("pre_trained", subjects=who), *earlier]
+    return [Caveat("pre_trained", subjects=_named(record["trained_subjects"])), *earlier]
+
+
+def _named(trained_subjects: list[tuple[str, Subject, str]]) -> str:
+    """Name a `History`'s subjects, as in "sub-01, sub-02 of ThingsEEG2"."""
+    by_data_set: dict[str, dict[str, None]] = {}
+    for data_set, subject, _ in trained_subjects:
+        by_data_set.setdefault(data_set, {})[subject_label(subject)] = None
+    return " and ".join(f"{listing(labels, 12)} of {name}" for name, labels in by_data_set.items())

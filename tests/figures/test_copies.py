@@ -70,7 +70,7 @@ def test_each_kind_of_copy_is_refused_and_remembered():
         for n in range(5)
     )
     others = epochs_of(drawn("other", 30, 2), test)
-    with pytest.raises(UserError, match=f"under other names: {', '.join(test[:5])}\\."):
+    with pytest.raises(UserError, match=f"under whatever name: {', '.join(test[:5])}\\."):
         brainalign.fit(*network, {"init_from": str(first.export("model.pt"))}, epochs=others)
     table = run.decoder().rank(others["split == 'test'"], test)
     assert table.attrs["accuracy"]["n_trained_on"] == 5

@@ -142,7 +142,7 @@ def test_nor_may_the_starting_weights_have_met_the_picture(
     copy = Path("other/test_images", other.ids["test"][2])
     Image.open(pictures(things, study, "train")[3]).save(copy, compress_level=0)
     message = cli.fit_error("--init_from=first", "--data.root=other")
-    assert f"under other names: {other.ids['test'][2]}." in message
+    assert f"under whatever name: {other.ids['test'][2]}." in message
 
 
 def test_a_stored_run_whose_test_set_leaks_opens_with_a_caveat(cli, things, study):

@@ -147,11 +147,11 @@ def test_the_weights_to_start_from_are_an_input(cli, things):
     source.path.rename("moved")
     assert "already finished" in cli.fit("--init_from=moved").output
     shutil.copy(other.last, "moved/checkpoints")
-    assert "weights to start from have changed" in cli.fit_error("--init_from=moved")
+    assert "weights to start or borrow from have changed" in cli.fit_error("--init_from=moved")
     message = cli.fit_error(
         "--seed_everything=1", f"--ckpt_path={Path('run/checkpoints/last.ckpt')}", name="other"
     )
-    assert "weights to start from have changed" in message
+    assert "weights to start or borrow from have changed" in message
     assert (
         "already finished"
         in cli.fit("--seed_everything=1", f"--ckpt_path={other.last}", name="other").output

@@ -92,9 +92,10 @@ class Recordings(BrainData):
         check_cleaning(filter, notch, reference, reject)
         self.treatment_options |= {"reference": reference, "reject": reject, "robust": robust}
         self._whiten_by, self.files_tell_order = whiten_by, order == "as_shown"
+        split = self.split_options
         reading = Reading(
             task=task,
-            sessions=sessions and [*sessions, *(kwargs.get("test_sessions") or [])],
+            sessions=sessions and [*sessions, *split.train_sessions, *split.test_sessions],
             modality=modality,
             ignore=ignore,
             subject_pattern=subject_pattern,

@@ -12,7 +12,7 @@ from brainalign.data.splits.concepts import (
     GivenSplit,
     HeldOutConcepts,
 )
-from brainalign.data.splits.sessions import ConceptsForTestSessions, OtherSessions, WholeSessions
+from brainalign.data.splits.sessions import BySession, ConceptsForTestSessions, WholeSessions
 from brainalign.data.splits.shares import TrainingShare, Validation, WithoutConcepts
 from brainalign.data.splits.subjects import BySubject, Subjects
 from brainalign.data.trials import COLUMNS
@@ -27,6 +27,7 @@ class SplitOptions:
     fold: tuple[int, int] | str | None
     test_fraction: float
     test_sessions: list[str]
+    train_sessions: list[str]
     allow_seen_images: bool
     without_concepts: list[str]
     val_fraction: float
@@ -56,6 +57,11 @@ class SplitOptions:
                 f"--data.fold must be as [1, 5], the first of five, not {self.fold}. "
                 "A fold's name needs --data.split."
             )
+        if self.train_sessions and not self.test_sessions:
+            raise UserError(
+                "--data.train_sessions needs --data.test_sessions. To train and test on the same "
+                "sessions, give them as both."
+            )
         if self.allow_seen_images and not self.split and (self.fold or not self.test_sessions):
             raise UserError(
                 "--data.allow_seen_images tests on whole other sessions. It needs "
@@ -72,7 +78,7 @@ class SplitOptions:
         if self.split:
             split = _OnACopy(split)
         if self.test_sessions:
-            split = OtherSessions(self.test_sessions, split)
+            split = BySession(self.train_sessions, self.test_sessions, split)
         split = BySubject(subjects, split)
         if self.without_concepts:
             split = WithoutConcepts(self.without_concepts, split)

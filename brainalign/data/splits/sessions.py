@@ -12,24 +12,30 @@ from brainalign.errors import UserError, listing
 _FEWEST_TO_DRAW_FROM = 3
 
 
-class OtherSessions(Split):
-    """Keeps another split's test trials in the test sessions, and its training trials elsewhere.
+class BySession(Split):
+    """Keeps another split's test trials in the test sessions, and training trials in the others.
 
-    A test session's trials of training concepts give only that session's whitening.
+    A test session's trials of training concepts give only that session's whitening, unless it is
+    also among `train_sessions`. If that list is empty, all but the test sessions train.
     """
 
-    def __init__(self, test_sessions: list[str], within: Split) -> None:
-        self.test_sessions, self.within = test_sessions, within
+    def __init__(self, train_sessions: list[str], test_sessions: list[str], within: Split) -> None:
+        self.train_sessions, self.test_sessions, self.within = train_sessions, test_sessions, within
 
     def folds(self, trials: pd.DataFrame) -> Iterator[Fold]:
-        is_later = _in_test_sessions(trials, self.test_sessions)
+        if self.train_sessions:
+            trains = _in_sessions(trials, self.train_sessions, "train_sessions")
+            tests = _in_sessions(trials, self.test_sessions, "test_sessions")
+        else:
+            tests = _in_test_sessions(trials, self.test_sessions)
+            trains = ~tests
         for fold in checked_folds(self.within, trials):
             yield Fold(
                 fold.name,
-                train=fold.train & ~is_later,
-                test=fold.test & is_later,
-                validation=fold.validation & ~is_later,
-                whitening=fold.whitening | (is_later & (fold.train | fold.validation)),
+                train=fold.train & trains,
+                test=fold.test & tests,
+                validation=fold.validation & trains,
+                whitening=fold.whitening | (tests & ~trains & (fold.train | fold.validation)),
                 set_aside=fold.set_aside,
             )
 
@@ -65,12 +71,17 @@ class WholeSessions(Split):
 
 
 def _in_test_sessions(trials: pd.DataFrame, test_sessions: list[str]) -> np.ndarray:
+    is_later = _in_sessions(trials, test_sessions, "test_sessions")
+    if is_later.all():
+        raise UserError("--data.test_sessions leaves no session to train on.")
+    return is_later
+
+
+def _in_sessions(trials: pd.DataFrame, sessions: list[str], option: str) -> np.ndarray:
     there = trials["session"].unique().tolist()
-    if missing := [name for name in test_sessions if name not in there]:
+    if missing := [name for name in sessions if name not in there]:
         raise UserError(
-            f"--data.test_sessions: the data set has no {listing(missing)}. "
+            f"--data.{option}: the data set has no {listing(missing)}. "
             f"Its sessions are: {listing(there, limit=12)}."
         )
-    if set(there) <= set(test_sessions):
-        raise UserError("--data.test_sessions leaves no session to train on.")
-    return trials["session"].isin(test_sessions).to_numpy()
+    return trials["session"].isin(sessions).to_numpy()
