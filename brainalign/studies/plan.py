@@ -91,7 +91,7 @@ class Plan:
             else:
                 self._add_runs(setup, next(iter(stages)), groups)
         tested = (subject for entry in self._entries for subject in entry["subjects"])
-        self.record = record | {
+        self.record: dict[str, Any] = record | {
             "subjects": list(dict.fromkeys(tested)),
             "seeds": self._seeds,
             "folders": folders,

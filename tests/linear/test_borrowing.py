@@ -90,7 +90,7 @@ def test_with_enough_images_it_is_no_worse_than_alone():
     new = Recording(n_train=4000)
     new.epochs.metadata["split"] = ["test"] * 3000 + ["train"] * 1100
     borrowing = new.fit(Recording(2, 2, n_train=200).fit())
-    assert mrr(borrowing) > mrr(new.fit()) - 0.02
+    assert mrr(borrowing) > 0.97 * mrr(new.fit())
 
 
 def test_five_images_start_where_the_lender_of_the_same_channels_is():
