@@ -69,7 +69,12 @@ SENTENCES = {
     "in_training": "In training: {caveat}",
     "in_pre_training": "In pre-training: {caveat}",
     "pre_trained": "Training started from weights that had been trained on {subjects}.",
-    "borrowed": "The model borrowed from models that had been trained on {subjects}.",
+    "borrowed": "The model borrowed from {lenders}, whose training had {subjects}.",
+    "validated_on_lenders_images": (
+        "A lender was trained on some of the validation concepts, so validation figures may be too "
+        "high."
+    ),
+    "session_not_unseen": "A lender was trained on trials of {sessions}, which is not unseen.",
     "in_lender": "In a model that it borrowed from: {caveat}",
     "pre_trained_on_unknown": (
         "Training started from weights that may have met the test subjects."

@@ -130,7 +130,8 @@ class Decoder:
         if self._record.get("probabilities") == {} == self.probabilities:
             unsure.append(
                 f"There are no probabilities. They need a subject's own fit on {FEWEST_HELD_OUT} "
-                "images or more, by brainalign 0.4 or later."
+                "images or more, by brainalign 0.4 or later, and no lender that has met those "
+                "images through a lender of its own."
             )
         accuracy, parts = Accuracy(queries.true_images, gallery.ids, top_k), []
         repetitions = self.model.as_input(queries.repetitions)
@@ -253,8 +254,7 @@ class Decoder:
         trained = set(history.trained_concepts)
         if not trained.isdisjoint(column_of):
             sketches = gallery.sketches_of([*column_of.values()])
-            shown = {kind: [NamedPictures([*column_of], rows)] for kind, rows in sketches.items()}
-            trained -= history.reused_names(shown)
+            trained -= history.unrelated_file_names(NamedPictures([*column_of], sketches))
         pairs = zip(given.true_images or (), given.true_concepts or (), strict=False)
         trained |= {image for image, concept in pairs if concept in trained}
         copies = gallery.copies_among(column_of.values(), self._known_pictures)

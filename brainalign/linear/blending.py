@@ -11,6 +11,7 @@ from torch import Tensor
 
 from brainalign.evaluation.probabilities import FEWEST_HELD_OUT
 from brainalign.linear.design import Design
+from brainalign.linear.grids import Projection
 from brainalign.linear.lender import Layout, Lender
 from brainalign.linear.observed import Observed
 
@@ -43,17 +44,17 @@ def blend_for(
     if weight <= 0:
         return None
     responses = (observed.means / factors).nan_to_num(0, 0, 0).flatten(1)
-    features = design.centred(observed.images)
     best, most_explained = None, 0.0
     for lender in lenders:
         if (readout := _readout_on(layout, lender)) is None or lender.offset is None:
             continue
-        predicted = lender.honest(features @ lender.weights, design.mean)[0]
+        predicted = design.mapped(Projection(lender.weights))
+        predicted = lender.with_left_out(predicted, design.mean)[observed.images]
         predicted = predicted - predicted.mean(0)
         # The first component is often a common rise, which any channels would share.
-        evened = torch.nn.functional.normalize(predicted, dim=0)
-        product = (evened * (responses @ readout)).sum().item()
-        slope = product / ((evened * predicted).sum().item() or 1)
+        of_one_length = torch.nn.functional.normalize(predicted, dim=0)
+        product = (of_one_length * (responses @ readout)).sum().item()
+        slope = product / ((of_one_length * predicted).sum().item() or 1)
         if _LEAST_SLOPE < slope < _MOST_SLOPE and slope * product > most_explained:
             offset = lender.offset + (design.mean - lender.mean) @ lender.weights
             best = Blend(*(weight**0.5 * part for part in (readout, lender.weights, offset)))

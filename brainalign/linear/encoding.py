@@ -26,6 +26,7 @@ from brainalign.linear.stored_lenders import lenders_in
 from brainalign.linear.training_set import TrainingSet
 from brainalign.registry import register
 from brainalign.spec import DataSpec
+from brainalign.training.history import History
 from brainalign.training.method import Measure
 
 log = logging.getLogger(__name__)
@@ -86,12 +87,16 @@ class EncodingModel(ClosedFormMethod):
         # Each subject is first fitted alone, to have something to lend to the others.
         peers = [self._as_lender(design, train, subject) for (subject,) in groups[:-1]]
         self.record |= {"probabilities": {}, "findings": []}
+        # By these, a borrower finds the images that `Findings.images` counts.
+        self.record["training_sketches"] = History.of_training_on(self.data).sketches
         for number, subjects in enumerate(groups):
             others = [*peers[:number], *peers[number + 1 :]] if len(subjects) == 1 else []
             self._fit_map(self.maps[number], design, train, subjects, others + given)
 
-    def borrow(self, path: Path, checkpoint: dict[str, Any], data: BrainData) -> None:
-        self._lenders.extend(lenders_in(checkpoint, path, self.view_roles, data))
+    def borrow(self, path: Path, checkpoint: dict[str, Any], data: BrainData) -> list[str]:
+        lenders = lenders_in(checkpoint, path, self.view_roles, data)
+        self._lenders.extend(lenders)
+        return [lender.name for lender in lenders]
 
     def embed_brain(self, signals: Tensor, subjects: Tensor) -> Tensor:
         responses = binned(signals, self._bin_width).flatten(1)
@@ -143,7 +148,7 @@ class EncodingModel(ClosedFormMethod):
             solution, shares = borrowing.solve(design, observed, self._layout, lenders)
             pairs = zip(lenders, shares, strict=True)
             lent = ", ".join(f"{share:.0%} from {lender.name}" for lender, share in pairs)
-            log.info("Of the predicted variance, borrowed as it is: %s", lent)
+            log.info("Borrowed, as a share of the predictions' variance: %s", lent)
         else:
             solution = search.solve(design, observed)
         fitted.take(solution, factors, observed.trials_in_row)
@@ -153,7 +158,9 @@ class EncodingModel(ClosedFormMethod):
         self.record["findings"].append(
             Findings.of(solution, design.scale, observed, self._layout).record()
         )
-        if len(subjects) == 1 and solution.n_held_out >= FEWEST_HELD_OUT:
+        # Images that a lender's lender has met are easier than new ones, and cannot calibrate.
+        is_calibrated = not any(lender.has_met_others for lender in lenders)
+        if len(subjects) == 1 and solution.n_held_out >= FEWEST_HELD_OUT and is_calibrated:
             subject = self.spec.subjects[subjects[0]]
             self.record["probabilities"][subject] = asdict(_probabilities(observed, solution))
 
@@ -164,7 +171,9 @@ class EncodingModel(ClosedFormMethod):
         solution = search.solve(design, observed)
         findings = Findings.of(solution, design.scale, observed, self._layout)
         weights = solution.design.scale[:, None] * solution.weights[:, : len(findings.spreads)]
-        return Lender(subject_label(self.spec.subjects[subject]), design.mean, weights, findings)
+        shared = {image: place for place, image in enumerate(findings.images)}
+        name = subject_label(self.spec.subjects[subject])
+        return Lender(name, design.mean, weights, findings, shared)
 
     def _choices(self, solution: search.Solution, images: Tensor) -> dict[str, float]:
         """List the chosen settings, and each view's share in the weighted features' variance."""

@@ -1,4 +1,4 @@
-"""Lenders' weights, loosened so that a borrower may look at other places in the image."""
+"""Variants of lenders' weights, by which a borrower may look at other places in the image."""
 
 import math
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class ProjectionByCell:
         return self.weights[self.view].unflatten(0, (-1, self.cells))
 
 
-def loosened(
+def spatial_variants(
     weights: Tensor, widths: list[int], cells: list[int]
 ) -> list[Projection | ProjectionByCell]:
     """List weights (features, k) moved by a cell in each direction, and each view's by cell."""

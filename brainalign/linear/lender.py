@@ -1,6 +1,6 @@
 """What a fitted encoding model can lend to the model of another recording."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -15,8 +15,6 @@ from brainalign.linear.search import Solution
 
 MOST_LENT_COMPONENTS = 64
 _SAME_TIME = 1e-4
-# An image is recognised by this many of its predicted components, within a share of their spread.
-_KEY_WIDTH, _SAME_IMAGE = 16, 0.005
 _MOST_IMAGES_FOR_COVARIANCES, _MOST_BINS_FOR_COVARIANCE = 1000, 512
 
 
@@ -41,7 +39,9 @@ class Layout:
 
 @dataclass(frozen=True)
 class Findings:
-    """What a fit has learned besides its weights. Responses are in units of each channel's spread.
+    """What a fit has found out about its recording, which a borrower can use beside the weights.
+
+    Responses are in units of each channel's spread.
 
     Attributes:
         layout: Of its responses.
@@ -51,8 +51,8 @@ class Findings:
         spreads: The standard deviation (k,) of each component's predictions.
         channel_covariance: Of the errors (n_chans, n_chans).
         bin_covariance: Of the errors (bins, bins), unless there are very many bins.
-        keys: The first predicted components of each training image (images, up to 16).
-        left_out: The components (images, k) that a fit without each image's concept predicted.
+        images: The images that it was fitted on (images,), as rows of its run's training features.
+        left_out: Their components (images, k), as a fit without each one's concept predicted them.
     """
 
     layout: Layout
@@ -62,7 +62,7 @@ class Findings:
     spreads: Tensor
     channel_covariance: Tensor
     bin_covariance: Tensor | None
-    keys: Tensor
+    images: list[int]
     left_out: Tensor
 
     @classmethod
@@ -71,7 +71,6 @@ class Findings:
     ) -> "Findings":
         """Describe a solution, whose design had `plain_scale` before any feature was weighted."""
         design, count = solution.design, n_lent(solution.weights)
-        weights = solution.weights[:, :count]
         left_out = (solution.left_out - solution.offset)[:, :count]
         means = observed.means - observed.means.mean(0)
         components = binned(means, solution.settings.bin_width).flatten(1) @ solution.readout
@@ -81,7 +80,6 @@ class Findings:
         predicted = torch.tensordot(left_out[some], patterns, 1)
         errors = observed.rows[some] - observed.means.mean(0) - predicted
         by_channel, by_bin = error_covariances(predicted, errors)
-        key_weights = design.scale[:, None] * weights[:, :_KEY_WIDTH]
         return cls(
             layout=layout,
             information=solution.information,
@@ -90,7 +88,7 @@ class Findings:
             spreads=left_out.std(0),
             channel_covariance=by_channel,
             bin_covariance=by_bin if len(by_bin) <= _MOST_BINS_FOR_COVARIANCE else None,
-            keys=design.mapped(lambda rows: rows @ key_weights)[observed.images],
+            images=observed.images.tolist(),
             left_out=left_out,
         )
 
@@ -116,6 +114,9 @@ class Lender:
     Attributes:
         name: What messages call it.
         findings: None for a model of release 0.3 or earlier, which lends only its weights.
+        shared_images: Maps each of the borrower's training images that it was fitted on to that
+            image's row in `findings.left_out`.
+        has_met_others: Whether its own lenders were fitted on yet others of those images.
         readout: From a response to those components (n_chans x bins, k), if it can score others'.
         offset: The components' mean (k,), which goes with the readout.
     """
@@ -124,6 +125,8 @@ class Lender:
     mean: Tensor
     weights: Tensor
     findings: Findings | None
+    shared_images: dict[int, int] = field(default_factory=dict)
+    has_met_others: bool = False
     readout: Tensor | None = None
     offset: Tensor | None = None
 
@@ -133,28 +136,20 @@ class Lender:
             self, **_tensors_of(self, like), findings=self.findings and self.findings.to(like)
         )
 
-    def honest(self, predicted: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
-        """Put left-out predictions in for the images that this lender was fitted on.
+    def with_left_out(self, predicted: Tensor, centre: Tensor) -> Tensor:
+        """Put left-out predictions in for the `shared_images`.
 
-        Its own prediction for such an image holds part of the response to it. A borrower would
-        come to rely on that, and not get it for new images.
+        A lender's own prediction for such an image holds part of the response to it. A borrower
+        would come to rely on that, and not get it for new images.
 
         Args:
-            predicted: `(features - centre) @ weights` for some images, as (images, k).
-
-        Returns:
-            The predictions, and whether each image (images,) is one that it was fitted on.
+            predicted: `(features - centre) @ weights` for all the borrower's images (images, k).
         """
-        if self.findings is None:
-            return predicted, torch.zeros_like(predicted[:, 0], dtype=torch.bool)
-        keys, shift = self.findings.keys, (centre - self.mean) @ self.weights
-        wanted = (predicted + shift)[:, : keys.shape[1]]
-        found = [torch.cdist(piece.double(), keys.double()).min(1) for piece in wanted.split(1024)]
-        distances, nearest = map(torch.cat, zip(*found, strict=True))
-        is_known = distances < _SAME_IMAGE * keys.var(0).sum().sqrt()
-        return (self.findings.left_out[nearest] - shift).where(
-            is_known[:, None], predicted
-        ), is_known
+        predicted = predicted.clone()
+        if self.findings and self.shared_images:
+            left_out = self.findings.left_out[[*self.shared_images.values()]]
+            predicted[[*self.shared_images]] = left_out - (centre - self.mean) @ self.weights
+        return predicted
 
 
 def n_lent(weights: Tensor) -> int:

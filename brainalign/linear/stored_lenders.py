@@ -11,6 +11,7 @@ from torch import Tensor
 from brainalign.config.differences import differences
 from brainalign.config.effects import feature_files
 from brainalign.data import BrainData
+from brainalign.data.copies import find_copies
 from brainalign.data.names import subject_label
 from brainalign.errors import UserError, reading
 from brainalign.linear.lender import Findings, Lender, n_lent
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 
 # In nats. The choice of settings alone gives a fit of pure noise a few.
 _LEAST_INFORMATION = 10.0
+# Up to this share of the training images leaves the probabilities as they are.
+_MOST_MET_THROUGH_LENDERS = 0.05
 
 
 def lenders_in(
@@ -39,11 +42,16 @@ def lenders_in(
         n_maps = sum(name.endswith(".readout") for name in state)
         stored = record.get("findings") or [None] * n_maps
         findings = [found and Findings.from_record(found) for found in stored]
-    if not any(findings) and History.of(record).has_met_any(data.prepared.stages["train"]):
+    history, train = History.of(record), data.prepared.stages["train"]
+    if not any(findings) and (history.was_trained_on_any(train) or history.pictures_met(train)):
         raise UserError(
             f"--borrow_from: {path} was trained on some of these training images, and by an "
             "earlier release, which did not keep what borrowing then needs. Fit it again."
         )
+    their_row_of = dict(find_copies(record.get("training_sketches", {}), train.sketches))
+    has_borrowed = bool(record["started_from"])
+    others_met = history.pictures_met(train) - their_row_of.keys() if has_borrowed else set()
+    has_met_others = len(others_met) > _MOST_MET_THROUGH_LENDERS * len(train.images)
     n_features = sum(data.prepared.spec.views[role] for role in roles)
     name = path.parent.parent.name if path.parent.name == "checkpoints" else path.stem
     # The last of several maps is for strangers, and adds nothing to the others.
@@ -58,12 +66,26 @@ def lenders_in(
             state[f"maps.{number}.{part}"] for part in ("mean", "weights", "readout", "offset")
         )
         count = len(found.spreads) if found else n_lent(weights)
+        shared: dict[int, int] = {}
         if found:
             found = replace(found, relevance=_placed(found.relevance, columns, n_features, 1))
+            place_of = {row: place for place, row in enumerate(found.images)}
+            shared = {ours: place_of[row] for ours, row in their_row_of.items() if row in place_of}
         mean, weights = (
             _placed(rows, columns, n_features, 0) for rows in (mean, weights[:, :count])
         )
-        lenders.append(Lender(name, mean, weights, found, readout[:, :count], offset[:count]))
+        lenders.append(
+            Lender(
+                name,
+                mean,
+                weights,
+                found,
+                shared,
+                has_met_others,
+                readout[:, :count],
+                offset[:count],
+            )
+        )
     return lenders
 
 

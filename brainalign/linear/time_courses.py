@@ -67,16 +67,16 @@ def fit_time_courses(
         ],
         1,
     )
-    left_out_gap = torch.zeros_like(white)
+    change_if_left_out = torch.zeros_like(white)
     if inputs.any():
-        mix, left_out_gap = _mix(inputs, white, observed.concepts[some])
+        mix, change_if_left_out = _mix(inputs, white, observed.concepts[some])
         mixes = (by_channel.inverse() @ mix).split([len(of_lender[0]) for of_lender in courses], 1)
         patterns = [
             start + its_mix @ its_courses
             for start, its_mix, its_courses in zip(patterns, mixes, courses, strict=True)
         ]
     expected = torch.tensordot(torch.cat(components, 1), torch.cat(patterns), 1)
-    expected[some] += by_channel.inverse() @ left_out_gap @ by_bin.inverse()
+    expected[some] += by_channel.inverse() @ change_if_left_out @ by_bin.inverse()
     signal = [
         lender.findings.spreads[:, None, None] * of_lender
         for lender, of_lender in zip(lenders, patterns, strict=True)
@@ -141,9 +141,9 @@ def _clearest_sources(findings: Findings) -> Tensor:
     return axes.T @ white
 
 
-def _at_times(values: Tensor, lenders: Layout, layout: Layout, lag: float = 0.0) -> Tensor:
+def _at_times(values: Tensor, source: Layout, layout: Layout, lag: float = 0.0) -> Tensor:
     """Interpolate a lender's values (..., its bins) at the new bins, with 0 beyond its epoch."""
-    theirs, ours = (torch.tensor(times).to(values) for times in (lenders.times, layout.times))
+    theirs, ours = (torch.tensor(times).to(values) for times in (source.times, layout.times))
     if len(theirs) == 1:
         return values.expand(*values.shape[:-1], len(ours))
     step = theirs[1] - theirs[0]

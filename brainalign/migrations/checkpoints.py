@@ -84,7 +84,7 @@ def _from_format_4(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
 
 
 def _from_format_5(record: dict[str, Any], checkpoint: dict[str, Any]) -> None:
-    record["file_names"] = {}
+    record |= {"file_names": [], "trained_sessions": []}
 
 
 # By the format that each reads. It takes our record, and the checkpoint around it, to the next.

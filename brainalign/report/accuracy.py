@@ -106,9 +106,9 @@ def calibration_curve(summary: Summary) -> Iterator[Drawing]:
     axes.set(xlabel=f"{unit} of the tested subject's recording", ylabel="Top-1 accuracy (%)")
     axes.set_ylim(bottom=0)
     figure.legend(loc="outside upper center", ncols=2)
-    caption = (
-        "At 0, none of the new recording is trained on. Bars are 95 % intervals over subjects."
-    )
+    caption = "At 0, none of the new recording is trained on."
+    if curve["low"].notna().any():
+        caption += " Bars are 95 % intervals over subjects."
     yield Drawing("calibration_curve", figure, caption, curve)
 
 

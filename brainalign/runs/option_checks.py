@@ -65,9 +65,8 @@ def _check_earlier_runs(setup: Setup) -> None:
             folder.check_started()
             folder.check_finished()
         elif not folder.path.is_file():
-            raise UserError(
-                f"--borrow_from: {folder.path} does not exist. Write a list as '[A, B]'."
-            )
+            hint = " Write a list as '[A, B]'." * ("," in folder.path.name)
+            raise UserError(f"--borrow_from: {folder.path} does not exist.{hint}")
 
 
 def _check_no_step_options(setup: Setup) -> None:

@@ -10,6 +10,7 @@ from brainalign.errors import UserError
 from brainalign.runs.folder import copy_epochs
 from brainalign.runs.tracking import finishing_wandb
 from brainalign.studies import slurm
+from brainalign.studies.curve_checks import check_point
 from brainalign.studies.devices import worker_environments, workers_per_gpu
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.job import carry_out
@@ -37,7 +38,10 @@ def drive(plan: Plan, hardware: Hardware) -> None:
     with claimed(study.path, "--study_dir"), requeued_on_signal(can_resume=True):
         study.check_plan(plan.record, plan.runs)
         with global_state_borrowed():
-            runner.check(TuningCheck(plan.runs).inspect if plan.choose_by else None)
+            if plan.choose_by:
+                runner.check(TuningCheck(plan.runs).inspect)
+            else:
+                runner.check(check_point if plan.record["fine_tune"] else None)
         study.write_plan(plan.record)
         for root in plan.roots_of_given_epochs:
             copy_epochs(root, study.path)

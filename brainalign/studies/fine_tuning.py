@@ -13,8 +13,8 @@ from brainalign.runs.setup import Setup
 
 AXES = ("start", "share")
 # What a curve starts from. A study trains the first two itself, and those give the point at 0.
-OTHER_SUBJECTS, OTHER_SESSIONS, EARLIER_RUNS = "other subjects", "other sessions", "earlier runs"
-SCRATCH = "scratch"
+FROM_OTHER_SUBJECTS, FROM_OTHER_SESSIONS = "other subjects", "other sessions"
+FROM_EARLIER_RUNS, SCRATCH = "earlier runs", "scratch"
 
 
 def checked_shares(shares: Any) -> list[float] | None:
@@ -47,18 +47,18 @@ def _head_start(setup: Setup) -> str:
     if not (setup.model.takes_steps or setup.model.borrows):
         raise UserError(f"--fine_tune: {type(setup.model).__name__} cannot build on another model.")
     if choice.leaves_out:
-        return OTHER_SUBJECTS
-    if choice.protocol == "intra" and split.test_sessions and not split.train_sessions:
+        return FROM_OTHER_SUBJECTS
+    if choice.protocol == "intra" and split.tests_another_day:
         if split.allow_seen_images:
             raise UserError(
                 "--fine_tune trains on a part of the test sessions, and --data.allow_seen_images "
                 "tests on all of them. Drop one."
             )
-        return OTHER_SESSIONS
+        return FROM_OTHER_SESSIONS
     if choice.protocol == "intra" and (config.init_from or config.borrow_from):
         if split.train_fraction < 1:
             raise UserError("--fine_tune sets --data.train_fraction itself. Drop that.")
-        return EARLIER_RUNS
+        return FROM_EARLIER_RUNS
     raise UserError(
         "--fine_tune needs something to start from: other subjects (--protocol loso), other "
         "sessions (--data.test_sessions), or earlier runs (--borrow_from or --init_from)."
@@ -72,7 +72,7 @@ def stages_of(variant: Variant, plan: dict[str, Any]) -> list[Variant]:
     for axis in variant.labels.keys() & {*AXES, "minutes"}:
         raise UserError(f"grid: with --fine_tune, {axis} cannot name an axis.")
     head_start, stages = plan["head_start"], []
-    if head_start != EARLIER_RUNS:
+    if head_start != FROM_EARLIER_RUNS:
         stages.append(
             Variant(variant.labels | {"start": head_start, "share": "0"}, variant.options)
         )
@@ -93,14 +93,14 @@ def on_own_data(given: Setup, stage: Variant, head_start: str) -> Setup:
     """Set the given method up for one point of a curve, on a share of the new recording."""
     config = deepcopy(given.as_plain)
     data = config["data"]["init_args"]
-    data["train_fraction"] = stage.options[-1][1]
-    if head_start == OTHER_SESSIONS:
-        data["train_sessions"] = data["test_sessions"]
-    if head_start == OTHER_SUBJECTS:
+    data["train_fraction"] = dict(stage.options)["data.train_fraction"]
+    if head_start == FROM_OTHER_SESSIONS:
+        data["train_sessions"] = list(data["test_sessions"])
+    if head_start == FROM_OTHER_SUBJECTS:
         pairs = zip(data["augmentations"] or [], given.data.augmentations, strict=True)
         alone = [listed for listed, made in pairs if not made.needs_groups]
         data |= {"protocol": "intra", "augmentations": alone or None}
-    if head_start != EARLIER_RUNS:
+    if head_start != FROM_EARLIER_RUNS:
         # Validation was for the pre-training. Of the new recording, every minute counts.
         data["val_fraction"] = 0.0
         config |= {"select_by": "last_epoch", "init_from": None}

@@ -20,6 +20,7 @@ from brainalign.evaluation.significance import Verdict, against_chance_in_folds
 from brainalign.runs.folder import RunFolder
 from brainalign.runs.inputs import Inputs, inputs_in, stored_inputs
 from brainalign.spec import Subject
+from brainalign.studies.fine_tuning import FROM_EARLIER_RUNS
 from brainalign.studies.folder import PlannedRun, StudyFolder
 
 METRICS = ("top1", "top5", "pairwise", "mrr")
@@ -90,7 +91,8 @@ def _row(
         minutes = [metrics["training_minutes"] for metrics in tested]
         row["minutes"] = pd.Series(minutes, dtype=float).mean()
         # The column `start` says this, and each subject would have a sentence of their own.
-        caveats = without(caveats, "pre_trained", "borrowed")
+        if first.variant.labels["start"] != FROM_EARLIER_RUNS:
+            caveats = without(caveats, "pre_trained", "borrowed")
     return row | {
         "simulated": trained[0]["simulated"] if trained else None,
         "transductive": tested[0]["transductive"] if tested else None,

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, redirect_stdout
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -128,9 +128,8 @@ class Runner:
         self._used_by_some = used_by_some
         self.most_data_bytes = 0
         self._inputs: dict[Path, Inputs] = {}
-        self._history_in = cache(lambda path: History.of(read_checkpoint(path)[KEY]))
 
-    def check(self, inspect: Callable[[list[Job], Prepared], None] | None = None) -> None:
+    def check(self, inspect: Callable[[list[Job], BrainData], None] | None = None) -> None:
         """Fill the caches, and refuse runs that are out of date or would leak, before any is made.
 
         `inspect` is shown each set of prepared data, with the jobs that use it.
@@ -154,7 +153,7 @@ class Runner:
                 continue
             self._check_inputs(data, jobs)
             if inspect:
-                inspect(jobs, prepared)
+                inspect(jobs, data)
             self.most_data_bytes = max(self.most_data_bytes, _bytes_of(prepared))
         torch.cuda.empty_cache()
 
@@ -237,7 +236,17 @@ class Runner:
             job.folder.note_minutes(data.prepared.training_minutes)
             self._inputs[job.folder.path] = inputs
             for start in () if job.folder.started else shared.starts:
-                self._history_in(start).check_unseen(data, "test", start)
+                history_in(start).check_unseen(data, "test", start)
+
+
+def history_in(checkpoint: Path) -> History:
+    """Read what a checkpoint's weights have met, once for each content of the file."""
+    return _history_in(checkpoint, checksum_of_starts([checkpoint]))
+
+
+@lru_cache(maxsize=32)
+def _history_in(checkpoint: Path, checksum: str | None) -> History:
+    return History.of(read_checkpoint(checkpoint)[KEY])
 
 
 def _is_done(folder: RunFolder, tests: bool) -> bool:

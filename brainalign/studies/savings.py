@@ -45,11 +45,10 @@ class Curves:
         first = int(is_reached.argmax())
         between = slice(max(0, first - 1), first + 1)
         amount = np.interp(top1, accuracies[between], amounts[between])
-        if not amount:
-            return "no recording"
         # Nothing was measured below the first point.
-        bound = "at most " if first == 0 and accuracies[0] > top1 + 1e-9 else ""
-        return bound + (f"{amount:.3g} minutes" if by_minutes else f"a share of {amount:.2g}")
+        is_bound = first == 0 and amount > 0 and accuracies[0] > top1 + 1e-9
+        said = f"{amount:.3g} minutes" if by_minutes else f"{100 * amount:.3g} % of the images"
+        return f"{said} or less" if is_bound else said
 
 
 def curves_in(curve: pd.DataFrame, axes: list[str]) -> list[Curves]:

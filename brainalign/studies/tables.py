@@ -235,8 +235,8 @@ def _recording_needed(summary: Summary) -> Table:
             )
             rows.append([*curves.labels, _percent(level), *cells])
     mark = _mark(summary, any(variant.transductive for variant in summary.variants))
-    title = f"The recording that reaches a top-1 accuracy in %{mark}, "
-    return Table(title + "on straight lines between the measured shares", rows)
+    title = f"How much recording it takes to reach a top-1 accuracy in %{mark}, "
+    return Table(title + "interpolated between the measured shares", rows)
 
 
 def _uncertainty(

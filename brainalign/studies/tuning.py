@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from brainalign.data.preparation import Prepared
+from brainalign.data import BrainData
 from brainalign.errors import UserError, listing
 from brainalign.studies.folder import PlannedRun
 from brainalign.studies.results import VALIDATION_METRICS
@@ -44,7 +44,8 @@ class TuningCheck:
             if folds_of[other] != folds_of[first]:
                 raise _not_comparable(first, other)
 
-    def inspect(self, jobs: list[Job], prepared: Prepared) -> None:
+    def inspect(self, jobs: list[Job], data: BrainData) -> None:
+        prepared = data.prepared
         stage = prepared.stages["val"]
         if len(stage.images) < 2:
             raise UserError(NEEDS_VALIDATION)

@@ -6,56 +6,93 @@ image0001.jpg again for another photograph, and then it says nothing about a lea
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
+from pathlib import PurePosixPath
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from brainalign.data.names import concept_key
+from brainalign.data.stages import Stage
 
 # Unrelated pictures of the same names are taken for related ones this seldom.
 _BY_CHANCE = 1e-4
-_UNCHANGED, _PAIRS_AT_ONCE = 0.9999, 1024
+# Two sketches are of the very same picture within this share of the sketches' spread.
+_ROUNDING = 0.005
+_PAIRS_AT_ONCE = 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NamedPictures:
-    """File names, which may repeat, each with one kind of sketch (names, width) of its picture."""
+    """One recording's file names, with their pictures' sketches (names, width) by kind."""
 
     names: list[str]
-    sketches: Tensor
+    sketches: dict[str, Tensor]
 
     @classmethod
-    def joining(cls, parts: Sequence[Self], without: Collection[str] = ()) -> Self:
-        """Put several together, leaving some names out."""
-        names = [name for part in parts for name in part.names]
-        kept = [row for row, name in enumerate(names) if name not in without]
-        return cls([names[row] for row in kept], torch.cat([part.sketches for part in parts])[kept])
+    def of(cls, stages: Sequence[Stage], kinds: Collection[str]) -> "NamedPictures":
+        """Collect the images of some stages whose concept is only their file name."""
+        named = [(stage, file_names_in(stage)) for stage in stages]
+        sketches = {
+            kind: torch.cat([torch.as_tensor(one.sketches[kind])[[*rows]] for one, rows in named])
+            for kind in kinds
+        }
+        return cls([name for _, by_row in named for name in by_row.values()], sketches)
 
-    def resemble(self, others: "NamedPictures") -> bool:
-        """Tell whether the others' pictures are nearer to ours of the same name than chance allows.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NamedPictures) and self._content() == other._content()
 
-        That shows the same pictures even after a crop or a change of colour, which would hide any
-        single copy. Each pair's rank among all our pictures is a p-value, for Fisher's method.
+    def __hash__(self) -> int:
+        return hash(self._content())
+
+    def without(self, names: Collection[str]) -> "NamedPictures":
+        kept = [row for row, name in enumerate(self.names) if name not in names]
+        sketches = {kind: rows[kept] for kind, rows in self.sketches.items()}
+        return NamedPictures([self.names[row] for row in kept], sketches)
+
+    def are_unrelated_to(self, others: "NamedPictures") -> bool:
+        """Tell whether sketches show that the same names do not mean the same pictures, altered.
+
+        A crop or a change of colour may hide any single copy, but leaves the pictures of the same
+        names more alike than others are. Each pair's rank is a p-value, for Fisher's method.
         """
         from scipy.stats import combine_pvalues
 
+        kinds = self.sketches.keys() & others.sketches.keys()
+        for p_values in (self._ranks(others, kind) for kind in kinds):
+            if p_values and combine_pvalues(p_values).pvalue < _BY_CHANCE:
+                return False
+        return bool(kinds)
+
+    def _ranks(self, others: "NamedPictures", kind: str) -> list[float]:
+        """For each shared name, rank our picture among all ours by its likeness to theirs."""
         row_of = {concept_key(name): row for row, name in enumerate(others.names)}
         ours = [row for row, name in enumerate(self.names) if concept_key(name) in row_of]
         if not ours:
-            return False
-        known, new = _directions(self.sketches), _directions(others.sketches, self.sketches)
+            return []
+        theirs = [row_of[concept_key(self.names[row])] for row in ours]
+        known, new = self.sketches[kind].double(), others.sketches[kind][theirs].double()
+        # Unaltered pictures are left to the check for copies. Every run has met its own.
+        is_altered = (new - known[ours]).norm(dim=1) > _ROUNDING * known.var(0).sum().sqrt()
+        new, rows = new[is_altered], torch.tensor(ours)[is_altered]
+        known, new = (functional.normalize(side - known.mean(0)) for side in (known, new))
         ranks = []
-        for rows in torch.tensor(ours).split(_PAIRS_AT_ONCE):
-            likeness = new[[row_of[concept_key(self.names[row])] for row in rows]] @ known.T
-            of_pairs = likeness.gather(1, rows[:, None])
-            # An unchanged picture says nothing of the other names: a run has met its own.
-            ranks.append((likeness >= of_pairs).double().mean(1)[of_pairs[:, 0] < _UNCHANGED])
-        p_values = torch.cat(ranks).numpy()
-        return len(p_values) > 0 and bool(combine_pvalues(p_values).pvalue < _BY_CHANCE)
+        for some, own in zip(new.split(_PAIRS_AT_ONCE), rows.split(_PAIRS_AT_ONCE), strict=True):
+            likeness = some @ known.T
+            ranks += (likeness >= likeness.gather(1, own[:, None])).double().mean(1).tolist()
+        return ranks
+
+    def _content(self) -> tuple[object, ...]:
+        return *self.names, *(
+            (kind, rows.numpy().tobytes()) for kind, rows in self.sketches.items()
+        )
 
 
-def _directions(sketches: Tensor, usual: Tensor | None = None) -> Tensor:
-    """Scale sketches (n, width) to a length of 1, about their mean or that of the `usual` ones."""
-    centred = sketches - (sketches if usual is None else usual).mean(0)
-    return torch.nn.functional.normalize(centred.double())
+def file_names_in(stage: Stage) -> dict[int, str]:
+    """Map each image's position to its concept, where that is only the name of its file."""
+    concepts = (stage.concepts[number] for number in stage.concept_numbers)
+    return {
+        row: concept
+        for row, (concept, image) in enumerate(zip(concepts, stage.images, strict=True))
+        if concept_key(concept) == concept_key(image) and PurePosixPath(image).suffix
+    }

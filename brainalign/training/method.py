@@ -214,8 +214,8 @@ class Method(Plugin, LightningModule, ABC):
         self.load_state_dict(weights)
         self.history = history
 
-    def borrow(self, path: Path, checkpoint: dict[str, Any], data: BrainData) -> None:
-        """Take what a checkpoint can lend to the coming fit on `data`, if the method `borrows`."""
+    def borrow(self, path: Path, checkpoint: dict[str, Any], data: BrainData) -> list[str]:
+        """Take what a checkpoint can lend to the coming fit on `data`, and name its lenders."""
         raise NotImplementedError
 
     def note_start(self, checksum: str | None) -> None:

@@ -22,6 +22,7 @@ from brainalign.training.method import Method
 
 # The layers for subjects, channels and loss terms are fitted to the new run here.
 _ADAPTED = ("model.terms", "data.subjects", "data.channels")
+_OF_ONE_BORROWER = ("borrowed", "validated_on_lenders_images", "session_not_unseen")
 _MONTAGE = "montage.weight"
 
 
@@ -63,18 +64,33 @@ def start_from(path: Path, model: Method, data: BrainData) -> str:
 def borrow_from(paths: list[Path], model: Method, data: BrainData) -> None:
     """Have the model borrow from checkpoints, and take over all that those have met."""
     model.set_up_for(data)
-    history, caveats = History(), []
+    history = History()
+    names: list[str] = []
+    caveats: list[Caveat] = []
     for path in paths:
         checkpoint = read_checkpoint(path)
-        met = History.of(checkpoint[KEY])
-        model.borrow(path, checkpoint, data)
+        met, lent = History.of(checkpoint[KEY]), model.borrow(path, checkpoint, data)
         met.check_unseen(data, "test", path)
-        history = history.joined(met)
-        of_data = from_records(checkpoint[KEY]["data_caveats"])
-        caveats += [Caveat("in_lender", caveat=one) for one in of_data]
-    borrowed = Caveat("borrowed", subjects=_named(history.trained_subjects))
-    caveats = [borrowed, *dict.fromkeys(caveats + without(history.caveats, "borrowed"))]
-    model.history = replace(history, caveats=caveats)
+        if lent:
+            history, names = history.joined(met), names + lent
+            of_data = from_records(checkpoint[KEY]["data_caveats"])
+            caveats += [Caveat("in_lender", caveat=one) for one in of_data]
+    if names:
+        subjects = _named(history.trained_subjects)
+        caveats.insert(0, Caveat("borrowed", lenders=listing(names, 12), subjects=subjects))
+    caveats += without(history.caveats, *_OF_ONE_BORROWER) + _overlaps(history, data)
+    model.history = replace(history, caveats=list(dict.fromkeys(caveats)))
+
+
+def _overlaps(history: History, data: BrainData) -> list[Caveat]:
+    """Note what lenders have met of the data that this run holds out, short of a leak."""
+    caveats, trained = [], history.trained_sessions_among(data, "train")
+    if history.was_trained_on_any(data.prepared.stages["val"]):
+        caveats.append(Caveat("validated_on_lenders_images"))
+    tested = history.trained_sessions_among(data, "test")
+    if sessions := {name for _, _, name in set(tested).difference(trained)}:
+        caveats.append(Caveat("session_not_unseen", sessions=listing(sorted(sessions))))
+    return caveats
 
 
 def _means_over_subjects(model: Method, theirs: dict[str, Tensor], count: int) -> dict[str, Tensor]:

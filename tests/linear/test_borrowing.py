@@ -13,7 +13,7 @@ from commands import Run, assert_reproduces
 import brainalign
 from brainalign.errors import UserError
 from brainalign.linear.evidence import kernel_shares
-from brainalign.linear.grids import loosened
+from brainalign.linear.grids import spatial_variants
 from brainalign.training.checkpoint import KEY, read_checkpoint
 
 NAMES = ["O1", "Oz", "O2", "Pz", "P3", "P4"]
@@ -125,11 +125,21 @@ def test_replacing_the_test_set_changes_no_fitted_value():
     assert runs[0].same_weights(runs[1])
 
 
-def test_probabilities_hold_though_the_lender_saw_the_same_training_images():
+@pytest.mark.parametrize("rounding", [0, 0.02])
+def test_probabilities_hold_though_the_lender_saw_the_same_training_images(rounding):
     lender, new = Recording(1, 2, n_train=150, noise=0.3).fit(), Recording(n_train=150, noise=0.3)
+    new.features += rounding * np.random.default_rng(0).normal(size=new.features.shape)
     np.savez("candidates.npz", images=new.images[:N_TEST], original=new.features[:N_TEST])
     table = new.fit(lender).decoder().rank(new.epochs[:N_TEST], "candidates.npz", 1)
     assert table["probability"].mean() == pytest.approx(table.attrs["accuracy"]["top1"], abs=0.1)
+
+
+def test_there_are_no_probabilities_if_only_a_lenders_lender_saw_the_training_images():
+    first, new = Recording(1, 2).fit(), Recording()
+    np.savez("candidates.npz", images=new.images[:N_TEST], original=new.features[:N_TEST])
+    for pictures, has_them in (2, False), (1, True):
+        run = new.fit(Recording(pictures, 3).fit(first))
+        assert ("probability" in run.decoder().rank(new.epochs[:5], "candidates.npz")) == has_them
 
 
 def test_a_lender_may_read_some_of_the_views_in_another_order():
@@ -219,11 +229,43 @@ class TestLeaks:
         table = run.decoder().rank(new.epochs, "candidates.npz")
         assert table.attrs["accuracy"]["n_trained_on"] == 100
 
-    def test_the_same_file_names_for_altered_pictures_are_one(self):
+    def test_lenders_of_different_views_may_both_have_used_the_names(self, cli):
+        views, lenders = {"image": "Original", "second": stored("other")}, []
+        for number, role in enumerate(views, start=2):
+            lender = self.trained_on_the_test_images(pictures=number, prefix="set1")
+            lenders.append(lender.fit(**{"data.views": {role: views[role]}}))
+        run = Recording(n_train=50).fit(*lenders, name="run", **{"data.views": views})
+        assert f"MRR {mrr(run):.3f}" in cli("evaluate", "run")
+
+    @pytest.mark.parametrize(("gain", "noise"), [(1, 1), (1.15, 0)])
+    def test_the_same_file_names_for_altered_pictures_are_one(self, gain, noise):
         lender = self.trained_on_the_test_images(brain=2)
-        lender.features += np.random.default_rng(0).normal(size=lender.features.shape)
-        with pytest.raises(UserError, match="concepts overlap: set1_0000"):
+        added = noise * np.random.default_rng(0).normal(size=lender.features.shape)
+        lender.features = gain * lender.features + added
+        with pytest.raises(UserError, match=r"overlap: set1_0000[\s\S]*same file names are alike"):
             Recording().fit(lender.fit())
+
+    def test_a_name_that_is_no_files_is_a_concept(self):
+        lender, new = Recording(2, 2), Recording()
+        for recording, row in (lender, -1), (new, 0):
+            recording.images[row] = "dog"
+            recording.epochs.metadata["image"] = recording.images
+        with pytest.raises(UserError, match="concepts overlap: dog"):
+            new.fit(lender.fit())
+
+    def test_the_left_out_subject_is_known_under_another_label_and_window(self):
+        left_out, other = Recording(), Recording(1, 2)
+        layers, window = left_out.layers(), {"data.window": [0, 0.1]}
+        lender = brainalign.fit(*layers, window, epochs={9: left_out.epochs})
+        options = {"data.protocol": "loso", "borrow_from": str(lender.path)}
+        with pytest.raises(UserError, match="sub-01, who is to be left out"):
+            brainalign.fit(*layers, options, epochs={1: left_out.epochs, 2: other.epochs})
+
+    def test_validation_concepts_that_a_lender_was_trained_on_are_a_caveat(self):
+        held_out = {"data.val_fraction": 0.2}
+        for options, is_noted in ({}, True), (held_out, False):
+            run = Recording().fit(Recording(1, 2).fit(**options), **held_out)
+            assert ("validation figures may be too high" in str(run)) == is_noted
 
     def test_a_named_concept_is_one_whatever_its_pictures(self):
         lender, new = Recording(2, 2), Recording()
@@ -260,6 +302,11 @@ class TestCurves:
         borrowing, alone = map(self.curves(study).get, ("other sessions", "scratch"))
         assert borrowing[0.1] > 1.5 * alone[0.1] > borrowing[0]
         by_itself = days[1].fit(**{"data.train_fraction": 0.1})
+        both = brainalign.fit(*days[0].layers(), epochs=epochs)
+        another_day = brainalign.fit(
+            *days[0].layers(), later, {"borrow_from": str(both.path)}, epochs=epochs
+        )
+        assert "trials of ses-02, which is not unseen" in str(another_day)
         assert alone[0.1] == pytest.approx(mrr(by_itself), abs=1e-3)
 
     def test_from_earlier_runs_with_several_draws(self):
@@ -273,8 +320,20 @@ class TestCurves:
         assert first["mrr"] == pytest.approx(
             mrr(new.fit(lender, **{"data.train_fraction": 0.1})), abs=1e-3
         )
-        assert "The recording that reaches" in str(study)
+        assert "How much recording it takes" in str(study)
         assert "What does it take to reach" in study.report().read_text()
+
+    def test_a_lender_of_the_new_recording_itself_and_too_small_a_share_are_refused(self):
+        new = Recording()
+        own = {"borrow_from": str(new.fit(**{"data.window": [0, 0.1]}).path)}
+        other = {"borrow_from": str(Recording(2, 2).fit().path)}
+        for lender, share, message in (
+            (own, 0.5, "new recording itself"),
+            (other, 0.005, "leaves 2"),
+        ):
+            with pytest.raises(UserError, match=message):
+                brainalign.study(*new.layers(), lender, epochs=new.epochs, fine_tune=[share])
+        assert not list(Path().glob("studies/*/runs"))
 
     def test_a_curve_needs_something_to_start_from(self):
         new = Recording()
@@ -290,9 +349,9 @@ def test_the_evidence_finds_each_kernels_share():
     assert kernel_shares(inputs @ inputs.mT, targets) == pytest.approx([0.75, 0.25, 0], abs=0.04)
 
 
-def test_weights_on_loosened_inputs_fold_back_onto_the_features():
+def test_weights_on_spatial_variants_fold_back_onto_the_features():
     features, weights = torch.randn(7, 2 * 9 + 5), torch.randn(2 * 9 + 5, 3)
-    projections = loosened(weights, [18, 5], [9, 1])
+    projections = spatial_variants(weights, [18, 5], [9, 1])
     assert len(projections) == 6
     for projection in projections:
         inputs = projection(features)

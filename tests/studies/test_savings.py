@@ -20,10 +20,10 @@ POINTS = pd.DataFrame(
 @pytest.mark.parametrize(
     ("start", "top1", "expected"),
     [
-        ("other subjects", 0.1, "no recording"),
+        ("other subjects", 0.1, "0 minutes"),
         ("other subjects", 0.35, "3 minutes"),
         ("other subjects", 0.5, "8 minutes"),
-        ("scratch", 0.1, "at most 4 minutes"),
+        ("scratch", 0.1, "4 minutes or less"),
         ("scratch", 0.2, "5 minutes"),
         ("scratch", 0.4, "not reached"),
     ],
@@ -36,4 +36,4 @@ def test_the_recording_that_reaches_an_accuracy(start, top1, expected):
 
 def test_without_minutes_it_is_a_share():
     (curves,) = curves_in(POINTS.assign(minutes=float("nan")), ["start", "share"])
-    assert curves.needed("other subjects", 0.3) == "a share of 0.25"
+    assert curves.needed("other subjects", 0.3) == "25 % of the images"

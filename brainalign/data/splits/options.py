@@ -68,6 +68,11 @@ class SplitOptions:
                 "--data.test_sessions, and takes no folds."
             )
 
+    @property
+    def tests_another_day(self) -> bool:
+        """Whether there are test sessions, and none of them is trained on."""
+        return bool(self.test_sessions) and set(self.test_sessions).isdisjoint(self.train_sessions)
+
     def folds(self, trials: pd.DataFrame, subjects: Subjects) -> list[Fold]:
         """Return all the folds of a table of trials that each have an image."""
         split = self._main_split(has_split(trials))

@@ -30,6 +30,11 @@ class BySession(Split):
             tests = _in_test_sessions(trials, self.test_sessions)
             trains = ~tests
         for fold in checked_folds(self.within, trials):
+            if self.train_sessions and not (fold.train & trains).any():
+                raise UserError(
+                    f"{listing(self.train_sessions)} should train, and all its images are tested.\n"
+                    "Say which are for training, in a column `split`."
+                )
             yield Fold(
                 fold.name,
                 train=fold.train & trains,
@@ -73,7 +78,7 @@ class WholeSessions(Split):
 def _in_test_sessions(trials: pd.DataFrame, test_sessions: list[str]) -> np.ndarray:
     is_later = _in_sessions(trials, test_sessions, "test_sessions")
     if is_later.all():
-        raise UserError("--data.test_sessions leaves no session to train on.")
+        raise UserError("--data.test_sessions leaves no other session. To use all, drop it.")
     return is_later
 
 
