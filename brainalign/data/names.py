@@ -73,6 +73,7 @@ def concept_name(label: str) -> str:
     return re.sub(r"^\d{5}_", "", plain).casefold()
 
 
+@_remembered
 def concept_key(label: str) -> str:
     """Return one key for `00012_ice_cream`, `Ice cream` and `ice-cream`."""
     return re.sub(r"[\s_-]+", "_", concept_name(label))

@@ -48,7 +48,7 @@ def blend_for(
     for lender in lenders:
         if (readout := _readout_on(layout, lender)) is None or lender.offset is None:
             continue
-        predicted = design.mapped(Projection(lender.weights))
+        (predicted,) = design.mapped([Projection(lender.weights)])
         predicted = lender.with_left_out(predicted, design.mean)[observed.images]
         predicted = predicted - predicted.mean(0)
         # The first component is often a common rise, which any channels would share.

@@ -24,6 +24,8 @@ from brainalign.linear.time_courses import fit_time_courses
 _MOST_IMAGES_FOR_EVIDENCE, _COMPONENTS_FOR_EVIDENCE = 400, 64
 # Spatial variants have no left-out predictions, so their lender must have met few of the images.
 _MOST_MET_FOR_VARIANTS = 0.05
+# Where the features themselves count for less, reweighting them would only take time.
+_LEAST_SHARE_FOR_RELEVANCE = 0.15
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ def solve(
     observed = replace(observed, expected=courses.expected, prior=courses.prior)
 
     widened, borrowed = _widened(design, observed, lenders, predictions)
-    solution = search.solve(widened, observed)
+    some = observed.images[evenly(len(observed.images), _MOST_IMAGES_FOR_EVIDENCE)]
+    by_input = widened.rows(some).var(0)
+    own_share = by_input[: len(design.scale)].sum() / by_input.sum()
+    solution = search.solve(widened, observed, bool(own_share > _LEAST_SHARE_FOR_RELEVANCE))
     widths = [len(design.scale), *(one.inputs.shape[1] for one in borrowed)]
     own_weights, *lent_weights = (solution.design.scale[:, None] * solution.weights).split(widths)
     offset = solution.offset.clone()
@@ -67,7 +72,6 @@ def solve(
         offset=offset,
     )
 
-    some = observed.images[evenly(len(observed.images), _MOST_IMAGES_FOR_EVIDENCE)]
     variances = [(one.inputs[some] @ rows).var(0).sum().item() for one, rows in parts]
     total = sum(variances) + (design.centred(some) @ own_weights).var(0).sum().item()
     return folded, [variance / (total or 1) for variance in variances[: len(lenders)]]
@@ -75,12 +79,11 @@ def solve(
 
 def _predictions(design: Design, lenders: list[Lender]) -> list[_Borrowed]:
     """Return the components that each lender predicts for the design's images."""
-    weights = [lender.weights for lender in lenders]
-    predicted = design.mapped(Projection(torch.cat(weights, 1)))
+    projections = [Projection(lender.weights) for lender in lenders]
     return [
-        _Borrowed(Projection(lender.weights), lender.with_left_out(columns, design.mean))
-        for lender, columns in zip(
-            lenders, predicted.split([len(w.T) for w in weights], 1), strict=True
+        _Borrowed(projection, lender.with_left_out(predicted, design.mean))
+        for lender, projection, predicted in zip(
+            lenders, projections, design.mapped(projections), strict=True
         )
     ]
 
@@ -127,7 +130,7 @@ def _variants(design: Design, predictions: list[_Borrowed], factors: Tensor) -> 
         return []
     weights = torch.cat([factor * one.projection.weights for one, factor in pairs], 1)[:, best]
     variants = spatial_variants(weights, [view.shape[1] for view in design.views], design.cells)
-    return [_Borrowed(projection, design.mapped(projection)) for projection in variants]
+    return list(map(_Borrowed, variants, design.mapped(variants)))
 
 
 class _Evidence:

@@ -1,6 +1,6 @@
 """The image features that a response is predicted from, and how much each of them counts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -66,10 +66,13 @@ class Design:
         joined = torch.cat([compressed(view[images], root) for view, root in pairs], 1)
         return joined.sub_(self.mean)
 
-    def mapped(self, function: Callable[[Tensor], Tensor]) -> Tensor:
-        """Apply a function to all the images' `centred` features, a piece at a time."""
-        pieces = torch.arange(len(self.views[0])).split(_ROWS_AT_ONCE)
-        return torch.cat([function(self.centred(piece)) for piece in pieces])
+    def mapped(self, functions: Sequence[Callable[[Tensor], Tensor]]) -> list[Tensor]:
+        """Apply each function to all the images' `centred` features, a piece at a time."""
+        pieces = torch.arange(len(self.views[0])).split(_ROWS_AT_ONCE) if functions else ()
+        by_piece = [
+            [function(rows) for function in functions] for rows in map(self.centred, pieces)
+        ]
+        return [torch.cat(results) for results in zip(*by_piece, strict=True)]
 
     def rows(self, images: Tensor) -> Tensor:
         """Return some images' weighted features, as (images, features)."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -25,7 +25,7 @@ _NOISIER_QUERIES, _MOST_DISTRACTORS = 1000, 100
 # By how much a setting must raise the held-out images' log-probability, in nats.
 _CLEAR_GAIN = 2.0
 _RANKS = (N_COMPONENTS, 64, 32, 16, 8, 4)
-_FULL_SHARES, _PENALTY_FACTORS = (0.2, 0.5, 0.8), (0.1, 0.3, 3)
+_FULL_SHARES = 0.2, 0.5, 0.8
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,7 @@ class _Fold:
     def __init__(self, fit: _Fit, inputs: Tensor, observed: Observed, held: Tensor) -> None:
         self.fit, self.held, self._observed = fit, held, observed
         self._products = fit.ridge.products_with(inputs)
+        self._losses: dict[Settings, list[float]] = {}
 
     def judge(self, settings: Settings) -> list[float]:
         """Return each rank's loss on the held-out images, at its best sharpness."""
@@ -132,11 +133,16 @@ class _Fold:
         observed = self.components(self._observed.rows, settings, axes)
         kept = torch.arange(N_COMPONENTS, device=predicted.device)
         scores = (log_likelihood(observed, predicted * (kept < rank)) for rank in _RANKS)
-        return [least_log_loss(of_rank.cpu(), torch.arange(len(of_rank))) for of_rank in scores]
+        self._losses[settings] = [
+            least_log_loss(of_rank.cpu(), torch.arange(len(of_rank))) for of_rank in scores
+        ]
+        return self._losses[settings]
 
     def information(self, settings: Settings) -> float:
         """Return by how many nats the held-out images are identified better than by chance."""
-        loss = self.judge(settings)[_RANKS.index(settings.rank)]
+        if (at_any_rank := replace(settings, rank=N_COMPONENTS)) not in self._losses:
+            self.judge(at_any_rank)
+        loss = self._losses[at_any_rank][_RANKS.index(settings.rank)]
         return len(self.held) * (math.log(len(self.held)) - loss)
 
     def predict(self, settings: Settings) -> tuple[Tensor, Tensor]:
@@ -152,9 +158,12 @@ class _Fold:
         return values @ axes - self.fit.components.mean(0)
 
 
-def solve(design: Design, observed: Observed) -> Solution:
+def solve(design: Design, observed: Observed, learns_relevance: bool = True) -> Solution:
+    """Choose the settings on held-out concepts, and then fit all the images."""
     splits = _splits(observed.concepts)
-    design, rounds, folds = _weigh(design, observed, splits)
+    design, rounds, folds = _weigh(
+        design, observed, splits, _MOST_ROUNDS if learns_relevance else 0
+    )
     inputs, axes = design.reduced(observed.images)
     if len(splits[0][0]) > _MOST_IMAGES_FOR_WEIGHTS:
         folds = [
@@ -225,7 +234,7 @@ def _splits(concepts: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 
 def _weigh(
-    design: Design, observed: Observed, splits: list[tuple[Tensor, Tensor]]
+    design: Design, observed: Observed, splits: list[tuple[Tensor, Tensor]], most_rounds: int
 ) -> tuple[Design, int, list[_Fold]]:
     """Reweight the features for as long as that helps. Returns the rounds, and their folds."""
     settings, parts = Settings(usual_width(observed)), []
@@ -235,7 +244,7 @@ def _weigh(
     relevance = design.scale.new_ones(len(splits), len(design.scale))
     best: tuple[Design, int, list[_Fold]] = design, 0, []
     least = torch.inf
-    for rounds in range(_MOST_ROUNDS + 1):
+    for rounds in range(most_rounds + 1):
         folds = []
         for factors, (some, held, rows) in zip(relevance, parts, strict=True):
             inputs, unseen = (rows * factors).split([len(some), len(held)])
@@ -245,7 +254,7 @@ def _weigh(
             break
         scale = design.scale * relevance.log().mean(0).exp()
         best, least = (replace(design, scale=scale), rounds, folds), losses.min().item()
-        if rounds == _MOST_ROUNDS:
+        if rounds == most_rounds:
             break
         count = min(_RANKS[losses.argmin()], _COMPONENTS_FOR_WEIGHTS)
         for factors, fit in zip(relevance, (fold.fit for fold in folds), strict=True):
@@ -266,9 +275,9 @@ def _choose(folds: list[_Fold], observed: Observed) -> Settings:
 
     n_chans, n_bins = observed.means.shape[1:]
     best = best_with([Settings(width) for width in _bin_widths(n_bins)])
-    if n_bins > best.bin_width and n_chans * n_bins / best.bin_width <= _MOST_VALUES_FOR_FULL:
+    if _may_be_full(best, n_chans, n_bins):
         best = best_with([replace(best, full_share=share) for share in _FULL_SHARES])
-    return best_with([replace(best, penalty_factor=factor) for factor in _PENALTY_FACTORS])
+    return best_with([replace(best, penalty_factor=factor) for factor in (0.1, 0.3, 3)])
 
 
 def _choose_cautiously(folds: list[_Fold], observed: Observed) -> Settings:
@@ -276,34 +285,40 @@ def _choose_cautiously(folds: list[_Fold], observed: Observed) -> Settings:
 
     Borrowing is for few images, and among many candidates those would pick one by chance.
     """
-    n_held_out = sum(len(fold.held) for fold in folds)
 
-    @cache
-    def losses_by_rank(settings: Settings) -> Tensor:
-        return torch.tensor([fold.judge(settings) for fold in folds]).mean(0)
+    def information(settings: Settings) -> float:
+        return sum(fold.information(settings) for fold in folds)
 
-    def loss(settings: Settings) -> float:
-        by_rank = losses_by_rank(replace(settings, rank=N_COMPONENTS))
-        return n_held_out * by_rank[_RANKS.index(settings.rank)].item()
+    def changed(start: Settings, name: str, *directions: Sequence[Any]) -> Settings:
+        """Go through each direction's values for as long as they improve on the one before."""
+        best = start
+        for values in directions:
+            last = start
+            for other in (replace(start, **{name: value}) for value in values):
+                if information(other) <= information(last):
+                    break
+                last = other
+            best = max(best, last, key=information)
+        return best if information(best) > information(start) + _CLEAR_GAIN else start
+
+    def with_best_rank(start: Settings) -> Settings:
+        return changed(start, "rank", *([rank] for rank in _RANKS))
 
     n_chans, n_bins = observed.means.shape[1:]
-    best = Settings(usual_width(observed))
+    usual, widths = usual_width(observed), _bin_widths(n_bins)
+    place = widths.index(usual)
     # The rank comes first too, or else the others would be chosen to make up for it.
-    candidates: list[tuple[str, Sequence[Any]]] = [
-        ("rank", _RANKS),
-        ("bin_width", _bin_widths(n_bins)),
-        ("full_share", _FULL_SHARES),
-        ("penalty_factor", (*_PENALTY_FACTORS, 30)),
-        ("rank", _RANKS),
-    ]
-    for name, values in candidates:
-        n_values = n_chans * n_bins / best.bin_width
-        if name == "full_share" and not n_chans < n_values <= _MOST_VALUES_FOR_FULL:
-            continue
-        other = min((replace(best, **{name: value}) for value in values), key=loss)
-        if loss(other) < loss(best) - _CLEAR_GAIN:
-            best = other
-    return best
+    best = with_best_rank(Settings(usual))
+    best = changed(best, "bin_width", widths[place + 1 :], widths[:place][::-1])
+    if _may_be_full(best, n_chans, n_bins):
+        best = changed(best, "full_share", _FULL_SHARES)
+    return with_best_rank(changed(best, "penalty_factor", (0.3, 0.1), (3, 30)))
+
+
+def _may_be_full(settings: Settings, n_chans: int, n_bins: int) -> bool:
+    """Tell whether a share of the full covariance could add anything, and can be afforded."""
+    width = settings.bin_width
+    return n_bins > width and n_chans * n_bins / width <= _MOST_VALUES_FOR_FULL
 
 
 def _calibrate(

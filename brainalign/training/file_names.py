@@ -6,7 +6,6 @@ image0001.jpg again for another photograph, and then it says nothing about a lea
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 import torch
 from torch import Tensor
@@ -94,5 +93,5 @@ def file_names_in(stage: Stage) -> dict[int, str]:
     return {
         row: concept
         for row, (concept, image) in enumerate(zip(concepts, stage.images, strict=True))
-        if concept_key(concept) == concept_key(image) and PurePosixPath(image).suffix
+        if concept_key(concept) == concept_key(image) and "." in image
     }

@@ -170,6 +170,10 @@ class History:
                 f"{listing((scored.images[row] for row in sorted(seen)), limit=12)}.\n"
                 "The result would not be zero-shot. Keep each picture on one side."
             )
+        if data.subject_choice.leaves_out:
+            self._check_left_out(data, path)
+
+    def _check_left_out(self, data: BrainData, path: Path) -> None:
         # A copy of the left-out subject among this run's own is no fault of the checkpoint's.
         own = History.of_training_on(data)
         earlier = replace(
@@ -181,7 +185,7 @@ class History:
                 one for one in self.trained_sessions if one not in own.trained_sessions
             ],
         )
-        if data.subject_choice.leaves_out and (known := earlier.known_subjects(data)):
+        if known := earlier.known_subjects(data):
             raise UserError(
                 f"{path} was trained on {known}, who is to be left out.\n"
                 "Use weights that have not met them. If it is another person, relabel them."
