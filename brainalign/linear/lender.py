@@ -100,10 +100,12 @@ class Findings:
 
     def record(self) -> dict[str, Any]:
         """Return the findings as a checkpoint keeps them."""
-        return vars(self.to(torch.empty(0))) | {"layout": vars(self.layout)}
+        # Saving a mere view of a tensor would save all of that.
+        copies = {name: value.clone() for name, value in _tensors_of(self, torch.empty(0)).items()}
+        return vars(self) | copies | {"layout": vars(self.layout)}
 
     def to(self, like: Tensor) -> "Findings":
-        """Return a copy on a tensor's device and in its precision."""
+        """Return the findings on a tensor's device and in its precision."""
         return replace(self, **_tensors_of(self, like))
 
 
@@ -158,6 +160,6 @@ def n_lent(weights: Tensor) -> int:
 
 
 def _tensors_of(holder: object, like: Tensor) -> dict[str, Any]:
-    """Copy an object's tensors. Saving a mere view would save all that it is a view of."""
+    """Return an object's tensors by name, on another's device and in its precision."""
     found = vars(holder).items()
-    return {name: value.to(like, copy=True) for name, value in found if isinstance(value, Tensor)}
+    return {name: value.to(like) for name, value in found if isinstance(value, Tensor)}

@@ -135,4 +135,6 @@ def _described(
 
 def _placed(rows: Tensor, columns: Tensor, n_features: int, rest: float) -> Tensor:
     """Spread rows (lender's features, ...) over all the features, with `rest` for the others."""
+    if torch.equal(columns, torch.arange(n_features)):
+        return rows.contiguous()
     return rows.new_full((n_features, *rows.shape[1:]), rest).index_copy_(0, columns, rows)

@@ -82,9 +82,16 @@ def fit_time_courses(
         for lender, of_lender in zip(lenders, patterns, strict=True)
         if lender.findings
     ]
-    return TimeCourses(
-        patterns, expected, replace(prior, signal=torch.cat([prior.signal, *signal]))
-    )
+    prior = replace(prior, signal=_condensed(torch.cat([prior.signal, *signal])))
+    return TimeCourses(patterns, expected, prior)
+
+
+def _condensed(patterns: Tensor) -> Tensor:
+    """Keep the summed outer products of patterns (k, n_chans, bins), in no more than they need."""
+    rows = patterns.flatten(1)
+    if len(rows) <= rows.shape[1]:
+        return patterns
+    return torch.linalg.qr(rows, mode="r")[1].unflatten(1, patterns.shape[1:])
 
 
 def _gains(predicted: list[Tensor], responses: Tensor) -> list[float]:

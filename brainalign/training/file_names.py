@@ -14,7 +14,7 @@ from torch.nn import functional
 from brainalign.data.names import concept_key
 from brainalign.data.stages import Stage
 
-# Unrelated pictures of the same names are taken for related ones this seldom.
+# The level of each test that pictures of the same names are related.
 _BY_CHANCE = 1e-4
 # Two sketches are of the very same picture within this share of the sketches' spread.
 _ROUNDING = 0.005
@@ -53,17 +53,13 @@ class NamedPictures:
         """Tell whether sketches show that the same names do not mean the same pictures, altered.
 
         A crop or a change of colour may hide any single copy, but leaves the pictures of the same
-        names more alike than others are. Each pair's rank is a p-value, for Fisher's method.
+        names more alike than others are.
         """
-        from scipy.stats import combine_pvalues
-
         kinds = self.sketches.keys() & others.sketches.keys()
-        for p_values in (self._ranks(others, kind) for kind in kinds):
-            if p_values and combine_pvalues(p_values).pvalue < _BY_CHANCE:
-                return False
-        return bool(kinds)
+        p_values = (_p_value(self._ranks(others, kind), len(self.names)) for kind in kinds)
+        return bool(kinds) and min(p_values) >= _BY_CHANCE
 
-    def _ranks(self, others: "NamedPictures", kind: str) -> list[float]:
+    def _ranks(self, others: "NamedPictures", kind: str) -> list[int]:
         """For each shared name, rank our picture among all ours by its likeness to theirs."""
         row_of = {concept_key(name): row for row, name in enumerate(others.names)}
         ours = [row for row, name in enumerate(self.names) if concept_key(name) in row_of]
@@ -78,13 +74,24 @@ class NamedPictures:
         ranks = []
         for some, own in zip(new.split(_PAIRS_AT_ONCE), rows.split(_PAIRS_AT_ONCE), strict=True):
             likeness = some @ known.T
-            ranks += (likeness >= likeness.gather(1, own[:, None])).double().mean(1).tolist()
+            ranks += (likeness >= likeness.gather(1, own[:, None])).sum(1).tolist()
         return ranks
 
     def _content(self) -> tuple[object, ...]:
         return *self.names, *(
             (kind, rows.numpy().tobytes()) for kind, rows in self.sketches.items()
         )
+
+
+def _p_value(ranks: list[int], n_pictures: int) -> float:
+    """Say how often chance gives ranks as low among so many pictures, where 1 is the most alike."""
+    from scipy.stats import binom, combine_pvalues
+
+    if not ranks:
+        return 1.0
+    # Fisher's method finds many faint likenesses, and the count of first places a few clear ones.
+    of_all = combine_pvalues([rank / n_pictures for rank in ranks]).pvalue
+    return float(min(of_all, binom.sf(ranks.count(1) - 1, len(ranks), 1 / n_pictures)))
 
 
 def file_names_in(stage: Stage) -> dict[int, str]:

@@ -245,6 +245,12 @@ class TestLeaks:
         with pytest.raises(UserError, match=r"overlap: set1_0000[\s\S]*same file names are alike"):
             Recording().fit(lender.fit())
 
+    def test_five_altered_pictures_among_others_of_the_same_names_are_one(self):
+        lender, new = self.trained_on_the_test_images(pictures=2, prefix="set1"), Recording()
+        lender.features[:5] = new.features[:5] + 0.3 * lender.features[:5]
+        with pytest.raises(UserError, match="same file names are alike"):
+            new.fit(lender.fit())
+
     def test_a_name_that_is_no_files_is_a_concept(self):
         lender, new = Recording(2, 2), Recording()
         for recording, row in (lender, -1), (new, 0):
