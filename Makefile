@@ -45,5 +45,5 @@ reference: install
 	$(BIN)/python docs/make_reference.py > docs/api.md
 
 bench: install
-	for name in training encoding features study agreement decoding loso_memory many_subjects streaming fixed_costs commands preprocessing cleaning probabilities significance; do \
+	for name in training encoding borrowing features study agreement decoding loso_memory many_subjects streaming fixed_costs commands preprocessing cleaning probabilities significance; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done

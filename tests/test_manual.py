@@ -20,7 +20,7 @@ from brainalign.registry import plugins
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]}
-TUTORIALS = "first_steps.md", "tutorial.md"
+TUTORIALS = "first_steps.md", "tutorial.md", "borrowing.md"
 
 
 def blocks(page):
@@ -120,6 +120,17 @@ def test_the_tutorial(tmp_path):
     # Guessing gives 25 %, and 60 % or more once in a thousand times.
     assert float(re.search(r"top-5 ([\d.]+)%", decoded)[1]) >= 60
     assert alone.count(".png") == 3
+
+
+@pytest.mark.weights
+def test_the_how_to_on_borrowing(cli):
+    commands = "".join(code for _, code in blocks("borrowing.md")).replace("\\\n", "")
+    shown = [cli(*shlex.split(line)[1:]) for line in commands.splitlines()]
+    assert "How much recording it takes" in shown[-2]
+    results = brainalign.open("studies/borrowing").results
+    top1 = results.set_index(["start", "share"])["top1"]
+    assert top1["earlier runs", 0.1] == brainalign.open("runs/new").metrics["top1"]
+    assert top1["earlier runs", 0.1] > top1["scratch", 0.25]
 
 
 @pytest.mark.weights
