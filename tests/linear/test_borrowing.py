@@ -205,6 +205,13 @@ def test_a_model_of_an_earlier_release_lends_its_weights_unless_it_saw_the_image
         new.fit("same.pt")
 
 
+def test_a_stored_export_of_format_6_lends():
+    """It is `Recording(2, 2, n_train=200).fit()`."""
+    lender = Path(__file__).parents[1] / "data/checkpoint_format_6/lender.ckpt"
+    new = Recording(n_train=40)
+    assert mrr(new.fit(lender)) > 2 * mrr(new.fit())
+
+
 class TestLeaks:
     @staticmethod
     def trained_on_the_test_images(**options):

@@ -78,7 +78,7 @@ class WholeSessions(Split):
 def _in_test_sessions(trials: pd.DataFrame, test_sessions: list[str]) -> np.ndarray:
     is_later = _in_sessions(trials, test_sessions, "test_sessions")
     if is_later.all():
-        raise UserError("--data.test_sessions leaves no other session. To use all, drop it.")
+        raise UserError("--data.test_sessions leaves no session to train on. Name fewer.")
     return is_later
 
 
