@@ -259,5 +259,5 @@ def test_the_calibration_curve_starts_at_the_loso_figure_and_rises(tmp_path):
     assert "against minutes" in repr(study) and "differ" not in str(study.summary["obstacle"])
     study.report(analyses="none")
     assert len(pd.read_csv("study/report_figures/calibration_curve.csv")) == 5
-    with pytest.raises(UserError, match="one subject left out"):
+    with pytest.raises(UserError, match="needs something to start from"):
         brainalign.study("hyfi.yaml", "demo.yaml", small, fine_tune=[1])
