@@ -21,7 +21,7 @@ _NEAR_IN_PIXELS, _NEAR_IN_FEATURES = 0.08, 0.05
 # It also lies so much nearer than other pictures do, that chance brings one there this seldom.
 _BY_CHANCE, _NEIGHBOURS, _MOST_DIMENSIONS = 1e-5, 16, 12.0
 # Only rounding leaves a copy this near, unless the pictures differ in very few ways.
-_ROUNDING, _FEWEST_DIMENSIONS = 0.005, 3.5
+ROUNDING, _FEWEST_DIMENSIONS = 0.005, 3.5
 _FEWEST_NEIGHBOURS, _AT_ONCE = 4, 256
 
 
@@ -75,12 +75,12 @@ class KnownPictures:
         first, last = distances[:, 0], distances[:, -1]
         is_near = first < (_NEAR_IN_PIXELS if self._is_of_pixels else _NEAR_IN_FEATURES)
         if not is_near.any() or distances.shape[1] < _FEWEST_NEIGHBOURS:
-            return first < _ROUNDING * self._is_of_pixels
+            return first < ROUNDING * self._is_of_pixels
         # A set of pictures may hold photographs beside variants of one, so each place is judged by
         # itself. Features may vary in few ways, which only all places together tell reliably.
         dimensions = _dimensions(distances[:, 1:]) if self._is_of_pixels else self._usual_dimensions
         is_unlikely = distances.shape[1] * (first / last) ** dimensions < _BY_CHANCE
-        is_rounded = (first < _ROUNDING) & (dimensions > _FEWEST_DIMENSIONS)
+        is_rounded = (first < ROUNDING) & (dimensions > _FEWEST_DIMENSIONS)
         return (is_near & is_unlikely) | is_rounded
 
     @cached_property

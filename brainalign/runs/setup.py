@@ -53,10 +53,7 @@ class Setup:
         self.layers, self._parser = layers, parser_for(command)
         self.config = config = self._parsed(layers)
         config.init_from = config.init_from and str(absolute(config.init_from))
-        if config.borrow_from is not None and "" in (
-            config.borrow_from,
-            *as_list(config.borrow_from),
-        ):
+        if config.borrow_from == "" or "" in as_list(config.borrow_from):
             raise UserError("--borrow_from has a blank name. Fill it in, or drop it.")
         lenders = (str(absolute(path)) for path in as_list(config.borrow_from))
         config.borrow_from = [*dict.fromkeys(lenders)] or None

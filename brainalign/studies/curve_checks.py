@@ -7,8 +7,8 @@ from brainalign.linear.training_set import FEWEST_CONCEPTS
 from brainalign.studies.runner import Job, history_in
 
 
-def check_point(jobs: list[Job], data: BrainData) -> None:
-    """Check the jobs that train on these prepared data."""
+def check_curve_runs(jobs: list[Job], data: BrainData) -> None:
+    """Refuse a curve's runs on too few concepts, or with a start that had their data."""
     count, share = len(data.prepared.stages["train"].concepts), data.split_options.train_fraction
     for shared in (job.shared for job in jobs):
         if isinstance(shared.setup.model, EncodingModel) and count < FEWEST_CONCEPTS:

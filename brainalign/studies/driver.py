@@ -10,7 +10,7 @@ from brainalign.errors import UserError
 from brainalign.runs.folder import copy_epochs
 from brainalign.runs.tracking import finishing_wandb
 from brainalign.studies import slurm
-from brainalign.studies.curve_checks import check_point
+from brainalign.studies.curve_checks import check_curve_runs
 from brainalign.studies.devices import worker_environments, workers_per_gpu
 from brainalign.studies.folder import StudyFolder
 from brainalign.studies.job import carry_out
@@ -41,7 +41,7 @@ def drive(plan: Plan, hardware: Hardware) -> None:
             if plan.choose_by:
                 runner.check(TuningCheck(plan.runs).inspect)
             else:
-                runner.check(check_point if plan.record["fine_tune"] else None)
+                runner.check(check_curve_runs if plan.record["fine_tune"] else None)
         study.write_plan(plan.record)
         for root in plan.roots_of_given_epochs:
             copy_epochs(root, study.path)

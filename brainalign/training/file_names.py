@@ -11,13 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from brainalign.data.copies import ROUNDING
 from brainalign.data.names import concept_key
 from brainalign.data.stages import Stage
 
 # The level of each test that pictures of the same names are related.
 _BY_CHANCE = 1e-4
-# Two sketches are of the very same picture within this share of the sketches' spread.
-_ROUNDING = 0.005
 _PAIRS_AT_ONCE = 1024
 
 
@@ -50,7 +49,7 @@ class NamedPictures:
         return NamedPictures([self.names[row] for row in kept], sketches)
 
     def are_unrelated_to(self, others: "NamedPictures") -> bool:
-        """Tell whether sketches show that the same names do not mean the same pictures, altered.
+        """Tell whether the others can be compared, and are no altered copies of our pictures.
 
         A crop or a change of colour may hide any single copy, but leaves the pictures of the same
         names more alike than others are.
@@ -68,7 +67,7 @@ class NamedPictures:
         theirs = [row_of[concept_key(self.names[row])] for row in ours]
         known, new = self.sketches[kind].double(), others.sketches[kind][theirs].double()
         # Unaltered pictures are left to the check for copies. Every run has met its own.
-        is_altered = (new - known[ours]).norm(dim=1) > _ROUNDING * known.var(0).sum().sqrt()
+        is_altered = (new - known[ours]).norm(dim=1) > ROUNDING * known.var(0).sum().sqrt()
         new, rows = new[is_altered], torch.tensor(ours)[is_altered]
         known, new = (functional.normalize(side - known.mean(0)) for side in (known, new))
         ranks = []

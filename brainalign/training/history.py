@@ -42,8 +42,8 @@ class History:
         trained_pictures: Checksums of the training images' features, from checkpoints that had
             no sketches.
         trained_subjects: Each one's data set, label, and digest of training responses.
-        trained_sessions: Each one's digest of its subject's files, subject and name. Unlike that of
-            the responses, this digest does not depend on the preprocessing.
+        trained_sessions: For each session, a digest of its subject's files, the subject, and the
+            session's name. This digest does not depend on the preprocessing.
         caveats: What a reader must know of how the weights came about.
     """
 

@@ -219,7 +219,7 @@ class Method(Plugin, LightningModule, ABC):
         raise NotImplementedError
 
     def note_start(self, checksum: str | None) -> None:
-        """Have checkpoints record the checksum of the file whose weights training began with."""
+        """Have checkpoints record the checksums of the files that this fit builds on."""
         self.started_from = checksum
 
     def add_caveats(self, caveats: Iterable[Caveat]) -> None:

@@ -22,7 +22,8 @@ from brainalign.training.method import Method
 
 # The layers for subjects, channels and loss terms are fitted to the new run here.
 _ADAPTED = ("model.terms", "data.subjects", "data.channels")
-_OF_ONE_BORROWER = ("borrowed", "validated_on_lenders_images", "session_not_unseen")
+# These caveats are about one run's own data and lenders, so its borrowers do not inherit them.
+_NOT_INHERITED = ("borrowed", "validated_on_lenders_images", "session_not_unseen")
 _MONTAGE = "montage.weight"
 
 
@@ -78,7 +79,7 @@ def borrow_from(paths: list[Path], model: Method, data: BrainData) -> None:
     if names:
         subjects = _named(history.trained_subjects)
         caveats.insert(0, Caveat("borrowed", lenders=listing(names, 12), subjects=subjects))
-    caveats += without(history.caveats, *_OF_ONE_BORROWER) + _overlaps(history, data)
+    caveats += without(history.caveats, *_NOT_INHERITED) + _overlaps(history, data)
     model.history = replace(history, caveats=list(dict.fromkeys(caveats)))
 
 
